@@ -1,0 +1,80 @@
+"""Some rows of a data frame, on which expressions are evaluated."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from phyloformula.errors import PhyloformulaError, listing
+from phyloformula.ops import Floats, Indices
+from phyloformula.rlang.evaluate import Scope
+from phyloformula.rlang.nodes import Name, Node, walk
+from phyloformula.rlang.values import Matrix, Vector, as_numeric, is_missing
+
+
+def as_data_frame(data: Any, argument: str = "data") -> pd.DataFrame:
+    """Return a pandas snapshot of a pandas or Polars data frame, an Arrow table or a dict of columns."""
+    if hasattr(data, "to_pandas"):
+        data = data.to_pandas()
+    if not isinstance(data, pd.DataFrame | dict):
+        raise PhyloformulaError(f"`{argument}` must be a data frame, not {type(data).__name__}.")
+    try:
+        return pd.DataFrame(data).rename(columns=str)
+    except ValueError as error:
+        raise PhyloformulaError(f"`{argument}` is not a table: {error}.") from None
+
+
+@dataclass(frozen=True)
+class Frame:
+    """As in R, an expression is evaluated on every row, and rows are dropped afterwards."""
+
+    scope: Scope
+    rows: Indices  # positions in scope.data
+
+    @classmethod
+    def whole(cls, data: pd.DataFrame, memory: dict[str, Any] | None = None) -> "Frame":
+        return cls(Scope(data, memory), np.arange(len(data)))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, selection: np.ndarray) -> "Frame":
+        return Frame(self.scope, self.rows[selection])
+
+    def has_columns_of(self, node: Node, columns: Iterable[str]) -> bool:
+        """Tell whether these data have each of the training `columns` that the expression reads."""
+        used = {each.name for each in walk(node) if isinstance(each, Name)}.intersection(columns)
+        return used <= set(self.scope.data.columns)
+
+    def describe(self, selection: np.ndarray) -> str:
+        """Name rows for a message, by the data's index."""
+        labels = self.scope.data.index[self.rows[selection]]
+        return f"row{'s' * (len(labels) > 1)} {listing(labels, quote=False)}"
+
+    def __getitem__(self, node: Node) -> Vector:
+        """Return an expression's value in each row. A single value is repeated."""
+        value = self.scope.evaluate(node)
+        if value is None or len(value) not in (1, len(self.scope.data)):
+            raise node.error(f"{node} must give one value for each of the {len(self.scope.data)} rows.")
+        return value[self.rows if len(value) > 1 else np.zeros(len(self), int)]
+
+    def numbers(self, node: Node, allow_infinite: bool = False) -> Floats:
+        """Return numbers of shape (rows,), or (rows, columns) for a matrix. Missing values are NaN."""
+        value = self[node]
+        try:
+            numbers = value.values if isinstance(value, Matrix) else as_numeric(value)
+        except PhyloformulaError as error:
+            raise node.error(f"{node}: {error}") from None
+        infinite = np.isinf(numbers).any(axis=tuple(range(1, numbers.ndim)))
+        if infinite.any() and not allow_infinite:
+            raise node.error(
+                f"{node} is infinite in {self.describe(infinite)}. Remove those rows or change the transformation."
+            )
+        return numbers
+
+    def missing(self, nodes: Iterable[Node]) -> dict[str, np.ndarray]:
+        """Return, for each expression that has missing values, the rows where they are."""
+        masks = {node.text: is_missing(self[node]) for node in nodes}
+        return {text: mask for text, mask in masks.items() if mask.any()}

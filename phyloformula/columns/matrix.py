@@ -1,0 +1,163 @@
+"""R's model matrix: contrasts for factors, products for interactions, and brms's column names."""
+
+import itertools
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from phyloformula import limits
+from phyloformula.columns.frame import Frame
+from phyloformula.errors import PhyloformulaError, listing
+from phyloformula.formula.algebra import Term, Terms
+from phyloformula.ops import Floats, Indices
+from phyloformula.rlang.nodes import Name, Node
+from phyloformula.rlang.values import Matrix, as_factor, is_factor, is_logical, is_text, with_levels
+
+INTERCEPT = "Intercept"
+RENAMED = str.maketrans(
+    {"+": "P", "-": "M", "*": "MU", "/": "D", "^": "E", "=": "EQ"} | dict.fromkeys(" ()[],\"'?$`")  # type: ignore[operator]
+)
+NUMBER_LIKE = re.compile(r"\s*[-+−<>~]?\s*[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?\s*%?\s*")
+PLACEHOLDERS = {"", "na", "n/a", "nan", "null", "none", "-", "–", "?", ".", "#n/a", "nd", "missing", "unknown"}
+
+
+def brms_name(text: str) -> str:
+    return text.translate(RENAMED)
+
+
+def level_codes(frame: Frame, node: Node, levels: tuple[str, ...]) -> Indices:
+    """Return each row's position in `levels`, refusing a level that the training data lacked."""
+    codes = with_levels(frame[node], levels).codes.astype(np.int64)
+    if (codes < 0).any():
+        unseen = listing(as_factor(frame[node][codes < 0]).categories)
+        raise node.error(f"{node} has levels that the model was not fitted to: {unseen}. Use {listing(levels)}.")
+    return codes
+
+
+@dataclass(frozen=True)
+class Coding:
+    """How one variable of a term becomes columns."""
+
+    node: Node
+    suffixes: tuple[str, ...]
+    levels: tuple[str, ...] = ()  # empty for numbers
+    polynomials: Floats | None = None  # (levels, columns), for an ordered factor
+
+    def encode(self, frame: Frame) -> Floats:
+        if not self.levels:
+            return frame.numbers(self.node).reshape(len(frame), len(self.suffixes))
+        codes = level_codes(frame, self.node, self.levels)
+        if self.polynomials is not None:
+            return self.polynomials[codes]
+        return (codes[:, None] == np.arange(len(self.levels))[-len(self.suffixes) :]).astype(float)
+
+
+@dataclass(frozen=True)
+class ModelMatrix:
+    """The columns learned from the training data, to be computed on any data."""
+
+    has_intercept: bool
+    terms: tuple[tuple[Coding, ...], ...]
+
+    @property
+    def names(self) -> list[str]:
+        names = [INTERCEPT] * self.has_intercept
+        for term in self.terms:
+            parts = [[coding.node.text + suffix for suffix in coding.suffixes] for coding in term]
+            names += [brms_name(":".join(combination[::-1])) for combination in itertools.product(*parts[::-1])]
+        return names
+
+    def encode(self, frame: Frame) -> Floats:
+        """Return the matrix, of shape (rows, columns)."""
+        blocks = [np.ones((len(frame), int(self.has_intercept)))]
+        for term in self.terms:
+            product = np.ones((len(frame), 1))
+            for coding in term:
+                product = np.einsum("ri,rj->rij", coding.encode(frame), product)
+                product = product.reshape(len(frame), product.shape[1] * product.shape[2])
+            blocks.append(product)
+        return np.hstack(blocks)
+
+
+def learn_matrix(terms: Terms, frame: Frame) -> ModelMatrix:
+    """Choose each variable's coding by R's rule.
+
+    A factor in a term has contrasts when the term without it is contained in an earlier term, and one column a
+    level otherwise. Without an intercept, the first factor also has one column a level.
+    """
+    levels = {node: _levels(node, frame) for node in dict.fromkeys(itertools.chain(*terms.terms))}
+    spans_constant = terms.has_intercept
+    earlier: list[frozenset[Node]] = []
+    learned = []
+    for term in terms.terms:
+        codings = []
+        for node in term:
+            rest = frozenset(term) - {node}
+            has_margin = not levels[node] or not rest or any(rest <= each for each in earlier)
+            codings.append(_coding(node, frame, levels[node], has_margin and spans_constant))
+            spans_constant = spans_constant or bool(levels[node])
+        earlier.append(frozenset(term))
+        learned.append(tuple(codings))
+    return _checked(ModelMatrix(terms.has_intercept, tuple(learned)), len(frame))
+
+
+def _checked(matrix: ModelMatrix, rows: int) -> ModelMatrix:
+    width = sum(math.prod(len(coding.suffixes) for coding in term) for term in matrix.terms)
+    cure = "Model a factor with many levels as a group term, (1|g)."
+    limits.refuse_above(limits.COLUMNS, width, "Columns in the model matrix", cure)
+    limits.refuse_above(limits.DESIGN_CELLS, width * rows, "Cells in the model matrix", cure)
+    repeated = [name for name, count in Counter(matrix.names).items() if count > 1]
+    if repeated:
+        raise PhyloformulaError(f"Several columns would be named {listing(repeated)}. Rename a variable or a level.")
+    return matrix
+
+
+def _levels(node: Node, frame: Frame) -> tuple[str, ...]:
+    value = frame[node]
+    if is_logical(value):
+        return ("FALSE", "TRUE")
+    if not (is_text(value) or is_factor(value)):
+        return ()
+    levels = tuple(as_factor(value).categories)
+    if is_text(value) and isinstance(node, Name):
+        _refuse_numbers_as_text(node, levels)
+    if len(levels) < 2:
+        raise node.error(f"{node} has the one level {listing(levels)} in the rows used. Remove it from the formula.")
+    return levels
+
+
+def _refuse_numbers_as_text(node: Node, levels: tuple[str, ...]) -> None:
+    informative = [level for level in levels if level.strip().casefold() not in PLACEHOLDERS]
+    numbers = [level for level in informative if NUMBER_LIKE.fullmatch(level)]
+    if numbers and len(numbers) >= 0.8 * len(informative):
+        unreadable = pd.Index(levels)[pd.isna(pd.to_numeric(levels, errors="coerce"))]
+        raise node.error(
+            f"{node} is text, but its values look like numbers ({listing([*unreadable, *numbers][:4])}). Convert it "
+            f'with pd.to_numeric, or read the file with decimal=",". If they are categories, write factor({node}).'
+        )
+
+
+def _coding(node: Node, frame: Frame, levels: tuple[str, ...], has_contrasts: bool) -> Coding:
+    value = frame[node]
+    if not levels:
+        return Coding(node, value.names if isinstance(value, Matrix) and len(value.names) > 1 else ("",))
+    if not has_contrasts:
+        return Coding(node, levels, levels)
+    if not (is_factor(value) and value.ordered):
+        return Coding(node, levels[1:], levels)
+    limits.refuse_above(95, len(levels), f"Levels of the ordered factor {node}", "Use it as a number.")
+    suffixes = (".L", ".Q", ".C", *(f"^{degree}" for degree in range(4, len(levels))))
+    return Coding(node, suffixes[: len(levels) - 1], levels, _orthogonal_polynomials(len(levels)))
+
+
+def _orthogonal_polynomials(size: int) -> Floats:
+    basis, triangle = np.linalg.qr(np.polynomial.legendre.legvander(np.linspace(-1, 1, size), size - 1))
+    return (basis * np.sign(np.diag(triangle)))[:, 1:]
+
+
+def variables_of(terms: tuple[Term, ...]) -> list[Node]:
+    return list(dict.fromkeys(itertools.chain(*terms)))

@@ -1,0 +1,88 @@
+"""What a covariance among the levels of a group must be able to do."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from phyloformula import ops
+from phyloformula.ops import Array, Floats, Indices, Values
+from phyloformula.priors.parameter import Parameter
+
+if TYPE_CHECKING:
+    from phyloformula.covariance.choose import Grouping
+
+
+class Process(NamedTuple):
+    """A covariance as steps along a tree: `v = carry * v_parent + scale * e`, from 0 at the root, node 0.
+
+    The levels' values are those of the nodes `levels`; or, with a `basis`, that matrix times them.
+    """
+
+    parent: Indices
+    scale: Array  # (*draws, nodes)
+    carry: Array  # (*draws, nodes)
+    levels: Indices
+    basis: Floats | None = None
+
+
+def star(size: int, basis: Floats | None = None) -> Process:
+    """Return independent steps from the root."""
+    return Process(np.zeros(size + 1, np.int64), np.ones(size + 1), np.ones(size + 1), np.arange(1, size + 1), basis)
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    levels: tuple[str, ...]
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return ()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the printed model should say, such as which labels were respelled."""
+        return ()
+
+    @property
+    def typical_variance(self) -> float:
+        """The rough size of the diagonal, which guides the search for the posterior."""
+        return 1.0
+
+    def dense(self, values: Values) -> Array:
+        """Return the matrix, of shape (*draws, levels, levels)."""
+        raise NotImplementedError
+
+    def colour(self, values: Values, noise: Array) -> Array:
+        """Return `L @ noise`, for the Cholesky factor `L` and noise of shape (*draws, levels, effects)."""
+        matrix = self.dense(values)
+        return (ops.cholesky(matrix) if self.parameters else semidefinite_cholesky(matrix)) @ noise
+
+    def extended(self, grouping: "Grouping") -> "Covariance":
+        """Return this covariance, with the same parameters and scale, over `grouping.levels`, which begin with its own.
+
+        `grouping.frame` is the new data. `grouping.sources` may hold a larger tree than the training one.
+        """
+        return replace(self, levels=grouping.levels)
+
+    def process(self, values: Values) -> Process | None:
+        """Return the form that the passes take, or None if there is none. Only its floats may vary with `values`."""
+        return None
+
+
+def square_root(matrix: Floats) -> Floats:
+    """Return `F` with `F @ F.T == matrix`, and as many columns as the matrix has rank."""
+    scale = np.sqrt(np.diag(matrix).clip(0))
+    divisor = np.where(scale > 0, scale, 1)
+    eigenvalues, vectors = np.linalg.eigh(matrix / np.outer(divisor, divisor))
+    kept = eigenvalues > len(matrix) * np.finfo(float).eps * eigenvalues[-1]
+    return scale[:, None] * vectors[:, kept] * np.sqrt(eigenvalues[kept])
+
+
+def semidefinite_cholesky(matrix: Floats) -> Floats:
+    """Return a lower-triangular factor, also of a singular matrix such as zero-length sisters give."""
+    try:
+        return np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        triangle = np.linalg.qr(square_root(matrix).T, mode="r").T
+        return np.pad(triangle * np.where(np.diag(triangle) < 0, -1, 1), ((0, 0), (0, len(matrix) - triangle.shape[1])))

@@ -1,0 +1,62 @@
+"""Reads the `cov` argument of a group term."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from phyloformula.columns.frame import Frame
+from phyloformula.covariance.base import Covariance
+from phyloformula.covariance.brownian import Brownian
+from phyloformula.covariance.dense import Dense
+from phyloformula.covariance.independent import Independent
+from phyloformula.covariance.source import Source
+from phyloformula.errors import suggestion
+from phyloformula.ops import Indices
+from phyloformula.rlang.nodes import Call, Name, Node, Text, walk
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """The levels that a covariance is wanted for."""
+
+    name: str  # as in draws and priors
+    levels: tuple[str, ...]
+    frame: Frame
+    codes: Indices  # each row's level
+    sources: Mapping[str, Source]
+    variables: tuple[Node, ...]  # whose combinations are the levels
+
+    def source(self, node: Node) -> Source:
+        name = node.name if isinstance(node, Name) else node.value if isinstance(node, Text) else node.text
+        if name not in self.sources:
+            hint = suggestion(name, self.sources) if self.sources else f'Pass data2={{"{name}": pf.vcv(tree)}}.'
+            raise node.error(f"'{name}' is not in data2. {hint}")
+        return self.sources[name]
+
+
+# Function name, as in `cov = pagel(A)` -> what builds the covariance from that call.
+STRUCTURES: dict[str, Callable[[Call, Grouping], Covariance]] = {}
+
+
+def covariance_variables(node: Node | None) -> list[Node]:
+    """Return the expressions that a covariance reads from the data, whose missing values drop a row."""
+    return []
+
+
+def covariance_name(node: Node, sources: Mapping[str, Source]) -> str:
+    """Return what tells this term from another on the same column: its matrix's name, or its function's."""
+    names = [each.name if isinstance(each, Name) else getattr(each, "value", None) for each in walk(node)]
+    return next((str(name) for name in names if name in sources), node.name if isinstance(node, Call) else node.text)
+
+
+def build_covariance(node: Node | None, grouping: Grouping) -> Covariance:
+    if node is None:
+        return Independent(grouping.levels)
+    if isinstance(node, Call):
+        if node.name not in STRUCTURES:
+            raise node.error(
+                f"The covariance {node.name}() is not supported. Compute the matrix, and name it in data2."
+            )
+        return STRUCTURES[node.name](node, grouping)
+    source = grouping.source(node)
+    structure = Dense if source.vcv is None else Brownian
+    return structure(grouping.levels, source, source.match(grouping.levels, grouping.name))

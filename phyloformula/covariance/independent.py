@@ -1,0 +1,17 @@
+"""Unrelated levels: an ordinary group effect."""
+
+import numpy as np
+
+from phyloformula.covariance.base import Covariance, Process, star
+from phyloformula.ops import Array, Values
+
+
+class Independent(Covariance):
+    def dense(self, values: Values) -> Array:
+        return np.eye(len(self.levels))
+
+    def colour(self, values: Values, noise: Array) -> Array:
+        return noise
+
+    def process(self, values: Values) -> Process:
+        return star(len(self.levels))

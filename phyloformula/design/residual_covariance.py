@@ -1,0 +1,1 @@
+"""`fcor()`: a covariance among the residuals of different rows."""

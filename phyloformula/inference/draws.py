@@ -1,0 +1,98 @@
+"""What sampling returns: draws on the natural scale, whichever way they were sampled."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from phyloformula.inference.settings import Settings
+from phyloformula.ops import Floats, Indices
+
+CHUNK_NUMBERS = 2**20
+CACHED_NUMBERS = 2**24
+
+
+class Attempt(NamedTuple):
+    """One run of all chains. Only the last attempt's draws are kept."""
+
+    adapt_delta: float
+    warmup: int
+    divergences: int
+    seconds: float
+
+
+class Deferred:
+    """Effects that are made, or read from a file, only when asked for: always the same, a chunk at a time.
+
+    Parameters
+    ----------
+    shapes
+        The shape of one draw, by key.
+    make
+        Returns the effects for a range of draws.
+    """
+
+    def __init__(
+        self, shapes: Mapping[str, tuple[int, ...]], count: int, make: Callable[[slice], dict[str, Floats]]
+    ) -> None:
+        self.shapes, self.count, self.make = dict(shapes), count, make
+        numbers = max(1, sum(int(np.prod(shape)) for shape in shapes.values()))
+        self.chunk = max(1, CHUNK_NUMBERS // (4 * numbers))
+        self._keeps_all = numbers * count <= CACHED_NUMBERS
+        self._made: dict[int, dict[str, Floats]] = {}
+
+    def at(self, draws: Indices) -> dict[str, Floats]:
+        found = {key: np.empty((len(draws), *shape)) for key, shape in self.shapes.items()}
+        for number in np.unique(draws // self.chunk).tolist():
+            made = self._made.get(number) or self.make(
+                slice(number * self.chunk, min((number + 1) * self.chunk, self.count))
+            )
+            self._made = {**self._made, number: made} if self._keeps_all else {number: made}
+            wanted = np.flatnonzero(draws // self.chunk == number)
+            for key, array in found.items():
+                array[wanted] = made[key][draws[wanted] % self.chunk]
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Draws are numbered chain by chain.
+
+    Attributes
+    ----------
+    stored
+        Parameter or block key -> array of shape (draws, *shape).
+    deferred
+        The effects that `stored` lacks.
+    statistics
+        NUTS's statistics by name, each of shape (chains, draws in a chain); empty when NUTS did not run.
+    prior
+        Independent draws of the parameters that have a proper prior, if `sample_prior=True` asked for them.
+    how
+        For each block key: "integrated", "transported" or "plain".
+    """
+
+    chains: int
+    count: int
+    stored: dict[str, Floats]
+    deferred: Deferred | None = None
+    statistics: dict[str, np.ndarray] = field(default_factory=dict)
+    settings: Settings | None = None
+    attempts: tuple[Attempt, ...] = ()
+    timings: dict[str, float] = field(default_factory=dict)
+    prior: dict[str, Floats] = field(default_factory=dict)
+    how: dict[str, str] = field(default_factory=dict)
+
+    def at(self, draws: Indices, with_effects: bool = True) -> dict[str, Floats]:
+        """Return the values at some draws. Without `with_effects`, deferred effects are left out."""
+        values = {key: array[draws] for key, array in self.stored.items()}
+        return values | self.deferred.at(draws) if self.deferred and with_effects else values
+
+    def chunks(
+        self, draws: Indices, numbers_a_draw: int, with_effects: bool = True
+    ) -> Iterator[tuple[slice, dict[str, Floats]]]:
+        """Yield parts of `draws` with their values, sized so that `numbers_a_draw` for each fit in the cache."""
+        size = max(1, CHUNK_NUMBERS // 4 // max(1, numbers_a_draw))
+        for start in range(0, len(draws), size):
+            yield slice(start, start + size), self.at(draws[start : start + size], with_effects)

@@ -1,0 +1,139 @@
+"""The two PyMC models of a design, which have the same posterior: the plain one and the accelerated one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from phyloformula.design.design import Design, add_effects
+from phyloformula.design.likelihood import Likelihood, State
+from phyloformula.inference.fields import Field, Sites
+from phyloformula.inference.variables import Variables, safe_name
+from phyloformula.ops import Array
+from phyloformula.priors.parameter import Naming
+from phyloformula.terms.groups import Block
+from phyloformula.trees import passes
+
+
+@dataclass
+class Built:
+    """A PyMC model, and what sampling needs to know of it."""
+
+    model: pm.Model
+    variables: Variables
+    values: dict[str, Array]  # the parameters, and the effects that are not integrated out
+    noise: dict[str, Any] = field(default_factory=dict)  # by field key: the variables that are transported
+    sites: dict[str, Sites] = field(default_factory=dict)  # by field key: data that the pilot sets
+
+
+def plain_model(design: Design, with_likelihood: bool = True) -> Built:
+    """Each block's effects are `L @ z @ factor.T`, with `L` the Cholesky factor of its covariance."""
+    variables = Variables(is_normalised=True)
+    with pm.Model() as model:
+        variables.declare_all(design)
+        values = dict(variables.values)
+        for block in design.blocks:
+            dims = _add_coordinates(model, block)
+            noise = variables.standard_normal(f"z{block.key[1:]}", (len(block.levels), len(block.columns)), dims)
+            values[block.key] = pm.Deterministic(safe_name(block.key), block.effects_from(values, noise), dims=dims)
+        _name_as_in_brms(model, design, values)
+        state = design.state(design.rows, values)
+        for likelihood in design.likelihoods if with_likelihood else ():
+            _observe(model, likelihood, state)
+    return Built(model, variables, values)
+
+
+def _add_coordinates(model: pm.Model, block: Block) -> tuple[str, str]:
+    stem = safe_name(block.key.removeprefix("r_"))
+    model.add_coord(f"{stem}_level", block.levels)
+    model.add_coord(f"{stem}_coef", [naming.name(coef=coef) for naming, coef in block.columns])
+    return f"{stem}_level", f"{stem}_coef"
+
+
+def _name_as_in_brms(model: pm.Model, design: Design, values: dict[str, Array]) -> None:
+    for parameter in design.parameters:
+        value = values[parameter.key]
+        is_matrix = parameter.kind == "correlation"
+        numbers = (value @ value.T)[np.tril_indices(parameter.shape[0], -1)] if is_matrix else value.ravel()
+        for position, name in enumerate(map(safe_name, parameter.names if parameter.section else ())):
+            if name not in model.named_vars:
+                pm.Deterministic(name, numbers[position])
+
+
+def _observe(model: pm.Model, likelihood: Likelihood, state: State) -> None:
+    """Declare an observed variable, so that PyMC's predictive sampling and log-likelihood work on it."""
+    name = safe_name("_".join(response.plan.spec.variable.text for response in likelihood.responses))
+    name += "_observed" * (name in model.named_vars)
+    y = likelihood.outcome(state)
+    if not isinstance(y, np.ndarray):
+        pm.Potential(name, likelihood.log_density(y, state))
+        return
+    namings: list[Naming] = list(state.linear)
+    keys = list(state.values)
+    inputs = [pt.as_tensor(each) for each in (*state.linear.values(), *state.values.values())]
+
+    def rebuilt(arrays: Sequence[Array]) -> State:
+        linear = dict(zip(namings, arrays, strict=False))
+        return State(state.observed, linear, dict(zip(keys, arrays[len(namings) :], strict=True)))
+
+    def core(array: Array, stem: str) -> str:
+        return f"({','.join(f'{stem}_{axis}' for axis in range(array.ndim))})"
+
+    # The outcome's shape is passed as one more input, from which PyMC can infer it.
+    signature = ",".join([core(y, "y"), *(core(each, f"x{i}") for i, each in enumerate(inputs))]) + f"->{core(y, 'y')}"
+    rows = "obs" + f"_{likelihood.responses[0].name}" * bool(likelihood.responses[0].name)
+    model.add_coord(rows, np.arange(len(y)))
+    pm.CustomDist(
+        name,
+        np.zeros(y.shape),
+        *inputs,
+        logp=lambda value, _shape, *arrays: likelihood.log_density(value, rebuilt(arrays)),
+        random=lambda _shape, *arrays, rng, size: likelihood.simulate(rebuilt(arrays), (), rng),
+        signature=signature,
+        observed=y,
+        dims=(rows, *[None] * (y.ndim - 1)),
+    )
+
+
+def accelerated_model(design: Design, fields: Sequence[Field]) -> Built:
+    """Effects in `fields` are integrated out or transported; docs/inference.md shows why that is exact."""
+    variables = Variables(is_normalised=False)
+    with pm.Model(check_bounds=False) as model:
+        variables.declare_all(design)
+        built = Built(model, variables, dict(variables.values))
+        in_fields = {block.key for each in fields for block in each.blocks}
+        for block in design.blocks:
+            if block.key not in in_fields:
+                noise = variables.standard_normal(f"z{block.key[1:]}", (len(block.levels), len(block.columns)))
+                built.values[block.key] = block.effects_from(built.values, noise)
+        state = design.state(design.rows, dict(built.values))
+        for each in fields:
+            state = add_effects(state, design.rows, _draw_field(built, each, state))
+        for number, likelihood in enumerate(design.likelihoods):
+            pm.Potential(f"likelihood{number}", likelihood.log_density(likelihood.outcome(state), state))
+    return built
+
+
+def _draw_field(built: Built, each: Field, state: State) -> dict[str, Array]:
+    name, sites = safe_name(each.key), each.no_sites()
+    if each.role == "integrated":
+        nodes, density = passes.integrate(each.conditioned(state, sites))
+        pm.Potential(f"{name}_density", density)
+        return each.effects(nodes)
+    if each.approximated:
+
+        def settable(part: str, array: np.ndarray) -> Any:
+            return pm.Data(f"{name}_{part}", array, shape=array.shape)
+
+        weights = {naming: settable(f"weights{i}", array) for i, (naming, array) in enumerate(sites.weights.items())}
+        sites = Sites(settable("precision", sites.precision), settable("information", sites.information), weights)
+        built.sites[each.key] = sites
+    built.noise[each.key] = pm.Flat(f"{name}_noise", shape=each.shape)
+    nodes, density = passes.transport(each.conditioned(state, sites), built.noise[each.key])
+    pm.Potential(f"{name}_density", density)
+    effects = each.effects(nodes)
+    built.values.update(effects)
+    return effects

@@ -1,0 +1,161 @@
+"""A numba function on arrays, compiled once, cached on disk and callable through a bare pointer.
+
+Every kernel has the C signature `void (int64 *words)`. The words hold, for each array in turn, its address
+and then its shape. A list of such calls can therefore be run without Python (see `program`).
+"""
+
+import ctypes
+import hashlib
+import inspect
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from phyloformula.ops import Indices
+
+DTYPES = {"f": np.float64, "i": np.int64}
+# Infinities and NaN must survive, so that the sampler can reject the point.
+FASTMATH = {"arcp", "contract", "reassoc", "nsz"}
+_COMPILING = threading.RLock()
+_CALL = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+@cache
+def _file_digest(path: str) -> str:
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+
+
+def jit(function: Callable[..., Any]) -> Any:
+    """Make a function callable from kernels."""
+    import numba
+
+    return numba.njit(function, fastmath=FASTMATH, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+_HELPERS: list[Callable[..., Any]] = []
+
+
+def helper[F: Callable[..., Any]](function: F) -> F:
+    """Let the kernels of a file call one of its functions, without importing numba until one is needed."""
+    _HELPERS.append(function)
+    return function
+
+
+def compile_entry(source: str, names: dict[str, Any], signature: Any, key: str) -> Any:
+    """Compile the function `entry` in `source` as a C callback, cached under `key` and the source."""
+    import numba
+    from pytensor.link.numba.cache import compile_numba_function_src
+
+    from phyloformula.native import pointers
+
+    digest = hashlib.sha256(f"{key} {source} {_file_digest(__file__)} {_file_digest(pointers.__file__)}".encode())
+    scope = {"__name__": __name__, "np": np, "carray": numba.carray, "pointers": pointers, **names}
+    with _COMPILING:
+        function = compile_numba_function_src(source, "entry", scope, cache_key=digest.hexdigest()[:32])
+        return numba.cfunc(signature, cache=True, fastmath=FASTMATH, error_model="numpy")(function)
+
+
+class Kernel:
+    """Wraps the function that `make_body` returns.
+
+    Parameters
+    ----------
+    make_body
+        Returns a function of C-contiguous arrays, which writes its results into the first of them.
+    layout
+        One word an array: `f` (float64) or `i` (int64), then its number of dimensions.
+    key
+        Anything besides the text of `make_body`'s file that the machine code depends on.
+    """
+
+    def __init__(self, make_body: Callable[[], Callable[..., None]], layout: str, key: str = "") -> None:
+        self.make_body = make_body
+        self.layout = [(word[0], int(word[1])) for word in layout.split()]
+        self.key = key
+        self._entry: Any = None
+
+    @property
+    def address(self) -> int:
+        with _COMPILING:
+            if self._entry is None:
+                self._entry = self._compile()
+        return self._entry.address
+
+    def _compile(self) -> Any:
+        from numba import types
+        from numba.extending import register_jitable
+
+        arrays, word = [], 0
+        for kind, ndim in self.layout:
+            shape = "".join(f"words[{word + 1 + axis}], " for axis in range(ndim))
+            arrays.append(f"carray(pointers.{DTYPES[kind].__name__}_at(words[{word}]), ({shape}))")
+            word += 1 + ndim
+        while _HELPERS:
+            register_jitable(fastmath=FASTMATH, error_model="numpy")(_HELPERS.pop())
+        body = self.make_body()
+        origin = inspect.getfile(self.make_body)
+        key = f"{self.key} {body.__qualname__} {_file_digest(origin)}"
+        if inspect.getfile(body).endswith(".py"):
+            key += _file_digest(inspect.getfile(body))
+        source = f"def entry(words): body({', '.join(arrays)})"
+        return compile_entry(source, {"body": jit(body)}, types.void(types.CPointer(types.int64)), key)
+
+    def __call__(self, *arrays: np.ndarray) -> None:
+        """Run on NumPy arrays. Arrays with one more axis than the layout says are looped over along it."""
+        table = self._calls(arrays)
+        run_calls(table.ravel(), np.arange(len(table)) * table.shape[1])
+
+    def evaluate(self, like: Sequence[int | None], inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Run on NumPy inputs and return new outputs, each shaped like the input that `like` gives for it."""
+        layout = self.layout[len(like) :]
+        arrays = [np.ascontiguousarray(each, DTYPES[kind]) for each, (kind, _) in zip(inputs, layout, strict=True)]
+        cores = [array.shape[array.ndim - ndim :] for array, (_, ndim) in zip(arrays, layout, strict=True)]
+        draws = np.broadcast_shapes(*(array.shape[: -len(core)] for array, core in zip(arrays, cores, strict=True)))
+        outputs = [np.empty(draws + shape) for shape in output_shapes(like, cores)]
+        self(*outputs, *arrays)
+        return outputs
+
+    def _calls(self, arrays: Sequence[np.ndarray]) -> Indices:
+        columns: list[Any] = [self.address]
+        for array, (kind, ndim) in zip(arrays, self.layout, strict=True):
+            extra = array.ndim - ndim
+            if array.dtype != DTYPES[kind] or not array.flags.c_contiguous or extra not in (0, 1):
+                raise TypeError(f"A kernel expected a contiguous {kind}{ndim} array, not {array.dtype}{array.shape}")
+            steps = np.arange(len(array)) * array[:1].nbytes if extra else 0
+            columns += [array.ctypes.data + steps, *array.shape[extra:]]
+        return np.atleast_2d(np.stack(np.broadcast_arrays(*columns), axis=-1))
+
+
+def output_shapes(like: Sequence[int | None], shapes: Sequence[Any]) -> list[Any]:
+    return [(1,) if position is None else shapes[position] for position in like]
+
+
+def kernel(layout: str) -> Callable[[Callable[..., None]], Kernel]:
+    """Decorate a function of arrays to make it a `Kernel`."""
+    return lambda body: Kernel(lambda: body, layout)
+
+
+def _make_runner() -> Callable[..., None]:
+    from phyloformula.native.pointers import call
+
+    def run(words: Indices, starts: Indices) -> None:
+        for start in starts:
+            call(words[start], words.ctypes.data + 8 * (start + 1))
+
+    return run
+
+
+RUNNER = Kernel(_make_runner, "i1 i1")
+
+
+def run_calls(words: Indices, starts: Indices) -> None:
+    """Run calls in turn. Each begins at a `starts` position with a kernel's address, and its words follow."""
+    call_kernel(RUNNER.address, np.array([words.ctypes.data, len(words), starts.ctypes.data, len(starts)]))
+
+
+def call_kernel(address: int, words: Indices) -> None:
+    _CALL(address)(words.ctypes.data)

@@ -1,0 +1,144 @@
+"""A lowered graph, and the memory to run it in."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from phyloformula.native import primitives
+from phyloformula.native.kernel import RUNNER, call_kernel
+from phyloformula.native.lowering import lower
+from phyloformula.native.tape import Call, Cells, Span, Tape
+from phyloformula.ops import Floats, Indices
+
+CACHE_LINE = 8
+
+
+class Program:
+    """Computes groups of outputs from groups of inputs. Each group is one flat vector.
+
+    Parameters
+    ----------
+    inputs
+        Group name -> PyTensor variable -> its shape.
+    outputs
+        Group name -> PyTensor variables.
+    """
+
+    def __init__(self, inputs: dict[str, dict[Any, tuple[int, ...]]], outputs: dict[str, Sequence[Any]]) -> None:
+        tape = Tape()
+        self.spans: dict[str, Span] = {}
+        values: dict[Any, Any] = {}
+        for name, shapes in inputs.items():
+            self.spans[name] = tape.allocate((sum(int(np.prod(shape)) for shape in shapes.values()),))
+            start = self.spans[name].start
+            for variable, shape in shapes.items():
+                values[variable] = Span(start, shape).cells()
+                start += values[variable].at.size
+        results = iter(lower(tape, values, [variable for group in outputs.values() for variable in group]))
+        self.shapes: dict[str, list[tuple[int, ...]]] = {}
+        for name, group in outputs.items():
+            cells = [tape.cells(next(results)).at for _ in group]
+            self.shapes[name] = [each.shape for each in cells]
+            joined = np.concatenate([np.zeros(0, np.int64), *(each.ravel() for each in cells)])
+            self.spans[name] = tape.gather(Cells(joined))
+        self._lay_out(tape, list(outputs))
+
+    def _lay_out(self, tape: Tape, outputs: list[str]) -> None:
+        """Drop calls that no output needs, and let buffers that are never live together share memory."""
+        starts = np.array([buffer.start for buffer in tape.buffers])
+
+        def owner(cells: Any) -> Any:
+            return np.searchsorted(starts, cells, side="right") - 1
+
+        def reads(call: Call) -> set[int]:
+            if call.kernel is primitives.gather:
+                return set(np.flatnonzero(np.bincount(owner(call.inputs[1]))).tolist())
+            return {int(owner(span.start)) for span in call.inputs if isinstance(span, Span)}
+
+        read = {call: reads(call) for call in tape.calls}
+        written = {call: [int(owner(span.start)) for span in call.outputs] for call in tape.calls}
+        needed: dict[str, list[Call]] = {}
+        for name in outputs:
+            live, needed[name] = {int(owner(self.spans[name].start))}, []
+            for call in reversed(tape.calls):
+                if live.intersection(written[call]):
+                    live |= read[call]
+                    needed[name].insert(0, call)
+        kept = set().union(*needed.values())
+        calls = [call for call in tape.calls if call in kept]
+        fixed = {int(owner(span.start)) for span in [*self.spans.values(), *tape.stored]}
+        place, self.size = _share_memory(tape.buffers, fixed, [(written[call], read[call]) for call in calls])
+
+        def moved(cells: Any) -> Any:
+            return cells + (place - starts)[owner(cells)]
+
+        def relocated(span: Any) -> Any:
+            return Span(int(moved(span.start)), span.shape) if isinstance(span, Span) else span
+
+        arguments = {
+            call: [relocated(call.outputs[0]), Span(0, (self.size,)), moved(call.inputs[1])]
+            if call.kernel is primitives.gather
+            else [relocated(each) for each in call.outputs + call.inputs]
+            for call in calls
+        }
+        self.calls = {name: [(call.kernel, arguments[call]) for call in needed[name]] for name in outputs}
+        self.stored = {relocated(span): array for span, array in tape.stored.items()}
+        self.spans = {name: relocated(span) for name, span in self.spans.items()}
+
+
+def _share_memory(buffers: list[Span], fixed: set[int], uses: list[tuple[list[int], set[int]]]) -> tuple[Indices, int]:
+    """Return where each buffer goes, and the memory's size. `uses` has the buffers each call writes and reads."""
+    last_use = {buffer: step for step, (writes, reads) in enumerate(uses) for buffer in (*writes, *reads)}
+    place, size = np.zeros(len(buffers), np.int64), 0
+    free: dict[int, list[int]] = {}
+    for step, (writes, reads) in enumerate([(sorted(fixed), set()), *uses], start=-1):
+        for buffer in writes:
+            length = buffers[buffer].size
+            if buffer in fixed and step >= 0:
+                continue
+            if free.get(length):
+                place[buffer] = free[length].pop()
+            else:
+                place[buffer], size = size, size + -(-length // CACHE_LINE) * CACHE_LINE
+        for buffer in {*writes, *reads} - fixed:
+            if last_use[buffer] == step:
+                free.setdefault(buffers[buffer].size, []).append(int(place[buffer]))
+    return place, size
+
+
+class Machine:
+    """A program's memory. A thread needs one of its own; the program's constants are shared."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        padded = np.zeros(program.size + CACHE_LINE)
+        self.memory = padded[-padded.ctypes.data // 8 % CACHE_LINE :][: program.size]
+        for span, array in program.stored.items():
+            self.memory[span.start : span.start + span.size] = array.ravel()
+        self._tables = {name: self._table(calls) for name, calls in program.calls.items()}
+        self.runner_words = {
+            name: np.array([words.ctypes.data, len(words), starts.ctypes.data, len(starts)])
+            for name, (words, starts) in self._tables.items()
+        }
+
+    def _table(self, calls: list[Any]) -> tuple[Indices, Indices]:
+        base = self.memory.ctypes.data
+        words: list[int] = []
+        starts = []
+        for kernel, arguments in calls:
+            starts.append(len(words))
+            words.append(kernel.address)
+            for each in arguments:
+                words += [base + 8 * each.start if isinstance(each, Span) else each.ctypes.data, *each.shape]
+        return np.array(words, np.int64), np.array(starts, np.int64)
+
+    def __getitem__(self, name: str) -> Floats:
+        """Return a view of a group of inputs or outputs."""
+        span = self.program.spans[name]
+        return self.memory[span.start : span.start + span.size]
+
+    def run(self, name: str) -> Floats:
+        """Compute a group of outputs, and return a view that the next run overwrites."""
+        call_kernel(RUNNER.address, self.runner_words[name])
+        return self[name]

@@ -1,0 +1,7 @@
+"""The methods of `Fit` for: pictures."""
+
+from phyloformula.results.posterior import Posterior
+
+
+class Plots(Posterior):
+    pass

@@ -1,0 +1,1 @@
+"""A model's parameters, and the priors that users and defaults give them."""

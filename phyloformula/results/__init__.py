@@ -1,0 +1,1 @@
+"""What can be asked of draws. Nothing here knows how they were sampled."""

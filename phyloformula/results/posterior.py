@@ -1,0 +1,45 @@
+"""A design with its draws: what every result is computed from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from phyloformula.design.design import Design
+from phyloformula.inference.draws import Draws
+from phyloformula.ops import Floats
+from phyloformula.priors.parameter import Naming
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior:
+    design: Design
+    sampled: Draws
+
+    @cached_property
+    def columns(self) -> dict[str, Floats]:
+        """The draws of every number but the group effects, by brms's name, each of shape (draws,)."""
+        stored = self.sampled.stored
+        found = {
+            name: column
+            for parameter in self.design.parameters
+            if parameter.key in stored
+            for name, column in zip(parameter.names, parameter.to_columns(stored[parameter.key]).T, strict=True)
+        }
+        for response in self.design.responses:
+            for name, value in response.fixed.items():
+                found[Naming(response.name).name(name)] = np.full(self.sampled.count, value)
+        return found
+
+    @property
+    def parts(self) -> Sequence["Posterior"]:
+        """The fits whose chains were pooled, in order: one for each tree or imputed data set, and usually just this.
+
+        They share parameters and levels. Whatever reads data or covariances, or judges convergence, goes part by part.
+        """
+        return (self,)
+
+    def by_chain(self, draws: Floats) -> Floats:
+        """Reshape (draws, ...) to (chains, draws in a chain, ...)."""
+        return draws.reshape(self.sampled.chains, -1, *draws.shape[1:])

@@ -1,0 +1,74 @@
+"""What a kind of term must declare. To add one, subclass `Term` and decorate it with `register`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from phyloformula.columns.frame import Frame
+from phyloformula.covariance.source import Source
+from phyloformula.families.base import Family
+from phyloformula.formula import algebra
+from phyloformula.ops import Array, Values
+from phyloformula.priors.parameter import Naming, Parameter
+from phyloformula.rlang.nodes import Node
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a term may learn from.
+
+    Attributes
+    ----------
+    frame
+        The training rows of this predictor's response.
+    scale_prior
+        brms's default prior for standard deviations, which is scaled to the response.
+    guess, spread
+        The rough level of this predictor, and how much it varies.
+    """
+
+    naming: Naming
+    frame: Frame
+    scale_prior: str
+    guess: float
+    spread: float
+    family: Family
+    sources: Mapping[str, Source]
+
+
+class Term:
+    """All the terms of one kind in one predictor, after learning from the training data."""
+
+    # A term of the formula is of this kind when one of its variables calls one of these.
+    functions: ClassVar[tuple[str, ...]] = ()
+
+    parameters: Sequence[Parameter] = ()
+
+    @staticmethod
+    def variables(terms: Sequence[algebra.Term]) -> list[Node]:
+        """Return the expressions whose missing values drop a row."""
+        raise NotImplementedError
+
+    @classmethod
+    def learn(cls, terms: Sequence[algebra.Term], context: Context) -> "Term":
+        raise NotImplementedError
+
+    def encode(self, frame: Frame) -> Any:
+        """Return what `contribute` needs of these rows, which may be the training rows or new ones."""
+        raise NotImplementedError
+
+    def contribute(self, encoded: Any, values: Values) -> Array:
+        """Return this term's share of the predictor, of shape (*draws, rows). Use `phyloformula.ops`."""
+        raise NotImplementedError
+
+    def extras(self, encoded: Any, values: Values) -> dict[str, Array]:
+        """Return arrays that do not add to the predictor, by the names that the family's `Given` holds them under."""
+        return {}
+
+
+KINDS: dict[str, type[Term]] = {}
+
+
+def register[T: type[Term]](kind: T) -> T:
+    KINDS.update(dict.fromkeys(kind.functions, kind))
+    return kind

@@ -1,0 +1,1 @@
+"""`cs(x)`: effects that differ between the thresholds of an ordinal response."""
