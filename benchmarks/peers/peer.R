@@ -1,0 +1,51 @@
+# Usage: Rscript peer.R job.json. Prints nothing; writes one record a seed to job$out.
+job <- jsonlite::fromJSON(commandArgs(TRUE)[1])
+d <- read.csv(job$data)
+if (!is.null(job$tree)) tree <- ape::read.tree(job$tree)
+
+record <- function(draws, seconds, ...) {
+  table <- posterior::summarise_draws(draws, "mean", "sd", "ess_bulk", "rhat")
+  list(seconds = seconds, table = table[!is.na(table$ess_bulk), ], ...)
+}
+
+run_brms <- function() {
+  library(brms)
+  options(brms.backend = "cmdstanr")
+  if (!is.null(job$tree)) A <- ape::vcv.phylo(tree, corr = TRUE)
+  S <- as.matrix(read.csv(job$spatial, row.names = 1))
+  call <- str2lang(job$call)
+  call[c("chains", "cores", "refresh", "silent")] <- list(job$chains, 1, 0, 2)
+  compiled <- NULL
+  lapply(job$seeds, function(seed) {
+    call$seed <- seed
+    whole <- system.time(
+      fit <- if (is.null(compiled)) eval(call) else update(compiled, seed = seed, chains = job$chains, refresh = 0)
+    )[["elapsed"]]
+    compiled <<- fit
+    draws <- as_draws_array(fit, variable = "^(b_|sd_|sigma)", regex = TRUE)
+    record(draws, sum(rstan::get_elapsed_time(fit$fit)), whole = whole)
+  })
+}
+
+run_mcmcglmm <- function() {
+  binary <- job$family == "threshold"
+  tree$node.label <- NULL
+  # inverseA refuses zero-length branches and trees that round-off leaves not quite ultrametric.
+  tree$edge.length <- pmax(tree$edge.length, 1e-8) / max(ape::node.depth.edgelength(tree))
+  inverse <- MCMCglmm::inverseA(tree, scale = FALSE)$Ainv
+  prior <- list(
+    G = list(list(V = 1, nu = 1, alpha.mu = 0, alpha.V = 6.25)),
+    R = if (binary) list(V = 1, fix = 1) else list(V = 1, nu = 0.002)
+  )
+  lapply(job$seeds, function(seed) {
+    set.seed(seed)
+    seconds <- system.time(fit <- MCMCglmm::MCMCglmm(
+      as.formula(job$fixed), random = ~phylo, ginverse = list(phylo = inverse), data = d, family = job$family,
+      prior = prior, nitt = job$iterations, burnin = job$iterations %/% 10, thin = 1, verbose = FALSE, trunc = binary
+    ))[["elapsed"]]
+    record(posterior::as_draws_matrix(cbind(unclass(fit$Sol), sqrt(unclass(fit$VCV)))), seconds)
+  })
+}
+
+runs <- suppressMessages(switch(job$peer, brms = run_brms(), mcmcglmm = run_mcmcglmm()))
+jsonlite::write_json(runs, job$out, auto_unbox = TRUE, digits = NA)

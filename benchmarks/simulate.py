@@ -1,0 +1,98 @@
+"""Simulated trees and traits for the benchmarks, made without the package under test."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, softmax
+
+
+def coalesce(tips, rng):
+    """Return parents and branch lengths of a pure-birth tree of depth 1; tips come first, the root last."""
+    parent = np.full(2 * tips - 1, -1)
+    height = np.zeros(2 * tips - 1)
+    height[tips:] = np.cumsum(rng.exponential(1 / np.arange(tips, 1, -1)))
+    alive = list(range(tips))
+    for node in range(tips, 2 * tips - 1):
+        for _ in range(2):
+            pick = rng.integers(len(alive))
+            alive[pick], alive[-1] = alive[-1], alive[pick]
+            parent[alive.pop()] = node
+        alive.append(node)
+    return parent, (height[parent] - height) / height[-1]
+
+
+def newick(parent, length, labels):
+    children = {}
+    for node in range(len(parent)):
+        text = labels[node] if node < len(labels) else f"({','.join(children.pop(node))})"
+        children.setdefault(parent[node], []).append(f"{text}:{length[node]:.12g}")
+    return text + ";"
+
+
+def brownian(parent, length, rng):
+    value = np.sqrt(length) * rng.normal(size=len(parent))
+    for node in range(len(parent) - 2, -1, -1):
+        value[node] += value[parent[node]]
+    return value[: (len(parent) + 1) // 2]
+
+
+def comparative(tips, repeats=1, seed=0):
+    """Return a table with a response for every family, and its tree as Newick text."""
+    rng = np.random.default_rng([seed, tips, repeats])
+    parent, length = coalesce(tips, rng)
+    labels = [f"t{tip}" for tip in range(tips)]
+    tip = np.repeat(np.arange(tips), repeats)
+    n = len(tip)
+    u, u2 = (brownian(parent, length, rng)[tip] for _ in range(2))
+    x, z, noise = rng.normal(size=(3, n))
+    site = rng.integers(50, size=n)
+    eta = 0.5 * x + u
+    d = pd.DataFrame({"phylo": np.array(labels)[tip], "x": x, "z": z, "site": [f"s{s}" for s in site]})
+    d["species"] = d["phylo"]
+    d["site2"] = [f"s{s}" for s in rng.integers(50, size=n)]
+    d["region"] = np.where(site < 25, "north", "south")
+    d["time"] = d.groupby("site").cumcount() + 1
+    d["xord"] = rng.integers(1, 6, size=n)
+    d["sei"] = rng.uniform(0.2, 0.6, size=n)
+    d["y"] = 1 + eta + 0.5 * noise
+    d["y2"] = -0.3 * x + 0.6 * u + 0.8 * u2 + 0.2 * noise + 0.5 * rng.normal(size=n)
+    d["yrep"] = d["y"] + 0.4 * rng.normal(size=tips)[tip]
+    d["yslope"] = d["y"] + 0.5 * u2 * x
+    d["ysite"] = d["y"] + 0.7 * (np.linalg.cholesky(spatial().to_numpy()) @ rng.normal(size=50))[site]
+    d["ymeta"] = 0.3 + 0.5 * u + d["sei"] * noise
+    d["yheavy"] = 1 + eta + 0.5 * rng.standard_t(4, size=n)
+    d["yskew"] = 1 + eta + 0.4 * noise + rng.exponential(0.8, size=n)
+    d["ywave"] = d["y"] + np.sin(2 * z)
+    d["ymix"] = d["y"] + 6 * (rng.random(n) < 0.4)
+    d["ybin"] = rng.binomial(1, expit(eta))
+    d["cnt"] = rng.poisson(np.exp(1 + 0.5 * eta))
+    d["cntnb"] = rng.poisson(np.exp(1 + 0.5 * eta) * rng.gamma(3, 1 / 3, size=n))
+    d["cnt0"] = d["cnt"] * (rng.random(n) > 0.25)
+    d["ypos"] = rng.gamma(4, np.exp(0.5 * eta) / 4)
+    d["ypos0"] = d["ypos"] * (rng.random(n) > 0.25)
+    d["lost"] = rng.binomial(1, 0.2, size=n)
+    d["yprop"] = rng.beta(10 * expit(0.6 * eta), 10 * expit(-0.6 * eta)).clip(1e-6, 1 - 1e-6)
+    d["yord"] = 1 + np.digitize(eta - eta.mean() + rng.logistic(size=n), [-1.5, 0, 1.5])
+    shares = softmax(np.column_stack([np.zeros(n), eta, u2 - 0.5 * x]), axis=1)
+    d["ycat"] = np.array(["a", "b", "c"])[rng.multinomial(1, shares).argmax(axis=1)]
+    d["xm"] = np.where(rng.random(n) < 0.15, np.nan, x)
+    return d, newick(parent, length, labels)
+
+
+def spatial():
+    """Return an exponential covariance among 50 sites, which no tree gives."""
+    place = np.random.default_rng(5).random((50, 2))
+    labels = [f"s{site}" for site in range(50)]
+    distance = np.linalg.norm(place[:, None] - place, axis=2)
+    return pd.DataFrame(np.exp(-distance / 0.3), index=labels, columns=labels)
+
+
+def treeless(rows, seed=0):
+    rng = np.random.default_rng([seed, rows])
+    d = pd.DataFrame(rng.normal(size=(rows, 3)), columns=["x", "z", "w"])
+    eta = 0.3 + 0.5 * d["x"] - 0.3 * d["z"]
+    subject, item = rng.integers(60, size=rows), rng.integers(25, size=rows)
+    d["subject"], d["item"] = [f"s{s}" for s in subject], [f"i{i}" for i in item]
+    d["y"] = eta + rng.normal(size=rows)
+    d["ycross"] = d["y"] + 0.8 * rng.normal(size=60)[subject] + 0.5 * rng.normal(size=25)[item]
+    d["ybin"] = rng.binomial(1, expit(eta))
+    return d
