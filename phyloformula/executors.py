@@ -1,0 +1,70 @@
+"""Runs independent jobs, here or on any `concurrent.futures.Executor`."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from phyloformula.errors import PhyloformulaError
+
+# The Executor interface does not tell how many workers there are, so this is enough to keep a cluster busy.
+IN_FLIGHT = max(128, 2 * (os.cpu_count() or 1))
+
+
+def as_executor(executor: Any) -> Executor | None:
+    """Check what `executor=` was given. A Dask client stands for its executor."""
+    if executor is None or isinstance(executor, Executor):
+        return executor
+    if hasattr(executor, "get_executor"):
+        return executor.get_executor(pure=False)
+    raise PhyloformulaError(
+        f"`executor` must be a concurrent.futures.Executor or a Dask client, not {executor!r}. "
+        "Pass one that is running, such as ProcessPoolExecutor(4)."
+    )
+
+
+def run_all[Job, Result](
+    function: Callable[[Job], Result], jobs: Iterable[Job], executor: Any = None, in_flight: int = IN_FLIGHT
+) -> list[Result]:
+    """Return `function(job)` for each job, in the order of the jobs. The first failure is raised.
+
+    For other processes, the function, the jobs and the results must pickle. Each job carries its own seed, so that
+    results do not depend on where or when it runs.
+    """
+    results = {number: future.result() for number, future in run_each(function, jobs, executor, in_flight)}
+    return [results[number] for number in range(len(results))]
+
+
+def run_each[Job, Result](
+    function: Callable[[Job], Result], jobs: Iterable[Job], executor: Any = None, in_flight: int = IN_FLIGHT
+) -> Iterator[tuple[int, Future[Result]]]:
+    """Yield each job's number and its future as it finishes, with at most `in_flight` jobs taken and unfinished."""
+    executor = as_executor(executor)
+    numbered = enumerate(jobs)
+    pending: dict[Future[Result], int] = {}
+    try:
+        while True:
+            for number, job in islice(numbered, (1 if executor is None else in_flight) - len(pending)):
+                # Dask would search a job that is passed as an argument for tasks of its own.
+                pending[_start(partial(function, job), executor)] = number
+            if not pending:
+                return
+            for future in sorted(wait(pending, return_when=FIRST_COMPLETED).done, key=pending.__getitem__):
+                yield pending.pop(future), future
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+def _start[Result](call: Callable[[], Result], executor: Executor | None) -> Future[Result]:
+    """A job that cannot be started, as on a pool that has lost a process, fails like one that was."""
+    future: Future[Result] = Future()
+    try:
+        if executor is not None:
+            return executor.submit(call)
+        future.set_result(call())
+    except Exception as error:
+        future.set_exception(error)
+    return future
