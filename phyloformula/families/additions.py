@@ -64,6 +64,13 @@ class Addition:
     def normal_form(self, y: Array, given: Given) -> tuple[Array, Array] | None:
         return self.inner.normal_form(y, self.adjust(given))
 
+    def latent_variance(self, given: Given) -> Floats | None:
+        return self.inner.latent_variance(self.adjust(given))
+
+    @property
+    def latent_variance_source(self) -> str:
+        return self.inner.latent_variance_source
+
 
 ADDITIONS: dict[str, type[Addition]] = {}
 

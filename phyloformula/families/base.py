@@ -125,8 +125,16 @@ class Family:
     support: ClassVar[Support] = REAL
     additions: ClassVar[tuple[str, ...]] = ("weights", "subset", "cens", "trunc")
     required_additions: ClassVar[tuple[str, ...]] = ()
+    # "continuous", "count", "binary", "category" (one of several) or "composition" (a column for each category).
+    kind: ClassVar[str] = "continuous"
+    latent_variance_source: ClassVar[str] = ""
 
     links: Mapping[str, str] = field(default_factory=dict)  # those chosen by the user
+
+    @property
+    def categories(self) -> tuple[str, ...]:
+        """The labels of the last axis of `mean`, if it has one. `simulate` gives codes from 1, or that axis."""
+        return ()
 
     def link(self, name: str = "mu") -> str:
         return self.links.get(name) or next(dpar.links[0] for dpar in self.dpars if dpar.name == name)
@@ -179,6 +187,10 @@ class Family:
 
     def normal_form(self, y: Array, given: Given) -> tuple[Array, Array] | None:
         """If the log density is `-precision * (target - linear mu)^2 / 2` plus terms free of `mu`, return both."""
+        return None
+
+    def latent_variance(self, given: Given) -> Floats | None:
+        """Return each row's residual variance on the link scale, or None if it has no accepted definition."""
         return None
 
     def with_links(self, links: Mapping[str, str]) -> "Family":

@@ -31,6 +31,7 @@ class Bernoulli(Family):
     dpars = (mu(*PROBABILITY_LINKS),)
     support = Support("0 and 1, or two categories", lb=0, ub=1, is_whole=True)
     additions = ("weights", "subset")
+    kind = "binary"
 
     levels: tuple[str, ...] = ()  # failure and success, when the response is not 0 and 1
 
@@ -63,6 +64,7 @@ class Binomial(Family):
     name = "binomial"
     dpars = (mu(*PROBABILITY_LINKS),)
     support = COUNT
+    kind = "count"
     additions = (*Family.additions, "trials")
     required_additions = ("trials",)
 

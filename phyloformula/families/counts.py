@@ -23,6 +23,7 @@ class Poisson(Family):
     name = "poisson"
     dpars: ClassVar[tuple[Dpar, ...]] = (COUNT_MEAN,)
     support = COUNT
+    kind = "count"
     additions = (*Family.additions, "rate")
 
     def log_density(self, y: Array, given: Given) -> Array:

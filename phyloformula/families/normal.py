@@ -21,6 +21,7 @@ class Gaussian(Family):
     name = "gaussian"
     dpars = (mu(*REAL_LINKS, "logit", "probit", "cloglog", "cauchit"), SIGMA)
     additions = (*Family.additions, "se", "mi")
+    latent_variance_source = "the residual variance, as in Lynch (1991)"
 
     def log_density(self, y: Array, given: Given) -> Array:
         return -0.5 * ops.square(standardised(y, given)) - (given.log("sigma") + LOG_ROOT_TWO_PI)
@@ -33,6 +34,9 @@ class Gaussian(Family):
 
     def normal_form(self, y: Array, given: Given) -> tuple[Array, Array] | None:
         return (y, ops.square(1 / given["sigma"])) if given.link("mu") == "identity" else None
+
+    def latent_variance(self, given: Given) -> Floats | None:
+        return given["sigma"] ** 2 if given.link("mu") == "identity" else None
 
 
 @register
