@@ -1,0 +1,1 @@
+"""R calls and scripts, read as text and never run."""
