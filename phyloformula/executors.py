@@ -1,11 +1,14 @@
 """Runs independent jobs, here or on any `concurrent.futures.Executor`."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from functools import partial
 from itertools import islice
 from typing import Any
+
+from threadpoolctl import threadpool_limits
 
 from phyloformula.errors import PhyloformulaError
 
@@ -68,3 +71,28 @@ def _start[Result](call: Callable[[], Result], executor: Executor | None) -> Fut
     except Exception as error:
         future.set_exception(error)
     return future
+
+
+class _OneBlasThread:
+    """Keeps linear algebra to one thread while any fit runs.
+
+    The limit belongs to the whole process, so only the last of several overlapping fits may lift it.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limits = threadpool_limits(1)
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limits.restore_original_limits()
+
+
+ONE_BLAS_THREAD = _OneBlasThread()
