@@ -1,0 +1,90 @@
+"""A Gaussian process given exact values at some of its nodes or levels."""
+
+import math
+
+import numpy as np
+
+from phyloformula.covariance.base import Process, square_root
+from phyloformula.native.kernel import kernel
+from phyloformula.ops import Floats, Indices
+
+# A step with less variance than this is no step: its inverse would overflow when summed.
+NO_VARIANCE = 1e-250
+
+
+@kernel("f2 f1 f1 i1 f1 f1 i1 f2 f2")
+def _condition(
+    v: Floats, P: Floats, is_exact: Floats,
+    parent: Indices, r: Floats, phi: Floats, known: Indices, values: Floats, noise: Floats,
+) -> None:  # fmt: skip
+    """Going up, `v` holds a node's value if that is exact, and else the information `h` that goes with `P`."""
+    k = v.shape[1]
+    for i in range(len(parent)):
+        P[i] = is_exact[i] = 0.0
+        for c in range(k):
+            v[i, c] = 0.0
+    for j in range(len(known)):
+        is_exact[known[j]] = 1.0
+        for c in range(k):
+            v[known[j], c] = values[j, c]
+    is_exact[0] = 1.0
+    for i in range(len(parent) - 1, 0, -1):
+        above, variance = parent[i], r[i] * r[i]
+        if is_exact[above] or phi[i] == 0:
+            continue
+        if is_exact[i] and variance < NO_VARIANCE:
+            is_exact[above] = 1.0
+            for c in range(k):
+                v[above, c] = v[i, c] / phi[i]
+            continue
+        share = phi[i] / variance if is_exact[i] else phi[i] / (1.0 + variance * P[i])
+        P[above] += share * phi[i] * (1.0 if is_exact[i] else P[i])
+        for c in range(k):
+            v[above, c] += share * v[i, c]
+    for i in range(1, len(parent)):
+        if not is_exact[i]:
+            variance = r[i] * r[i]
+            a = 1.0 / (1.0 + variance * P[i])
+            spread = r[i] * math.sqrt(a)
+            for c in range(k):
+                v[i, c] = a * (phi[i] * v[parent[i], c] + variance * v[i, c]) + spread * noise[i, c]
+
+
+def condition_nodes(process: Process, known: Indices, values: Floats, noise: Floats) -> Floats:
+    """Return a draw of every node given the `values` of the nodes `known`, in time linear in the number of nodes.
+
+    Parameters
+    ----------
+    values
+        Of shape (draws, known, k), for `k` effects at each node.
+    noise
+        Of shape (draws, nodes, k): standard normals times `block.factor(values).mT`, so that each row has the
+        covariance of the effects. Zeros give the conditional mean.
+
+    Returns
+    -------
+    Of shape (draws, nodes, k). Steps of length zero are allowed anywhere.
+    """
+    draws = max(len(values), len(noise))
+    nodes, scratch = np.empty((draws, *noise.shape[1:])), np.empty((2, len(process.parent)))
+    floats = [np.ascontiguousarray(each, float) for each in (process.scale, process.carry, values, noise)]
+    floats = [each[0] if each.ndim > 1 and len(each) == 1 else each for each in floats]
+    parent, known = (np.ascontiguousarray(each, np.int64) for each in (process.parent, known))
+    _condition(nodes, *scratch, parent, *floats[:2], known, *floats[2:])
+    return nodes
+
+
+def dense_conditional(matrix: Floats, known: int) -> tuple[Floats, Floats]:
+    """Return `W` and `F` such that the levels after the first `known` are `W @ known values + F @ noise`.
+
+    The matrix may be singular. `F` is square.
+    """
+    scale = np.sqrt(np.diag(matrix).clip(0))
+    scale = np.where(scale > 0, scale, 1)
+    unit = matrix / np.outer(scale, scale)
+    root = square_root(unit[:known, :known])
+    whiten = np.linalg.pinv(root, rcond=0)
+    shared = unit[known:, :known] @ whiten.T
+    eigenvalues, vectors = np.linalg.eigh(unit[known:, known:] - shared @ shared.T)
+    new_scale = scale[known:, None]
+    return new_scale * (shared @ whiten) / scale[:known], new_scale * vectors * np.sqrt(eigenvalues.clip(0))
