@@ -69,10 +69,10 @@ def entry(dimensions, one, u, count, words):
 
 @cache
 def callbacks() -> tuple[Any, Any]:
-    from phyloformula.native import pointers
+    from phyloformula.native import intrinsics
 
     names: dict[str, Any] = {word.upper(): position for position, word in enumerate(WORDS.split())}
-    names |= {"at": pointers.float64_at, "call": pointers.call}
+    names |= {"at": intrinsics.float64_at, "call": intrinsics.call}
     floats, words = types.CPointer(types.float64), types.CPointer(types.int64)
     return (
         compile_entry(_DENSITY, names, types.int64(types.uint64, floats, floats, floats, words), WORDS),

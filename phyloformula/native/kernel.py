@@ -25,7 +25,7 @@ _CALL = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 @cache
-def _file_digest(path: str) -> str:
+def file_digest(path: str) -> str:
     return hashlib.sha256(Path(path).read_bytes()).hexdigest()
 
 
@@ -50,10 +50,10 @@ def compile_entry(source: str, names: dict[str, Any], signature: Any, key: str) 
     import numba
     from pytensor.link.numba.cache import compile_numba_function_src
 
-    from phyloformula.native import pointers
+    from phyloformula.native import intrinsics
 
-    digest = hashlib.sha256(f"{key} {source} {_file_digest(__file__)} {_file_digest(pointers.__file__)}".encode())
-    scope = {"__name__": __name__, "np": np, "carray": numba.carray, "pointers": pointers, **names}
+    digest = hashlib.sha256(f"{key} {source} {file_digest(__file__)} {file_digest(intrinsics.__file__)}".encode())
+    scope = {"__name__": __name__, "np": np, "carray": numba.carray, "intrinsics": intrinsics, **names}
     with _COMPILING:
         function = compile_numba_function_src(source, "entry", scope, cache_key=digest.hexdigest()[:32])
         return numba.cfunc(signature, cache=True, fastmath=FASTMATH, error_model="numpy")(function)
@@ -92,15 +92,15 @@ class Kernel:
         arrays, word = [], 0
         for kind, ndim in self.layout:
             shape = "".join(f"words[{word + 1 + axis}], " for axis in range(ndim))
-            arrays.append(f"carray(pointers.{DTYPES[kind].__name__}_at(words[{word}]), ({shape}))")
+            arrays.append(f"carray(intrinsics.{DTYPES[kind].__name__}_at(words[{word}]), ({shape}))")
             word += 1 + ndim
         while _HELPERS:
             register_jitable(fastmath=FASTMATH, error_model="numpy")(_HELPERS.pop())
         body = self.make_body()
         origin = inspect.getfile(self.make_body)
-        key = f"{self.key} {body.__qualname__} {_file_digest(origin)}"
+        key = f"{self.key} {body.__qualname__} {file_digest(origin)}"
         if inspect.getfile(body).endswith(".py"):
-            key += _file_digest(inspect.getfile(body))
+            key += file_digest(inspect.getfile(body))
         source = f"def entry(words): body({', '.join(arrays)})"
         return compile_entry(source, {"body": jit(body)}, types.void(types.CPointer(types.int64)), key)
 
@@ -140,7 +140,7 @@ def kernel(layout: str) -> Callable[[Callable[..., None]], Kernel]:
 
 
 def _make_runner() -> Callable[..., None]:
-    from phyloformula.native.pointers import call
+    from phyloformula.native.intrinsics import call
 
     def run(words: Indices, starts: Indices) -> None:
         for start in starts:

@@ -8,8 +8,11 @@ import numpy as np
 import pytensor
 from pytensor.link.numba.cache import compile_numba_function_src
 
-from phyloformula.native.kernel import Kernel, kernel
+from phyloformula.native import elementary
+from phyloformula.native.kernel import Kernel, file_digest, kernel
 from phyloformula.ops import Floats, Indices
+
+VECTORISED = ("exp", "log", "log1p", "sigmoid", "softplus")
 
 
 @kernel("f1 f1 i1")
@@ -74,6 +77,8 @@ def _as(dtype: str) -> str:
 def elementwise(scalar_op: Any, dtypes: tuple[str, ...], is_single: tuple[bool, ...]) -> Kernel:
     """Return a loop of a PyTensor scalar Op. Inputs marked `is_single` have one element, used throughout."""
     function, key = _numba_form(scalar_op.make_node(*(pytensor.scalar.get_scalar_type(dtype)() for dtype in dtypes)))
+    if (name := type(scalar_op).__name__.lower()) in VECTORISED:
+        function, key = getattr(elementary, name), name + file_digest(elementary.__file__)
     names = [f"x{i}" for i in range(len(dtypes))]
     singles = "".join(f"    {x}_0 = {x}[0]\n" for x, single in zip(names, is_single, strict=True) if single)
     arguments = ", ".join(

@@ -18,7 +18,7 @@ def _tools(k: int) -> tuple[Any, ...]:
     """Return small-matrix routines for size `k`, and the upward pass."""
     from numba import carray
 
-    from phyloformula.native.pointers import scratch
+    from phyloformula.native.intrinsics import scratch
 
     cells = k * k
 

@@ -46,3 +46,30 @@ def scratch(typing_context: Any, size: Any) -> Any:
         return cgutils.alloca_once(builder, ir.DoubleType(), size=size.literal_value)
 
     return types.CPointer(types.float64)(size), generate
+
+
+def _reinterpret(source: Any, target: Any) -> Any:
+    @intrinsic
+    def reinterpret(typing_context: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return builder.bitcast(arguments[0], context.get_value_type(target))
+
+        return target(source), generate
+
+    return reinterpret
+
+
+bits_of = _reinterpret(types.float64, types.int64)
+float_from = _reinterpret(types.int64, types.float64)
+
+
+@intrinsic
+def fused(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
+    """Return `a * b + c`, in one instruction where the processor has one."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        double = ir.DoubleType()
+        function_type = ir.FunctionType(double, [double] * 3)
+        return builder.call(builder.module.declare_intrinsic("llvm.fmuladd", [double], function_type), arguments)
+
+    return types.float64(types.float64, types.float64, types.float64), generate
