@@ -1,6 +1,6 @@
 """What a family must declare. To add one, subclass `Family` and decorate it with `register`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -152,6 +152,10 @@ class Family:
 
     def learn(self, response: Vector) -> "Family":
         """Return the family as the training response shapes it, for instance with its categories."""
+        return self
+
+    def with_formulas(self, predicted: Collection[str], fixed: Collection[str]) -> "Family":
+        """Return the family as it is when these parameters have a formula, and those a fixed value."""
         return self
 
     def encode(self, response: Vector) -> Floats:
