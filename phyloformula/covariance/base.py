@@ -10,7 +10,7 @@ from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.parameter import Parameter
 
 if TYPE_CHECKING:
-    from phyloformula.covariance.choose import Grouping
+    from phyloformula.covariance.grouping import Grouping
 
 
 class Process(NamedTuple):
@@ -53,10 +53,18 @@ class Covariance:
         """Return the matrix, of shape (*draws, levels, levels)."""
         raise NotImplementedError
 
+    def variances(self, values: Values) -> Array:
+        """Return the matrix's diagonal, of shape (*draws, levels), without making the matrix."""
+        return np.ones(len(self.levels))
+
     def colour(self, values: Values, noise: Array) -> Array:
         """Return `L @ noise`, for the Cholesky factor `L` and noise of shape (*draws, levels, effects)."""
         matrix = self.dense(values)
         return (ops.cholesky(matrix) if self.parameters else semidefinite_cholesky(matrix)) @ noise
+
+    def can_place(self, grouping: "Grouping") -> np.ndarray:
+        """Return a mask of the `grouping.levels`, which begin with its own, that `extended` would accept."""
+        return np.ones(len(grouping.levels), bool)
 
     def extended(self, grouping: "Grouping") -> "Covariance":
         """Return this covariance, with the same parameters and scale, over `grouping.levels`, which begin with its own.

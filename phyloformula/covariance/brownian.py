@@ -1,31 +1,28 @@
 """Brownian motion along a tree."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from phyloformula.covariance.base import Process
-from phyloformula.covariance.source import FromSource
-from phyloformula.ops import Array, Values
-from phyloformula.trees.vcv import Skeleton, Vcv
+from phyloformula.covariance.matched import Matched
+from phyloformula.ops import Array, Floats, Values
 
 
 @dataclass(frozen=True, eq=False)
-class Brownian(FromSource):
+class Brownian(Matched):
     @property
-    def vcv(self) -> Vcv:
-        assert self.source.vcv is not None
-        return self.source.vcv
-
-    @cached_property
-    def skeleton(self) -> Skeleton:
-        return self.vcv.skeleton(self.positions)
-
-    def dense(self, values: Values) -> Array:
-        return self.source.dense(self.positions)
-
-    def process(self, values: Values) -> Process:
+    def loading(self) -> Floats:
+        """What each node of the skeleton is multiplied by; 1 but at the tips."""
         loading = np.ones(len(self.skeleton.parent))
         loading[self.skeleton.tips] = self.vcv.loading[self.positions]
+        return loading
+
+    def dense(self, values: Values) -> Array:
+        return self.among_levels(self.source)
+
+    def process(self, values: Values) -> Process | None:
+        if self.source.vcv is None:  # extended by a matrix that no tree gives
+            return None
+        loading = self.loading
         return Process(self.skeleton.parent, loading * np.sqrt(self.skeleton.length), loading, self.skeleton.tips)

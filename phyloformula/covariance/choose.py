@@ -1,37 +1,17 @@
 """Reads the `cov` argument of a group term."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
-from phyloformula.columns.frame import Frame
 from phyloformula.covariance.base import Covariance
 from phyloformula.covariance.brownian import Brownian
 from phyloformula.covariance.dense import Dense
+from phyloformula.covariance.grouping import Grouping
 from phyloformula.covariance.independent import Independent
+from phyloformula.covariance.matched import read_members
 from phyloformula.covariance.source import Source
-from phyloformula.errors import suggestion
-from phyloformula.ops import Indices
-from phyloformula.rlang.nodes import Call, Name, Node, Text, walk
+from phyloformula.rlang.nodes import Call, Name, Node, walk
 
-
-@dataclass(frozen=True)
-class Grouping:
-    """The levels that a covariance is wanted for."""
-
-    name: str  # as in draws and priors
-    levels: tuple[str, ...]
-    frame: Frame
-    codes: Indices  # each row's level
-    sources: Mapping[str, Source]
-    variables: tuple[Node, ...]  # whose combinations are the levels
-
-    def source(self, node: Node) -> Source:
-        name = node.name if isinstance(node, Name) else node.value if isinstance(node, Text) else node.text
-        if name not in self.sources:
-            hint = suggestion(name, self.sources) if self.sources else f'Pass data2={{"{name}": pf.vcv(tree)}}.'
-            raise node.error(f"'{name}' is not in data2. {hint}")
-        return self.sources[name]
-
+__all__ = ["STRUCTURES", "Grouping", "build_covariance", "covariance_name", "covariance_variables"]
 
 # Function name, as in `cov = pagel(A)` -> what builds the covariance from that call.
 STRUCTURES: dict[str, Callable[[Call, Grouping], Covariance]] = {}
@@ -59,4 +39,4 @@ def build_covariance(node: Node | None, grouping: Grouping) -> Covariance:
         return STRUCTURES[node.name](node, grouping)
     source = grouping.source(node)
     structure = Dense if source.vcv is None else Brownian
-    return structure(grouping.levels, source, source.match(grouping.levels, grouping.name))
+    return structure(grouping.levels, source, read_members(grouping, source), grouping.name)

@@ -3,19 +3,31 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from phyloformula.covariance.base import Process, square_root, star
-from phyloformula.covariance.source import FromSource
-from phyloformula.ops import Array, Floats, Values
+from phyloformula.covariance.matched import Matched
+from phyloformula.ops import Array, Floats, Indices, Values
+
+
+def by_community(communities: Indices) -> list[Indices]:
+    """Return the levels of each community."""
+    return np.split(np.argsort(communities, kind="stable"), np.cumsum(np.bincount(communities))[:-1])
 
 
 @dataclass(frozen=True, eq=False)
-class Dense(FromSource):
+class Dense(Matched):
     @cached_property
     def root(self) -> Floats:
-        return square_root(self.dense({}))
+        matrix, start = self.dense({}), 0
+        root = np.zeros_like(matrix)
+        for levels in by_community(self.communities):
+            block = square_root(matrix[np.ix_(levels, levels)])
+            root[levels, start : (start := start + block.shape[1])] = block
+        return np.ascontiguousarray(root[:, :start])
 
     def dense(self, values: Values) -> Array:
-        return self.source.dense(self.positions)
+        return self.among_levels(self.source)
 
     def process(self, values: Values) -> Process:
         return star(self.root.shape[1], self.root)

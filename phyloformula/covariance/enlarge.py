@@ -1,0 +1,60 @@
+"""Puts a larger tree or matrix, given at prediction, on the scale of the one that was fitted."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from phyloformula.covariance.forest import common_ancestors
+from phyloformula.covariance.source import Source
+from phyloformula.errors import PhyloformulaError
+from phyloformula.ops import Floats, Indices
+from phyloformula.trees.vcv import Vcv
+
+TOLERANCE = 1e-4  # of the diagonal; files often give branch lengths to six digits
+
+
+def on_fitted_scale(larger: Source, positions: Indices, fitted: Source, fitted_positions: Indices) -> Source:
+    """Return `larger`, scaled so that its labels at `positions` have the covariance they were fitted with."""
+    first, second = _telling_pairs((larger, positions), (fitted, fitted_positions))
+    expected = _entries(fitted, fitted_positions, first, second)
+    scale = np.sqrt(fitted.diagonal[fitted_positions])
+    allowed = TOLERANCE * scale[first] * scale[second]
+    for candidate in _scalings(larger, fitted):
+        if (np.abs(_entries(candidate, positions, first, second) - expected) <= allowed).all():
+            return candidate
+    raise PhyloformulaError(
+        f"The new data2['{larger.name}'] gives the fitted labels another covariance than the model was fitted with. "
+        "It must have the same branch lengths, units and root; an added outgroup moves the root. "
+        "Or refit with the larger one: its labels need not all have data."
+    )
+
+
+def _scalings(larger: Source, fitted: Source) -> Iterator[Source]:
+    """A matrix is never rescaled. A tree may take the scaling that the fitted one was given."""
+    yield larger
+    if larger.matrix is not None or larger.vcv is None:
+        return
+    tree = larger.vcv.tree
+    depth = tree.depth[tree.tips]
+    if fitted.vcv is not None:
+        yield replace(larger, vcv=Vcv(tree, np.full(len(depth), fitted.vcv.loading[0])))
+    if depth.all():
+        yield replace(larger, vcv=Vcv(tree, 1 / np.sqrt(depth)))
+
+
+def _telling_pairs(*sides: tuple[Source, Indices]) -> tuple[Indices, Indices]:
+    """Two trees agree on all pairs if they agree on each tip, and on the tips that are neighbours in either."""
+    each = np.arange(len(sides[0][1]))
+    if any(source.matrix is not None for source, _ in sides):
+        return each[:, None], each[None, :]
+    orders = [np.argsort(positions) for _, positions in sides]
+    return np.concatenate([each, *(o[:-1] for o in orders)]), np.concatenate([each, *(o[1:] for o in orders)])
+
+
+def _entries(source: Source, positions: Indices, first: Indices, second: Indices) -> Floats:
+    if first.ndim == 2 or source.vcv is None:
+        return source.dense(positions)
+    tree, loading = source.vcv.tree, source.vcv.loading[positions]
+    nodes = tree.tips[positions]
+    return tree.depth[common_ancestors(tree, nodes[first], nodes[second])] * loading[first] * loading[second]

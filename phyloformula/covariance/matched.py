@@ -1,0 +1,136 @@
+"""Covariances whose levels are matched to a tree or matrix, alone or within communities as in `site:sp`."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from phyloformula import limits
+from phyloformula.covariance.base import Covariance
+from phyloformula.covariance.enlarge import on_fitted_scale
+from phyloformula.covariance.forest import forest
+from phyloformula.covariance.grouping import Grouping
+from phyloformula.covariance.source import FromSource, Source
+from phyloformula.errors import listing
+from phyloformula.ops import Floats, Indices, Values
+from phyloformula.rlang.values import as_text
+from phyloformula.trees.labels import match_labels
+from phyloformula.trees.vcv import Skeleton, Vcv
+
+
+class Members(NamedTuple):
+    """For each level: its label in the source, and the community within which it is related to others."""
+
+    taxa: tuple[str, ...]
+    communities: tuple[tuple[str, ...], ...]
+    variable: int | None  # which of the grouping's variables has the taxa; None if the levels themselves are
+
+    @property
+    def distinct(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.taxa))
+
+
+def read_members(grouping: Grouping, source: Source) -> Members:
+    """In an interaction, the taxa are the variable that the source labels, unless it labels the combinations."""
+
+    def share_found(members: Members) -> float:
+        return float(np.mean(match_labels(members.distinct, source.labels).positions >= 0))
+
+    whole = _members(grouping, None)
+    if len(grouping.variables) < 2 or share_found(whole) == 1:
+        return whole
+    options = [whole, *(_members(grouping, variable) for variable in range(len(grouping.variables)))]
+    shares = [share_found(each) for each in options]
+    if shares.count(1) > 1:
+        rivals = listing(node.text for node, share in zip(grouping.variables, shares[1:], strict=True) if share == 1)
+        raise grouping.variables[0].error(
+            f"data2['{source.name}'] has the labels of each of {rivals}, so either could be the one that it relates. "
+            "Give the other labels of its own."
+        )
+    return options[int(np.argmax(shares))]
+
+
+def _members(grouping: Grouping, variable: int | None, start: int = 0) -> Members:
+    """Return the members for the levels from `start` on."""
+    if variable is None:
+        return Members(grouping.levels[start:], ((),) * (len(grouping.levels) - start), None)
+    rows = grouping.first_rows(start)
+    columns = [as_text(grouping.frame[node])[rows].tolist() for node in grouping.variables]
+    taxa = columns.pop(variable)
+    return Members(tuple(taxa), tuple(zip(*columns, strict=True)), variable)
+
+
+@dataclass(frozen=True, eq=False)
+class Matched(Covariance):
+    source: Source
+    members: Members
+    group: str  # for messages
+
+    def __post_init__(self) -> None:
+        self.positions  # noqa: B018 (matching checks the labels)
+
+    @cached_property
+    def _taxa(self) -> FromSource:
+        distinct = self.members.distinct
+        return FromSource(distinct, self.source, self.source.match(distinct, self.group))
+
+    @cached_property
+    def positions(self) -> Indices:
+        """Each level's position in the source."""
+        return self._taxa.positions[pd.factorize(np.array(self.members.taxa, dtype=object))[0]]
+
+    @cached_property
+    def communities(self) -> Indices:
+        numbers: dict[tuple[str, ...], int] = {}
+        return np.array([numbers.setdefault(each, len(numbers)) for each in self.members.communities])
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self._taxa.notes
+
+    @property
+    def typical_variance(self) -> float:
+        return self._taxa.typical_variance
+
+    @property
+    def vcv(self) -> Vcv:
+        assert self.source.vcv is not None
+        return self.source.vcv
+
+    @cached_property
+    def skeleton(self) -> Skeleton:
+        if self.members.variable is None:
+            return self.vcv.skeleton(self.positions)
+        return forest(self.vcv.tree, self.positions, self.communities)
+
+    def variances(self, values: Values) -> Floats:
+        return self.source.diagonal[self.positions]
+
+    def among_levels(self, source: Source) -> Floats:
+        """Return the entries of a source like this one for the levels, with zeros between communities."""
+        cure = 'Pass a tree or its vcv() in data2, and fit with method="auto", which needs no matrix.'
+        limits.refuse_above(limits.DENSE_LEVELS, len(self.levels), f"Levels of {self.group} in a dense matrix", cure)
+        if self.members.variable is None:
+            return source.dense(self.positions)
+        distinct, codes = np.unique(self.positions, return_inverse=True)
+        return source.dense(distinct)[np.ix_(codes, codes)] * (self.communities[:, None] == self.communities)
+
+    def _joined(self, grouping: Grouping) -> Members:
+        own, new = self.members, _members(grouping, self.members.variable, len(self.levels))
+        return Members(own.taxa + new.taxa, own.communities + new.communities, own.variable)
+
+    def can_place(self, grouping: Grouping) -> np.ndarray:
+        matching = match_labels(self._joined(grouping).taxa, grouping.sources.get(self.source.name, self.source).labels)
+        return (matching.positions >= 0) | (np.arange(len(grouping.levels)) < len(self.levels))
+
+    def extended(self, grouping: Grouping) -> Self:
+        source = grouping.sources.get(self.source.name, self.source)
+        if source is not self.source:
+            fitted = source.match(self.members.distinct, self.group).positions
+            source = on_fitted_scale(source, fitted, self.source, self._taxa.positions)
+        return self._over(grouping.levels, source, self._joined(grouping))
+
+    def _over(self, levels: tuple[str, ...], source: Source, members: Members) -> Self:
+        return replace(self, levels=levels, source=source, members=members)
