@@ -18,6 +18,9 @@ from phyloformula.native.kernel import RUNNER, compile_entry
 from phyloformula.ops import Floats
 
 STATISTICS = ("diverging", "depth", "maxdepth_reached", "n_steps", "energy", "logp", "step_size", "mean_tree_accept")
+# This integrator is exact for a standard normal, which is what the pilot makes of the posterior, so its steps need
+# not shrink with the number of effects. A step near pi would only flip signs, and never change a draw's size.
+INTEGRATOR = {"exact_normal_trajectory": True, "max_step_size": 1.2}
 # The words that a chain passes to its two callbacks.
 WORDS = (
     "runner density_call values_call position density centre scale matrix dense kept kept_size store warmup thin count"
@@ -132,7 +135,7 @@ class Chain:
             progress_bar=False,
             return_raw_trace=True,
             blocking=False,
-            **tuning.nuts,
+            **INTEGRATOR | tuning.nuts,
         )
         while not stop.is_set():
             try:
