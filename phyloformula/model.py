@@ -1,30 +1,36 @@
 """A model: formula, data and priors, parsed, checked and bound."""
 
-import time
+import html
+import os
 import warnings
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, fields
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from phyloformula.columns.frame import as_data_frame
-from phyloformula.covariance.source import as_source
-from phyloformula.design.design import build_design
+from phyloformula.covariance.source import Source
+from phyloformula.design.design import Design
 from phyloformula.design.identification import identification_warnings
-from phyloformula.design.propriety import require_posterior
 from phyloformula.errors import PhyloformulaError, PhyloformulaWarning, suggestion
-from phyloformula.fit import Fit
+from phyloformula.executors import as_executor
+from phyloformula.fit import Fit, assemble
 from phyloformula.formula.spec import Spec, as_spec
-from phyloformula.inference.settings import Settings, available_cores, whole_number
+from phyloformula.inference.settings import Settings, whole_number
+from phyloformula.pooling.parts import Part, bind_parts, describe_pooling
+from phyloformula.pooling.sampling import plan_jobs, run_jobs, with_seed
 from phyloformula.priors.parameter import Naming
-from phyloformula.priors.user import as_priors
+from phyloformula.priors.user import Prior, as_priors
 from phyloformula.results.convergence import convergence_problems
 from phyloformula.results.describe import model_html, model_text
 from phyloformula.results.imported import read_draws
+from phyloformula.updating import updated_parts
 
 if TYPE_CHECKING:
     import pymc
+
+SETTINGS = [each.name for each in fields(Settings)]
+FIT_ARGUMENTS = [*SETTINGS, "cores", "file", "progress", "executor"]
 
 
 class Model:
@@ -36,12 +42,14 @@ class Model:
         brms's formula as text, or the result of `bf`.
     data
         A pandas or Polars data frame. Rows with missing values are dropped, and the printed model counts them.
+        With a list of data frames, such as imputations, each is fitted and the draws are pooled.
     family
         A name such as `"poisson"`, R text such as `"cumulative(probit)"`, or the result of `family`.
     prior
         One result of `prior`, a list of them, a table like `Model.priors`, or R text.
     data2
         The covariances that the formula names: trees, results of `vcv`, or labelled square matrices.
+        With a list or stream of them, such as `read_trees` gives, each is fitted and the draws are pooled.
     """
 
     def __init__(
@@ -50,32 +58,60 @@ class Model:
         data: Any,
         family: Any = "gaussian",
         prior: Any = None,
-        data2: Mapping[str, Any] | None = None,
+        data2: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+        **unknown: Any,
     ) -> None:
-        start = time.perf_counter()
-        if not isinstance(data2, Mapping | None):
-            raise PhyloformulaError('`data2` must be a dict, such as {"A": pf.vcv(tree)}.')
-        self.formula = as_spec(formula)
-        self.data = as_data_frame(data)
-        self.family = "gaussian" if family is None else family
-        self.user_priors = as_priors(prior)
-        self.sources = {name: as_source(name, value) for name, value in (data2 or {}).items()}
-        self.design = build_design(self.formula, self.data, self.family, self.user_priors, self.sources)
-        for message in identification_warnings(self.design):
-            warnings.warn(message, PhyloformulaWarning, stacklevel=2)
+        refuse_unknown("Model", unknown, ["formula", "data", "family", "prior", "data2"])
+        family = "gaussian" if family is None else family
+        self.bound = bind_parts(as_spec(formula), data, family, as_priors(prior), data2)
         self.fit_defaults: dict[str, Any] = {}  # the sampler settings of the R call, for a model from `from_r`
-        self._build_seconds = time.perf_counter() - start
+        self._warn_if_unidentified()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """An executor's worker is sent the inputs, and builds the design again."""
-        inputs = (self.formula, self.data, self.family, self.user_priors, self.sources)
-        return type(self), inputs, {"fit_defaults": self.fit_defaults}
+    @classmethod
+    def of_parts(cls, parts: Iterable[Part], fit_defaults: Mapping[str, Any]) -> "Model":
+        """Return the model whose inputs are already bound."""
+        model = cls.__new__(cls)
+        model.bound, model.fit_defaults = tuple(parts), dict(fit_defaults)
+        return model
 
     def __repr__(self) -> str:
-        return model_text(self.design)
+        return "\n".join(filter(None, [model_text(self.design), describe_pooling(self.bound)]))
 
     def _repr_html_(self) -> str:
-        return model_html(self.design)
+        pooling = describe_pooling(self.bound)
+        return model_html(self.design) + (f"<p>{html.escape(pooling)}</p>" if pooling else "")
+
+    @property
+    def parts(self) -> tuple["Model", ...]:
+        """The model for each tree or data set; for an ordinary model, just itself."""
+        if len(self.bound) == 1:
+            return (self,)
+        return tuple(self.of_parts([part], self.fit_defaults) for part in self.bound)
+
+    @property
+    def formula(self) -> Spec:
+        return self.bound[0].formula
+
+    @property
+    def data(self) -> pd.DataFrame:
+        """The data as given, with the rows that were dropped; of several data sets, the first."""
+        return self.bound[0].data
+
+    @property
+    def family(self) -> Any:
+        return self.bound[0].family
+
+    @property
+    def user_priors(self) -> list[Prior]:
+        return self.bound[0].priors
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        return self.bound[0].sources
+
+    @property
+    def design(self) -> Design:
+        return self.bound[0].design
 
     @property
     def priors(self) -> pd.DataFrame:
@@ -89,6 +125,8 @@ class Model:
 
     def design_matrix(self, dpar: str | None = None, resp: str | None = None, nlpar: str | None = None) -> pd.DataFrame:
         """Return a predictor's population-level matrix, uncentred, with brms's column names."""
+        if any(part.data is not self.data for part in self.bound):
+            self._require_one_part("design_matrix")
         predictors = self.design.predictors
         naming = Naming(resp or "", "" if dpar == "mu" else dpar or "", nlpar or "")
         if naming not in predictors:
@@ -101,12 +139,14 @@ class Model:
 
     def to_pymc(self) -> "pymc.Model":
         """Return the plain PyMC model, in which a `gr(cov=)` term is `sd * L @ z` for the Cholesky factor `L`."""
+        self._require_one_part("to_pymc")
         from phyloformula.inference.models import plain_model
 
         return plain_model(self.design).model
 
     def from_draws(self, draws: Any) -> Fit:
         """Return a `Fit` from a data frame with brms's column names, such as `as_draws_df` gives in R."""
+        self._require_one_part("from_draws")
         return Fit(self.design, read_draws(self.design, draws), self)
 
     def fit(
@@ -119,52 +159,117 @@ class Model:
         seed: int | None = None,
         control: Mapping[str, float] | None = None,
         sample_prior: bool | str | None = None,
+        file: str | os.PathLike[str] | None = None,
         method: str | None = None,
         progress: bool | None = None,
+        executor: Any = None,
+        **unknown: Any,
     ) -> Fit:
-        """Sample the posterior.
+        """Sample the posterior. A setting left at None takes the default below, or the one in `from_r`'s call.
 
         Parameters
         ----------
-        chains, iter, warmup, thin
-            As in brms: 4 chains of 2000 iterations, of which the second half is kept. Unless `warmup` is given,
-            warm-up stops as soon as the sampler needs no more.
-        cores
-            How many chains run at once; by default as many as there are cores. The draws do not depend on it.
-        seed
+        chains : int, default 4
+            For each tree or data set, if there are several.
+        iter : int, default 2000
+            Iterations in each chain, counting the warm-up.
+        warmup : int, default `iter // 2`
+            Unless it is given, warm-up stops as soon as the sampler needs no more; `iter - iter // 2` draws follow.
+        thin : int, default 1
+            Keep one draw in this many.
+        cores : int, default all, or 1 on an executor
+            How many chains run at once. The draws do not depend on it.
+        seed : int, default random
             The same seed gives the same draws.
-        control
+        control : dict
             `adapt_delta` and `max_treedepth`. Without `adapt_delta`, divergences lead to up to two retries.
-        sample_prior
+        sample_prior : bool or "only", default False
             True also keeps draws from the prior; `"only"` ignores the response.
-        method
+        file : path
+            Load the fit from here if formula, data, priors, trees and settings are unchanged; else sample and save it.
+        method : "auto" or "cholesky", default "auto"
             `"auto"` samples the fastest exactly equivalent model; `"cholesky"` samples `to_pymc()`.
-        progress
-            Whether to show a progress bar; by default in a terminal or a notebook.
+        progress : bool, default True in a terminal or a notebook
+            Whether to show a progress bar.
+        executor : concurrent.futures.Executor or Dask client
+            Where to fit each tree or data set. The draws do not depend on it.
         """
-        given: dict[str, Any] = {
-            "chains": chains,
-            "iter": iter,
-            "warmup": warmup,
-            "thin": thin,
-            "seed": seed,
-            "control": control,
-        }
-        given |= {"sample_prior": sample_prior, "method": method}
-        defaults = dict(self.fit_defaults)
-        if iter is not None and defaults.get("warmup", 0) >= iter:
-            del defaults["warmup"]
-        settings = Settings(**defaults | {name: value for name, value in given.items() if value is not None})
-        cores = available_cores() if cores is None else whole_number("cores", cores, 1)
-        if settings.sample_prior != "only":
-            require_posterior(self.design)
-        from phyloformula.inference.sampling import sample
+        from phyloformula.storage import archive, files
 
-        draws = sample(self.design, settings, cores, progress)
-        fit = Fit(self.design, replace(draws, timings={"build": self._build_seconds, **draws.timings}), self)
+        refuse_unknown("fit", unknown, FIT_ARGUMENTS)
+        settings = self.settings(
+            chains=chains,
+            iter=iter,
+            warmup=warmup,
+            thin=thin,
+            seed=seed,
+            control=control,
+            sample_prior=sample_prior,
+            method=method,
+        )
+        executor, path = as_executor(executor), None if file is None else archive.as_path(file)
+        fit = files.reusable(self, settings, path) if path else None
+        if fit is None:
+            settings = with_seed(settings)
+            jobs = plan_jobs(self.bound, settings, cores, executor)
+            fit = assemble(self, run_jobs(jobs, executor, progress), settings)
+            if path:
+                files.save_or_warn(fit, path)
         if problems := convergence_problems(fit):
-            warnings.warn(" ".join(problems), PhyloformulaWarning, stacklevel=2)
+            _warn(" ".join(problems))
         return fit
+
+    def settings(self, **given: Any) -> Settings:
+        """Return the sampler settings that `fit` would use, given these arguments."""
+        defaults = dict(self.fit_defaults)
+        given = {name: value for name, value in given.items() if value is not None}
+        if "iter" in given and (defaults.get("warmup") or 0) >= whole_number("iter", given["iter"], 2):
+            del defaults["warmup"]
+        return Settings(**defaults | given)
+
+    def refit(
+        self,
+        earlier: Settings | None,
+        formula: Any,
+        data: Any,
+        family: Any,
+        prior: Any,
+        data2: Any,
+        given: dict[str, Any],
+    ) -> Fit:
+        """Do what `Fit.update` describes."""
+        refuse_unknown("update", given, [*FIT_ARGUMENTS, "formula", "newdata", "family", "prior", "data2"])
+        kept = asdict(earlier) if earlier else dict(self.fit_defaults)
+        if given.get("iter") is not None:
+            kept.pop("warmup", None)
+        if isinstance(given.get("control"), Mapping):
+            given = given | {"control": {**kept.get("control", {}), **given["control"]}}
+        model = self.of_parts(updated_parts(self.bound, formula, data, family, prior, data2), {})
+        model._warn_if_unidentified()
+        return model.fit(**kept | {name: value for name, value in given.items() if value is not None})
+
+    def _warn_if_unidentified(self) -> None:
+        for message in dict.fromkeys(each for part in self.bound for each in identification_warnings(part.design)):
+            _warn(message)
+
+    def _require_one_part(self, method: str) -> None:
+        if len(self.bound) > 1:
+            raise PhyloformulaError(
+                f"This model pools {len(self.bound):,} trees or data sets, and {method}() is for one. "
+                f"Choose it, as in model.parts[0].{method}()."
+            )
+
+
+def _warn(message: str) -> None:
+    """Point at the user's line, however many of our functions lie between."""
+    warnings.warn(message, PhyloformulaWarning, stacklevel=2, skip_file_prefixes=(os.path.dirname(__file__) + os.sep,))
+
+
+def refuse_unknown(function: str, given: Iterable[str], known: Sequence[str]) -> None:
+    for name in given:
+        if name not in known:
+            hint = "Pass it to fit()." if name in FIT_ARGUMENTS and function == "Model" else suggestion(name, known)
+            raise PhyloformulaError(f"{function}() has no argument '{name}'. {hint}")
 
 
 def brm(
@@ -172,8 +277,9 @@ def brm(
     data: Any,
     family: Any = "gaussian",
     prior: Any = None,
-    data2: Mapping[str, Any] | None = None,
+    data2: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     **settings: Any,
 ) -> Fit:
     """Build a `Model` and fit it. `settings` are those of `Model.fit`."""
+    refuse_unknown("brm", settings, [*FIT_ARGUMENTS, "formula", "data", "family", "prior", "data2"])
     return Model(formula, data, family, prior, data2).fit(**settings)

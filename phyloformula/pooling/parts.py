@@ -1,0 +1,162 @@
+"""A model has one part for each tree of a sample or each imputed data set, and usually just one."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from numbers import Number
+from typing import Any
+
+import pandas as pd
+
+from phyloformula.columns.frame import as_data_frame
+from phyloformula.covariance.source import Source, as_source
+from phyloformula.design.design import Design, build_design
+from phyloformula.errors import PhyloformulaError, listing
+from phyloformula.formula.spec import Spec
+from phyloformula.priors.user import Prior, as_priors
+from phyloformula.rlang.nodes import Name, Text, walk
+
+# ete3, ete4, DendroPy and Bio.Phylo trees, and matrices, can be iterated over, but are no samples.
+MARKS_OF_ONE = ("children", "seed_node", "is_terminal", "shape")
+_ENDED = object()
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """The inputs of a model with one data set and one value for each name in `data2`, and their design."""
+
+    formula: Spec
+    data: pd.DataFrame
+    family: Any
+    priors: list[Prior]
+    sources: dict[str, Source]
+    design: Design = field(init=False)
+    build_seconds: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        start = time.perf_counter()
+        object.__setattr__(
+            self, "design", build_design(self.formula, self.data, self.family, self.priors, self.sources)
+        )
+        object.__setattr__(self, "build_seconds", time.perf_counter() - start)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An executor's worker is sent the inputs, and builds the design again."""
+        return Part, (self.formula, self.data, self.family, self.priors, self.sources)
+
+    def with_defaults(self, table: pd.DataFrame) -> "Part":
+        """Return this part with the default priors in `table`, wherever it would have chosen others."""
+        own = {each.slot: each.dist for each in as_priors(self.design.priors.table)}
+        user = {each.slot: each for each in self.priors}
+        pinned = {
+            each.slot: replace(user.get(each.slot, Prior("", each.slot)), dist=each.dist)
+            for each in as_priors(table)
+            if each.dist != own.get(each.slot, each.dist)
+            and not any(user[slot].dist for slot in each.slot.lineage() if slot in user)
+        }
+        return replace(self, priors=list((user | pinned).values())) if pinned else self
+
+
+def mentioned_names(formula: Spec) -> set[str]:
+    """Return every word of the formula that may name a column or an entry of `data2`."""
+    sides = [side for each in formula.responses for side in (each.left, *(one.right for one in each.formulas.values()))]
+    nodes = [node for side in sides for node in walk(side)]
+    return {node.name if isinstance(node, Name) else node.value for node in nodes if isinstance(node, Name | Text)}
+
+
+def bind_parts(formula: Spec, data: Any, family: Any, priors: list[Prior], data2: Any) -> tuple[Part, ...]:
+    """Build and check every part. A stream of trees is read once, a tree at a time."""
+    values, names = as_data2(data2), mentioned_names(formula)
+    shared = {name: as_source(name, value) for name, value in values.items() if not _is_sample(value)}
+    # A sample that the formula does not use would only repeat one fit.
+    samples = {name: value for name, value in values.items() if name not in shared and name in names}
+    has_several = isinstance(data, list | tuple | Iterator)
+    streams = {f"data2['{name}']": value for name, value in samples.items()} | ({"data": data} if has_several else {})
+    table = None if has_several else as_data_frame(data)
+    parts: list[Part] = []
+    for items in _in_step(streams):
+        try:
+            sources = shared | {name: as_source(name, item) for name, item in zip(samples, items, strict=False)}
+            part = Part(formula, as_data_frame(items[-1]) if table is None else table, family, priors, sources)
+            parts.append(_like(parts[0], part) if parts else part)
+        except PhyloformulaError as error:
+            if not streams:
+                raise
+            where = f"Item {len(parts) + 1} of {listing(streams, quote=False)}"
+            raise PhyloformulaError(f"{where}: {error}") from None
+    return tuple(parts)
+
+
+def as_data2(data2: Any) -> dict[str, Any]:
+    """brm_multiple's list of dicts, one for each data set, becomes one list for each name."""
+    if isinstance(data2, list | tuple) and data2 and all(isinstance(each, Mapping) for each in data2):
+        if any(each.keys() != data2[0].keys() for each in data2):
+            raise PhyloformulaError("The dicts in `data2` hold different names. Give each the same ones.")
+        return {name: [each[name] for each in data2] for name in data2[0]}
+    if not isinstance(data2, Mapping | None):
+        raise PhyloformulaError('`data2` must be a dict, such as {"A": pf.vcv(tree)} or {"A": trees}.')
+    return dict(data2 or {})
+
+
+def inputs_of(parts: Sequence[Part]) -> tuple[Any, dict[str, Any]]:
+    """Return the `data` and `data2` from which `bind_parts` makes these parts."""
+
+    def one_or_all(values: list[Any]) -> Any:
+        return values[0] if all(each is values[0] for each in values) else values
+
+    data2 = {name: one_or_all([part.sources[name] for part in parts]) for name in parts[0].sources}
+    return one_or_all([part.data for part in parts]), data2
+
+
+def describe_pooling(parts: Sequence[Part]) -> str:
+    """Return a sentence on what differs between the parts; blank if there is only one."""
+    data, data2 = inputs_of(parts)
+    varying = ["data sets"] * isinstance(data, list)
+    varying += [f"values of {name}" for name, value in data2.items() if isinstance(value, list)]
+    return f"Pools {len(parts):,} fits, over the {' and '.join(varying or ['parts'])}." * (len(parts) > 1)
+
+
+def _is_sample(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return not (value and isinstance(value[0], list | tuple | Number))
+    is_one = isinstance(value, str | bytes | Mapping) or any(hasattr(value, mark) for mark in MARKS_OF_ONE)
+    return isinstance(value, Iterable) and not is_one and not hasattr(value, "read")
+
+
+def _in_step(streams: Mapping[str, Iterable[Any]]) -> Iterator[tuple[Any, ...]]:
+    """Yield one item of each stream at a time; with no streams, one empty tuple."""
+    count = 0
+    for items in zip_longest(*streams.values(), fillvalue=_ENDED) if streams else [()]:
+        if ended := [name for name, item in zip(streams, items, strict=True) if item is _ENDED]:
+            longer = [name for name in streams if name not in ended]
+            raise PhyloformulaError(
+                f"{ended[0]} has {count} items, but {longer[0]} has more. Lists are paired item by item, so make "
+                "them equally long, or give a single value for all."
+            )
+        count += 1
+        yield items
+    if not count:
+        raise PhyloformulaError(f"{next(iter(streams))} is empty. An iterator can be used only once; make it a list.")
+
+
+def _like(first: Part, part: Part) -> Part:
+    """Check that a part's draws can be pooled with the first's. As in brms, the first sets the default priors."""
+    for (what, theirs), ours in zip(_outline(first.design).items(), _outline(part.design).values(), strict=False):
+        if theirs != ours:
+            differing = sorted(set(theirs) ^ set(ours))
+            raise PhyloformulaError(
+                f"Its {what} differ from the first item's in {listing(differing) or 'their order'}, so the draws "
+                "cannot be pooled. Give every data set the same rows, and the same levels in the same order."
+            )
+    return part.with_defaults(first.design.priors.table)
+
+
+def _outline(design: Design) -> dict[str, Sequence[str]]:
+    frame = design.frame
+    return {
+        "parameters": [name for parameter in design.parameters for name in parameter.names],
+        "response categories": [each for response in design.responses for each in response.family.categories],
+        **{f"levels of {block.key.removeprefix('r_')}": block.levels for block in design.blocks},
+        "complete rows": [f"{len(frame):,} rows"],
+    }

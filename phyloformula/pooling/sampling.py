@@ -1,0 +1,67 @@
+"""Samples each part of a model, here or on an executor."""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from phyloformula.design.propriety import require_posterior
+from phyloformula.errors import PhyloformulaError
+from phyloformula.executors import run_each
+from phyloformula.inference.draws import Draws
+from phyloformula.inference.progress import progress_bar
+from phyloformula.inference.settings import Settings, available_cores, whole_number
+from phyloformula.pooling.parts import Part
+from phyloformula.pooling.transfer import Packed, pack
+
+
+class Job(NamedTuple):
+    part: Part
+    settings: Settings
+    cores: int
+    progress: bool | None = False
+    is_sent: bool = False  # whether an executor runs it, so that its draws may have to travel
+
+    def run(self) -> Draws | Packed:
+        from phyloformula.inference.sampling import sample
+
+        draws = sample(self.part.design, self.settings, self.cores, self.progress)
+        draws = replace(draws, timings={"build": self.part.build_seconds, **draws.timings})
+        return pack(draws) if self.is_sent else draws
+
+    def receive(self, result: Draws | Packed) -> Draws:
+        return result.unpack(self.part.design) if isinstance(result, Packed) else result
+
+
+def with_seed(settings: Settings) -> Settings:
+    """Choose a seed if there is none, so that the fit can say how to repeat it."""
+    return (
+        settings if settings.seed is not None else replace(settings, seed=int(np.random.default_rng().integers(2**31)))
+    )
+
+
+def plan_jobs(parts: Sequence[Part], settings: Settings, cores: int | None, executor: Executor | None) -> list[Job]:
+    """Check that each part can be sampled, and give it a seed of its own, which follows from `settings.seed`."""
+    # An executor's workers already occupy the cores.
+    cores = whole_number("cores", cores, 1) if cores is not None else 1 if executor else available_cores()
+    for part in parts if settings.sample_prior != "only" else ():
+        require_posterior(part.design)
+    seeds = np.random.SeedSequence(settings.seed).generate_state(len(parts), np.uint64).tolist()
+    each = [settings] if len(parts) == 1 else [replace(settings, seed=seed >> 12) for seed in seeds]
+    return [Job(part, own, cores, is_sent=executor is not None) for part, own in zip(parts, each, strict=True)]
+
+
+def run_jobs(jobs: Sequence[Job], executor: Executor | None, progress: bool | None) -> list[Draws]:
+    if len(jobs) == 1 and executor is None:
+        return [jobs[0].receive(jobs[0]._replace(progress=progress).run())]
+    found: dict[int, Draws] = {}
+    with progress_bar(f"Fitting {len(jobs):,} parts", len(jobs), progress) as show:
+        for number, future in run_each(Job.run, jobs, executor):
+            try:
+                found[number] = jobs[number].receive(future.result())
+            except PhyloformulaError as error:
+                raise PhyloformulaError(f"Fit {number + 1} of {len(jobs)}: {error}") from error
+            show(len(found))
+    return [found[number] for number in range(len(jobs))]

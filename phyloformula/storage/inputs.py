@@ -1,0 +1,103 @@
+"""A model's inputs as plain data: formula and family as R text, priors, data, trees and matrices."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import cache
+from typing import Any
+
+import pandas as pd
+
+from phyloformula.covariance.source import Source
+from phyloformula.families.choose import as_family
+from phyloformula.formula.spec import as_spec
+from phyloformula.pooling.parts import Part, mentioned_names
+from phyloformula.priors.parameter import Slot
+from phyloformula.priors.user import Prior
+from phyloformula.storage.archive import Shelf
+from phyloformula.storage.tables import read_table, write_table
+from phyloformula.trees.tree import Tree
+from phyloformula.trees.vcv import Vcv
+
+
+def write_inputs(shelf: Shelf, parts: Sequence[Part], only_used: bool = False) -> list[dict[str, Any]]:
+    """With `only_used`, leave out the columns and entries of `data2` that the formula does not mention."""
+    names = mentioned_names(parts[0].formula)
+
+    def write_data(data: pd.DataFrame) -> str:
+        used = [name for name in data.columns if name in names or "." in names]
+        return write_table(shelf, data.loc[:, data.columns.isin(used)] if only_used else data, used)
+
+    # Parts share what does not vary between them, and it is written once.
+    tables = {key: write_data(data) for key, data in {id(part.data): part.data for part in parts}.items()}
+    write_source = cache(lambda source: shelf.put(_source_record(shelf, source)))
+    return [
+        {
+            "formula": str(part.formula),
+            "family": _family_text(part.family),
+            "priors": [_prior_record(each) for each in sorted(part.priors, key=lambda each: each.slot)],
+            "prior_table": part.design.priors.table.to_dict("list"),
+            "data": tables[id(part.data)],
+            "data2": {
+                name: write_source(part.sources[name])
+                for name in sorted(part.sources)
+                if name in names or not only_used
+            },
+        }
+        for part in parts
+    ]
+
+
+def read_inputs(shelf: Shelf, records: Sequence[dict[str, Any]]) -> list[Part]:
+    """The saved table of priors overrules defaults, which another release may choose differently."""
+    table = cache(lambda member: read_table(shelf, member))
+    source = cache(lambda name, member: _read_source(shelf, name, shelf.get(member)))
+    return [
+        Part(
+            as_spec(record["formula"]),
+            table(record["data"]),
+            record["family"],
+            [_read_prior(each) for each in record["priors"]],
+            {name: source(name, member) for name, member in record["data2"].items()},
+        ).with_defaults(pd.DataFrame(record["prior_table"]))
+        for record in records
+    ]
+
+
+def _family_text(family: Any) -> str | list[str]:
+    return [str(as_family(each)) for each in family] if isinstance(family, list | tuple) else str(as_family(family))
+
+
+def _prior_record(prior: Prior) -> dict[str, Any]:
+    """Bounds are text, since JSON has no infinity."""
+    bounds = {name: None if bound is None else repr(bound) for name, bound in [("lb", prior.lb), ("ub", prior.ub)]}
+    return {"prior": prior.dist, **{name.rstrip("_"): value for name, value in asdict(prior.slot).items()}, **bounds}
+
+
+def _read_prior(record: dict[str, Any]) -> Prior:
+    slot = Slot(record["class"], **{name: record[name] for name in ("resp", "dpar", "nlpar", "group", "coef")})
+    lb, ub = (None if record[name] is None else float(record[name]) for name in ("lb", "ub"))
+    return Prior(record["prior"], slot, lb, ub)
+
+
+def _source_record(shelf: Shelf, source: Source) -> dict[str, Any]:
+    record: dict[str, Any] = {"labels": shelf.put(list(source.labels))}
+    if source.matrix is not None:
+        record["matrix"] = shelf.put(source.matrix)
+    if source.vcv is not None:
+        tree = source.vcv.tree
+        record["tree"] = {
+            "parent": shelf.put(tree.parent),
+            "length": shelf.put(tree.length),
+            "labels": shelf.put(list(tree.labels)),
+            "unrooted": bool(tree.is_marked_unrooted),
+            "loading": shelf.put(source.vcv.loading),
+        }
+    return record
+
+
+def _read_source(shelf: Shelf, name: str, record: dict[str, Any]) -> Source:
+    vcv = None
+    if tree := record.get("tree"):
+        parent, length, labels, loading = (shelf.get(tree[key]) for key in ("parent", "length", "labels", "loading"))
+        vcv = Vcv(Tree(parent, length, tuple(labels), tree["unrooted"]), loading)
+    return Source(name, shelf.get(record["labels"]), vcv, shelf.get(record["matrix"]) if "matrix" in record else None)

@@ -1,0 +1,117 @@
+"""What `Fit.update` keeps of the old model."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from phyloformula.design.design import Design
+from phyloformula.errors import PhyloformulaError
+from phyloformula.formula.algebra import OPERATORS, expand
+from phyloformula.formula.groups import is_group_term
+from phyloformula.formula.spec import MAIN, Formula, ResponseSpec, Spec, as_spec
+from phyloformula.pooling.parts import Part, as_data2, bind_parts, inputs_of
+from phyloformula.priors.user import Prior, as_priors
+from phyloformula.rlang.nodes import Argument, Call, Name, Node, Number, call, is_call, walk
+from phyloformula.rlang.parser import parse
+
+DOT = Name(".")
+
+
+def updated_parts(
+    parts: Sequence[Part], formula: Any, data: Any, family: Any, prior: Any, data2: Any
+) -> tuple[Part, ...]:
+    """Bind the model again. Arguments that are None keep their old value."""
+    old, (old_data, old_data2) = parts[0], inputs_of(parts)
+    spec = old.formula if family is None else _without_families(old.formula)
+    spec = spec if formula is None else updated_formula(spec, formula, list(old.data.columns))
+    family, priors = old.family if family is None else family, as_priors(prior)
+    # Only a design can tell which of the old priors still have a parameter.
+    bare = bind_parts(spec, old_data if data is None else data, family, priors, old_data2 | as_data2(data2))
+    if not (inherited := _inherited_priors(old.priors, priors, bare[0].design)):
+        return bare
+    data, data2 = inputs_of(bare)
+    return bind_parts(spec, data, family, inherited + priors, data2)
+
+
+def updated_formula(old: Spec, change: Any, columns: Sequence[str]) -> Spec:
+    """Apply a formula in which `.` stands for what was there. One with `.` on the left applies to every response."""
+    if isinstance(change, str) and change.lstrip().startswith("~"):
+        change = f". {change}"
+    new = as_spec(change)
+    if not new.responses:
+        return old + new
+    changes = new.responses
+    if len(changes) == 1 and _has_dot(changes[0].left):
+        changes *= len(old.responses)
+    if len(changes) == len(old.responses):
+        responses = tuple(_updated_response(*pair, columns) for pair in zip(old.responses, changes, strict=True))
+        return Spec(responses, old.rescor if new.rescor is None else new.rescor)
+    if any(_has_dot(side) for each in changes for side in (each.left, *(one.right for one in each.formulas.values()))):
+        raise PhyloformulaError(
+            f"The model has {len(old.responses)} responses and the new formula {len(changes)}, so it is not clear "
+            "what '.' stands for. Write the new formula out in full."
+        )
+    # Responses keep a family that the old formula gave to all of its own.
+    family = old.responses[0].family if len({str(each.family) for each in old.responses}) == 1 else None
+    return replace(new, responses=tuple(replace(each, family=each.family or family) for each in changes))
+
+
+def _without_families(spec: Spec) -> Spec:
+    return replace(spec, responses=tuple(replace(each, family=None) for each in spec.responses))
+
+
+def _inherited_priors(old: Sequence[Prior], new: Sequence[Prior], design: Design) -> list[Prior]:
+    """Return the old priors that still match a parameter of `design`, and that no new one replaces."""
+    slots = {slot for each in design.parameters for element in each.elements for slot in element.slot.lineage()}
+    slots -= {each.slot for each in new}
+    return [each for each in old if each.slot in slots]
+
+
+def _has_dot(node: Node) -> bool:
+    return any(each == DOT for each in walk(node))
+
+
+def _substitute(node: Node, value: Node) -> Node:
+    if not isinstance(node, Call):
+        return value if node == DOT else node
+    return replace(node, arguments=tuple(Argument(name, _substitute(each, value)) for name, each in node.arguments))
+
+
+def _enclosed(node: Node) -> Node:
+    return call("(", node) if isinstance(node, Call) and node.is_binary else node
+
+
+def _updated_left(old: ResponseSpec, new: ResponseSpec) -> Node:
+    """A response that is written with `.` keeps its additions, but for those that are given anew."""
+    if not _has_dot(new.variable):
+        return new.left
+    needs_parentheses = isinstance(new.variable, Call) and is_call(new.variable, *OPERATORS)
+    variable = _substitute(new.variable, _enclosed(old.variable) if needs_parentheses else old.variable)
+    additions = {getattr(each, "name", each): each for each in (*old.additions, *new.additions) if each != DOT}
+    return parse(f"{variable} | {' + '.join(map(str, additions.values()))}") if additions else variable
+
+
+def _updated_response(old: ResponseSpec, new: ResponseSpec, columns: Sequence[str]) -> ResponseSpec:
+    on_the_left = {each.name for each in walk(old.left) if isinstance(each, Name)}
+    others = [column for column in columns if column not in on_the_left]
+    formulas = {name: each for name, each in old.formulas.items() if name not in new.fixed}
+    for name, each in new.formulas.items():
+        formulas[name] = _updated_right(old.formulas.get(name, Formula(Number(1.0))), each, others, name == MAIN)
+    fixed = {name: value for name, value in old.fixed.items() if name not in new.formulas} | new.fixed
+    return ResponseSpec(_updated_left(old, new), formulas, fixed, old.family if new.family is None else new.family)
+
+
+def _updated_right(old: Formula, new: Formula, columns: Sequence[str], is_main: bool) -> Formula:
+    has_dot = _has_dot(new.right)
+    is_nonlinear = new.is_nonlinear or (old.is_nonlinear and (is_main or has_dot))
+    right = old.right if new.right == DOT else _substitute(new.right, _enclosed(old.right))
+    if has_dot and not is_nonlinear and new.right != DOT:
+        right = _simplified(right, columns)
+    return Formula(right, is_nonlinear, old.is_centered and new.is_centered)
+
+
+def _simplified(right: Node, columns: Sequence[str]) -> Node:
+    """Write the terms out, as R's update() does, so that one that was subtracted is gone."""
+    expanded = expand(right, columns)
+    terms = [":".join(f"({each})" if is_group_term(each) else each.text for each in term) for term in expanded.terms]
+    return parse(" + ".join(["0"] * (not expanded.has_intercept) + terms) or "1")
