@@ -31,6 +31,12 @@ if TYPE_CHECKING:
 
 SETTINGS = [each.name for each in fields(Settings)]
 FIT_ARGUMENTS = [*SETTINGS, "cores", "file", "progress", "executor"]
+# For the mistakes that are no misspellings.
+HINTS = {
+    ("update", "data"): "Use newdata=.",
+    ("fit_many", "file"): "Use folder=.",
+    **{("Model", name): "Pass it to fit()." for name in FIT_ARGUMENTS},
+}
 
 
 class Model:
@@ -268,7 +274,7 @@ def _warn(message: str) -> None:
 def refuse_unknown(function: str, given: Iterable[str], known: Sequence[str]) -> None:
     for name in given:
         if name not in known:
-            hint = "Pass it to fit()." if name in FIT_ARGUMENTS and function == "Model" else suggestion(name, known)
+            hint = HINTS.get((function, name)) or suggestion(name, known)
             raise PhyloformulaError(f"{function}() has no argument '{name}'. {hint}")
 
 
