@@ -43,3 +43,7 @@ class Posterior:
     def by_chain(self, draws: Floats) -> Floats:
         """Reshape (draws, ...) to (chains, draws in a chain, ...)."""
         return draws.reshape(self.sampled.chains, -1, *draws.shape[1:])
+
+    def by_part(self, draws: Floats) -> list[Floats]:
+        """Split (draws, ...) into the draws of each of `parts`."""
+        return np.split(draws, np.cumsum([part.sampled.count for part in self.parts])[:-1])
