@@ -8,6 +8,10 @@ TERMS = 5_000
 COLUMNS = 5_000
 DESIGN_CELLS = 250_000_000
 TIPS = 1_000_000
+NODES = 3_000_000
+TREES = 1_000_000
+TREE_BYTES = 2**28
+DRAWN_NODES = 500
 DENSE_LEVELS = 15_000
 FILE_BYTES = 2**31
 
@@ -15,3 +19,8 @@ FILE_BYTES = 2**31
 def refuse_above(limit: int, size: float, what: str, cure: str) -> None:
     if size > limit:
         raise PhyloformulaError(f"{what}: {size:,.0f} is above the limit of {limit:,}. {cure}")
+
+
+def refuse_large_tree(tips: int, nodes: int) -> None:
+    refuse_above(TIPS, tips, "Tips in the tree", "Prune it to the taxa you need.")
+    refuse_above(NODES, nodes, "Nodes in the tree", "Prune it to the taxa you need.")

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from phyloformula.errors import PhyloformulaError, listing
+from phyloformula.errors import PhyloformulaError, listing, suggestion
 from phyloformula.ops import Floats, Indices
 from phyloformula.rlang.evaluate import Scope
 from phyloformula.rlang.nodes import Name, Node, walk
-from phyloformula.rlang.values import Matrix, Vector, as_numeric, is_missing
+from phyloformula.rlang.values import Matrix, Vector, as_numeric, as_text, is_missing
 
 
 def as_data_frame(data: Any, argument: str = "data") -> pd.DataFrame:
@@ -24,6 +24,13 @@ def as_data_frame(data: Any, argument: str = "data") -> pd.DataFrame:
         return pd.DataFrame(data).rename(columns=str)
     except ValueError as error:
         raise PhyloformulaError(f"`{argument}` is not a table: {error}.") from None
+
+
+def text_column(data: pd.DataFrame, name: str, argument: str) -> np.ndarray:
+    """Return a column as the labels that a group term would give it, with None where one is missing."""
+    if not isinstance(name, str) or name not in data.columns:
+        raise PhyloformulaError(f"`{argument}` has no column '{name}'. {suggestion(str(name), data.columns)}")
+    return as_text(Scope(data).evaluate(Name(name)))
 
 
 @dataclass(frozen=True)

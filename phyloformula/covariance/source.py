@@ -1,6 +1,9 @@
 """A value of `data2`: a tree, a `vcv` or a labelled matrix, checked once."""
 
+import re
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from phyloformula import limits
+from phyloformula.columns.frame import as_data_frame
 from phyloformula.covariance.base import Covariance
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.ops import Floats, Indices
 from phyloformula.rlang.values import label
 from phyloformula.trees.labels import Matching, match_labels, require_labels
-from phyloformula.trees.read import read_tree
 from phyloformula.trees.recover import recover_tree
 from phyloformula.trees.tree import Tree
 from phyloformula.trees.vcv import Vcv, unit_depth_vcv
@@ -40,7 +43,14 @@ class Source:
         return self.vcv.dense(positions)
 
     def match(self, levels: tuple[str, ...], group: str) -> Matching:
-        return require_labels(levels, self.labels, group, f"data2['{self.name}']")
+        try:
+            return require_labels(levels, self.labels, group, f"data2['{self.name}']")
+        except PhyloformulaError as error:
+            inner = set(self.vcv.tree.labels if self.vcv else ()).difference(self.labels)
+            if clades := [level for level in levels if level and level in inner]:
+                hint = f"Inner nodes are labelled {listing(clades)}; tree_from_taxonomy(tips=...) makes them tips."
+                raise PhyloformulaError(f"{error} {hint}") from None
+            raise
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,15 +80,18 @@ class FromSource(Covariance):
         if unused := len(source.labels) - len(self.levels):
             notes.append(f"{unused:,} of the {len(source.labels):,} labels in {source.name} have no data.")
         if source.matrix is None and source.vcv is not None:
-            tree = source.vcv.tree
-            if tree.is_marked_unrooted or (
-                tree.child_counts[0] == 3 and np.ptp(tree.depth[tree.tips]) > 1e-3 * tree.depth.max()
-            ):
-                notes.append(
-                    f"The tree in {source.name} {'is marked' if tree.is_marked_unrooted else 'looks'} unrooted, "
-                    "and the covariance depends on the root. Root it with tree.reroot(outgroup) or tree.midpoint()."
-                )
+            notes += _tree_notes(source.name, source.vcv.tree)
         return tuple(notes)
+
+
+def _tree_notes(name: str, tree: Tree) -> Iterator[str]:
+    if tree.is_marked_unrooted or tree.looks_unrooted:
+        yield (
+            f"The tree in {name} {'is marked' if tree.is_marked_unrooted else 'looks'} unrooted, and the covariance "
+            "depends on the root. Root it with tree.reroot(outgroup) or tree.midpoint()."
+        )
+    if (tree.length[1:] == 1).all():
+        yield f"Every branch of the tree in {name} has length 1."
 
 
 def as_source(name: str, value: Any) -> Source:
@@ -86,13 +99,14 @@ def as_source(name: str, value: Any) -> Source:
         return value
     if hasattr(value, "dims") and hasattr(value, "to_pandas"):
         value = value.to_pandas() if value.ndim == 2 else value.to_numpy()
-    if isinstance(value, pd.DataFrame):
-        return _from_matrix(name, value)
-    if isinstance(value, np.ndarray | list):
+    if hasattr(value, "columns"):
+        return _from_matrix(name, value if isinstance(value, pd.DataFrame) else as_data_frame(value))
+    if isinstance(value, list) or (hasattr(value, "shape") and not isinstance(value, Vcv)):
         raise _unlabelled(name)
-    covariance = (
-        value if isinstance(value, Vcv) else unit_depth_vcv(value if isinstance(value, Tree) else read_tree(value))
-    )
+    try:
+        covariance = value if isinstance(value, Vcv) else unit_depth_vcv(value)
+    except PhyloformulaError as error:
+        raise PhyloformulaError(f"data2['{name}']: {error}") from None
     return Source(name, covariance.labels, covariance)
 
 
@@ -103,6 +117,15 @@ def _unlabelled(name: str) -> PhyloformulaError:
     )
 
 
+def _is_default(axis: pd.Index) -> bool:
+    return isinstance(axis, pd.RangeIndex) and axis.start == 0 and axis.step == 1
+
+
+def _is_mangled(row: str, column: str) -> bool:
+    """R's `read.csv` and `data.frame` put dots for odd characters in a column's name, and X before a digit."""
+    return re.sub(r"[^\w.]", ".", row) in (column, column.removeprefix("X"))
+
+
 def _labelled_numbers(name: str, table: pd.DataFrame) -> tuple[list[str], Floats]:
     if table.shape[0] != table.shape[1] or table.empty:
         raise PhyloformulaError(
@@ -110,24 +133,28 @@ def _labelled_numbers(name: str, table: pd.DataFrame) -> tuple[list[str], Floats
             "If its first column holds the labels, read it with index_col=0."
         )
     limits.refuse_above(limits.DENSE_LEVELS, len(table), f"Rows of data2['{name}']", "Pass the tree instead.")
-    axes = [[label(each) for each in axis] for axis in table.axes if not isinstance(axis, pd.RangeIndex) or axis.start]
+    axes = [[label(each) for each in axis] for axis in table.axes if not _is_default(axis)]
     if not axes:
         raise _unlabelled(name)
     rows, columns = axes[0], axes[-1]
+    if "" in rows or any(axis.to_flat_index().hasnans for axis in table.axes):
+        raise PhyloformulaError(f"A row or column of data2['{name}'] has no label. Label each.")
     if repeated := [each for axis in axes for each, count in Counter(axis).items() if count > 1]:
         raise PhyloformulaError(
             f"data2['{name}'] repeats the labels {listing(dict.fromkeys(repeated))}. Make them distinct."
         )
     order = match_labels(rows, columns).positions
+    if (order < 0).any() and all(map(_is_mangled, rows, columns)):
+        order = np.arange(len(rows))
     if (order < 0).any() or len(set(order)) < len(order):
         raise PhyloformulaError(
             f"The rows and columns of data2['{name}'] have different labels: no column is named "
-            f"{listing(np.array(rows)[order < 0])}. Give both the same labels."
+            f"{listing(np.array(rows)[(order < 0) | pd.Index(order).duplicated()])}. Give both the same labels."
         )
     numbers = (
         table.apply(pd.to_numeric, errors="coerce") if not all(dtype.kind in "fiu" for dtype in table.dtypes) else table
     )
-    matrix = numbers.to_numpy(dtype=float, na_value=np.nan)[:, order]
+    matrix = np.take(numbers.to_numpy(dtype=float, na_value=np.nan), order, axis=1)
     for i, j in np.argwhere(~np.isfinite(matrix))[:1]:
         raise PhyloformulaError(f"data2['{name}'] has no finite number for '{rows[i]}' and '{rows[j]}'. Correct it.")
     return rows, matrix
@@ -136,22 +163,44 @@ def _labelled_numbers(name: str, table: pd.DataFrame) -> tuple[list[str], Floats
 def _from_matrix(name: str, table: pd.DataFrame) -> Source:
     labels, matrix = _labelled_numbers(name, table)
     scale = np.sqrt(np.abs(np.diag(matrix)))
-    for i, j in np.argwhere(np.abs(matrix - matrix.T) > ROUND_OFF * np.outer(scale, scale))[:1]:
-        raise PhyloformulaError(
-            f"data2['{name}'] is not symmetric: it has {matrix[i, j]:g} for '{labels[i]}' and '{labels[j]}', but "
-            f"{matrix[j, i]:g} the other way round. A covariance matrix is needed."
-        )
-    matrix = (matrix + matrix.T) / 2
+    _symmetrise(name, labels, matrix, scale)
     vcv = recover_tree(matrix, labels) if scale.any() else None
-    if vcv is not None:
-        order = match_labels(vcv.labels, labels).positions
-        return Source(name, vcv.labels, vcv, matrix[np.ix_(order, order)])
-    divisor = np.where(scale > 0, scale, scale.max() or 1)
-    least, largest = np.linalg.eigvalsh(matrix / np.outer(divisor, divisor))[[0, -1]]
-    if least < -ROUND_OFF * largest or largest <= 0:
+    if vcv is None:
+        _require_covariance(name, matrix, scale)
+        return Source(name, labels, None, matrix)
+    order = match_labels(vcv.labels, labels).positions
+    return Source(name, vcv.labels, vcv, matrix[np.ix_(order, order)])
+
+
+def _symmetrise(name: str, labels: list[str], matrix: Floats, scale: Floats) -> None:
+    """Work in place and a row at a time, since a copy of the largest matrix takes gigabytes."""
+    for i in range(len(matrix)):
+        row, column = matrix[i, :i], matrix[:i, i]
+        for j in np.flatnonzero(np.abs(row - column) > ROUND_OFF * np.maximum(scale[i] * scale[:i], np.abs(row)))[:1]:
+            raise PhyloformulaError(
+                f"data2['{name}'] is not symmetric: it has {row[j]:.8g} for '{labels[i]}' and '{labels[j]}', but "
+                f"{column[j]:.8g} the other way round. A covariance matrix is needed."
+            )
+        row[:] = column[:] = (row + column) / 2
+
+
+def _require_covariance(name: str, matrix: Floats, scale: Floats) -> None:
+    if not scale.any():
         raise PhyloformulaError(
-            f"data2['{name}'] is not a covariance matrix: it has a negative eigenvalue or none above zero "
-            f"(the least is {least:.3g} of its diagonal). Convert a matrix of distances to a covariance; "
-            "export a rounded one with more digits."
+            f"data2['{name}'] has only zeros on its diagonal, so it has a negative eigenvalue or no variance. "
+            "If it holds distances or neighbours, convert it to a covariance."
         )
-    return Source(name, labels, None, matrix)
+    divisor = np.where(scale > 0, scale, scale.max())
+    correlation = matrix / divisor
+    correlation /= divisor[:, None]
+    # A Cholesky factor, where there is one, settles it ten times sooner than the eigenvalues.
+    with suppress(np.linalg.LinAlgError):
+        np.linalg.cholesky(correlation)
+        return
+    least, largest = np.linalg.eigvalsh(correlation)[[0, -1]]
+    if least < -ROUND_OFF * largest:
+        raise PhyloformulaError(
+            f"data2['{name}'] is not a covariance matrix: scaled to a unit diagonal, it has the negative eigenvalue "
+            f"{least:.3g}, where round-off may reach {-ROUND_OFF * abs(largest):.3g}. Convert a matrix of distances "
+            "to a covariance; export a rounded one with more digits."
+        )

@@ -3,13 +3,18 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from phyloformula.errors import LISTED, PhyloformulaError, listing, nearest
 from phyloformula.ops import Indices
+from phyloformula.rlang import values
+
+SHORTLIST = 8
 
 
 @dataclass(frozen=True)
@@ -19,8 +24,45 @@ class Matching:
     ambiguous: dict[str, list[str]]  # wanted label -> the several available labels that would fit
 
 
+def as_labels(given: Any, argument: str) -> list[str]:
+    """Return one label or a collection of them as distinct texts, without missing values."""
+    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if isinstance(given, pd.DataFrame) or not all(map(pd.api.types.is_scalar, items)):
+        raise PhyloformulaError(f"`{argument}` must be a label or a list of labels, not {type(given).__name__}.")
+    return list(dict.fromkeys(values.label(item) for item in items if not pd.isna(item)))
+
+
 def plain_spelling(label: str) -> str:
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", label)).strip().casefold()
+    # ape and ete3 leave a Newick label's quotes on it.
+    bare = label[1:-1] if len(label) > 2 and label[0] == label[-1] == "'" else label
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", bare)).strip().casefold()
+
+
+def _trigrams(label: str) -> set[str]:
+    padded = f"  {plain_spelling(label)} "
+    return {padded[start : start + 3] for start in range(len(padded) - 2)}
+
+
+def nearest_labels(wanted: Sequence[str], available: Sequence[str]) -> dict[str, str]:
+    """Return the available label that is spelled most like each wanted one, for those that have a close one."""
+    if not wanted:
+        return {}
+    # Comparing every pair in full takes minutes on a large tree, so shared trigrams make a shortlist.
+    holders, sizes = defaultdict(list), np.zeros(len(available))
+    for position, label in enumerate(available):
+        sizes[position] = len(trigrams := _trigrams(label))
+        for trigram in trigrams:
+            holders[trigram].append(position)
+    index, found = {trigram: np.array(positions) for trigram, positions in holders.items()}, {}
+    for label in wanted:
+        trigrams = _trigrams(label)
+        hits = np.concatenate([np.zeros(0, int), *(index[each] for each in trigrams if each in index)])
+        likeness = np.bincount(hits, minlength=len(available)) / (sizes + len(trigrams))
+        best = np.argpartition(-likeness, min(SHORTLIST, len(available) - 1))[:SHORTLIST]
+        shortlist = {plain_spelling(available[position]): available[position] for position in best}
+        if (match := nearest(plain_spelling(label), shortlist)) is not None:
+            found[label] = shortlist[match]
+    return found
 
 
 def match_labels(wanted: Sequence[str], available: Sequence[str]) -> Matching:
@@ -41,7 +83,13 @@ def match_labels(wanted: Sequence[str], available: Sequence[str]) -> Matching:
     return Matching(positions, respelled, ambiguous)
 
 
-def require_labels(wanted: Sequence[str], available: Sequence[str], group: str, source: str) -> Matching:
+def require_labels(
+    wanted: Sequence[str],
+    available: Sequence[str],
+    group: str,
+    source: str,
+    cure: str = "Correct the labels, rename tips with Tree.rename, or drop those rows with match_tips.",
+) -> Matching:
     """Match each wanted label to an available one of its own, or refuse."""
     matching = match_labels(wanted, available)
     for label, candidates in matching.ambiguous.items():
@@ -50,12 +98,11 @@ def require_labels(wanted: Sequence[str], available: Sequence[str], group: str, 
         )
     absent = [wanted[row] for row in np.flatnonzero(matching.positions < 0).tolist()]
     if absent:
-        guesses = [(label, nearest(label, available)) for label in absent[:LISTED]]
-        described = [f"'{label}'" + (f" (nearest: '{guess}')" if guess else "") for label, guess in guesses]
+        guesses = nearest_labels(absent[:LISTED], available)
+        described = [f"'{label}'" + (f" (nearest: '{guesses[label]}')" if label in guesses else "") for label in absent]
         raise PhyloformulaError(
-            f"{len(absent):,} of {len(wanted):,} levels of {group} are not in {source}: "
-            f"{listing(described + absent[LISTED:], quote=False)}. Correct the labels, rename tips with Tree.rename, "
-            "or drop those rows with match_tips."
+            f"{len(absent):,} of {len(wanted):,} labels in {group} are not in {source}: "
+            f"{listing(described, quote=False)}. {cure}"
         )
     for shared in np.flatnonzero(np.bincount(matching.positions) > 1)[:1]:
         spellings = listing(wanted[row] for row in np.flatnonzero(matching.positions == shared).tolist())

@@ -12,16 +12,20 @@ TOLERANCE = 1e-7  # of the diagonal
 
 
 def recover_tree(matrix: Floats, labels: Sequence[str]) -> Vcv | None:
-    """Return a tree that rebuilds the matrix, with its tips in any order, or None if there is none."""
+    """Return a tree that rebuilds the matrix, with its tips in any order, or None if there is none.
+
+    If the result's loadings are all 1, its depths are the matrix's. Otherwise it only has the same covariance:
+    the correlations of a non-ultrametric tree do not say where its root was.
+    """
     scale = np.sqrt(np.diag(matrix).clip(0))
-    if len(matrix) < 2 or (matrix < -TOLERANCE * np.outer(scale, scale)).any():
+    if len(matrix) < 2 or matrix.min() < -TOLERANCE * scale.max() ** 2:
         return None
-    for choose_loading in (lambda _: np.ones(len(matrix)), _loading_from_reference_tips):
-        loading = choose_loading(matrix)
-        if (loading > 0).all():
-            tree, rows = _single_linkage(matrix / np.outer(loading, loading), labels)
-            found = Vcv(tree, loading[rows])
-            if (np.abs(found.dense(np.argsort(rows)) - matrix) <= TOLERANCE * np.outer(scale, scale)).all():
+    for loading in (np.ones(len(matrix)), _loading_from_reference_tips(matrix)):
+        if loading.min() > 1e-100:
+            tree, order = _single_linkage(matrix, loading, labels)
+            found = Vcv(tree, loading[order])
+            rows = enumerate(found.rows(np.argsort(order)))
+            if all((np.abs(row - matrix[i]) <= TOLERANCE * scale[i] * scale).all() for i, row in rows):
                 return found
     return None
 
@@ -32,17 +36,16 @@ def _loading_from_reference_tips(matrix: Floats) -> Floats:
     return np.nan_to_num(matrix[reference, np.arange(len(matrix))] / np.diag(matrix)[reference].clip(1e-300))
 
 
-def _single_linkage(depths: Floats, labels: Sequence[str]) -> tuple[Tree, np.ndarray]:
-    """Return the tree whose common ancestors have these depths, and the matrix row of each of its tips."""
+def _single_linkage(matrix: Floats, loading: Floats, labels: Sequence[str]) -> tuple[Tree, np.ndarray]:
+    """Return the tree whose ancestors' depths are the entries over their loadings, and each of its tips' row."""
     from scipy.cluster.hierarchy import linkage
-    from scipy.spatial.distance import squareform
 
-    size = len(depths)
-    shared = squareform(depths, checks=False)
-    merges = linkage(-shared, method="single")
+    size = len(matrix)
+    shared = np.concatenate([matrix[i, i + 1 :] / (loading[i] * loading[i + 1 :]) for i in range(size)])
+    merges = linkage(np.negative(shared, out=shared), method="single")
     parent = np.full(2 * size, 2 * size - 1)
     parent[merges[:, :2].astype(int)] = np.arange(size, 2 * size - 1)[:, None]
-    depth = np.concatenate([np.diag(depths), -merges[:, 2].clip(max=0), [0.0]])
+    depth = np.concatenate([np.diag(matrix) / loading**2, -merges[:, 2].clip(max=0), [0.0]])
     length = depth - depth[parent]
     # Round-off would turn each polytomy into a cascade of tiny branches.
     length[length < 1e-12 * depth] = 0

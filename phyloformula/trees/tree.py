@@ -1,15 +1,20 @@
 """A rooted tree as parallel arrays."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from phyloformula import limits
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.ops import Floats, Indices
+from phyloformula.trees.labels import as_labels, require_labels
+
+# Tips whose depths differ by less than this share are level: dated trees are saved with few digits.
+ULTRAMETRIC = 1e-3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,24 +29,34 @@ class Tree:
         The length of the branch above each node; NaN where none was given. The root's is ignored, as in ape.
     labels
         Each node's label; "" where there is none. Tips' labels are distinct.
-    is_marked_unrooted
-        Whether the source said that the root is arbitrary.
+    is_marked_unrooted, is_marked_rooted
+        Whether the source said that the root is arbitrary, or that it is meant.
     """
 
     parent: Indices
     length: Floats
     labels: tuple[str, ...]
     is_marked_unrooted: bool = False
+    is_marked_rooted: bool = False
 
     def __post_init__(self) -> None:
-        limits.refuse_above(limits.TIPS, len(self.tips), "Tips in the tree", "Prune it to the taxa you need.")
+        limits.refuse_large_tree(len(self.tips), len(self.parent))
+        if unlabelled := self.tip_labels.count(""):
+            raise PhyloformulaError(
+                f"{unlabelled:,} of {len(self.tips):,} tips have no label. Label each, or remove stray commas."
+            )
         repeated = [label for label, count in Counter(self.tip_labels).items() if count > 1]
         if repeated:
             raise PhyloformulaError(f"Several tips are labelled {listing(repeated)}. Give each tip its own label.")
 
     @classmethod
     def from_parents(
-        cls, parent: Sequence[int], length: Sequence[float], labels: Sequence[str], is_marked_unrooted: bool = False
+        cls,
+        parent: Sequence[int],
+        length: Sequence[float],
+        labels: Sequence[str],
+        is_marked_unrooted: bool = False,
+        is_marked_rooted: bool = False,
     ) -> "Tree":
         """Build a tree from nodes in any order. Siblings keep their order."""
         children: list[list[int]] = [[] for _ in range(len(parent) + 1)]
@@ -55,7 +70,11 @@ class Tree:
         position[order] = np.arange(len(order))
         lengths = np.asarray(length, dtype=float)[order]
         return cls(
-            position[np.asarray(parent)[order]], lengths, tuple(labels[node] for node in order), is_marked_unrooted
+            position[np.asarray(parent)[order]],
+            lengths,
+            tuple(labels[node] for node in order),
+            is_marked_unrooted,
+            is_marked_rooted,
         )
 
     @cached_property
@@ -68,12 +87,135 @@ class Tree:
 
     @property
     def tip_labels(self) -> list[str]:
+        """The tips' labels, in the order of the file."""
         return [self.labels[node] for node in self.tips.tolist()]
 
     @cached_property
     def depth(self) -> Floats:
         """Each node's distance from the root."""
         return sum_from_root(self.parent, self.length)
+
+    @property
+    def is_ultrametric(self) -> bool:
+        """Whether all tips are equally far from the root, to 0.1%."""
+        return bool(np.ptp(self.depth[self.tips]) <= ULTRAMETRIC * self.depth.max())
+
+    @property
+    def looks_unrooted(self) -> bool:
+        """Whether the root splits more than two ways and the tips are not level, as tree builders leave a tree."""
+        is_meant = self.is_marked_rooted or self.length[0] > 0 or self.is_ultrametric
+        return bool(self.child_counts[0] > 2 and not is_meant)
+
+    def require_lengths(self) -> None:
+        """Refuse branch lengths that give no covariance."""
+
+        def name_branches(mask: np.ndarray) -> str:
+            first_tips = self.tips[np.searchsorted(self.tips, nodes := np.flatnonzero(mask) + 1)]
+            names = (
+                f"{'' if node == tip else 'a clade with '}'{self.labels[tip]}'"
+                for node, tip in zip(nodes, first_tips, strict=True)
+            )
+            return f"{len(nodes):,} of {len(mask):,} branches (above {listing(names, quote=False)})"
+
+        lengths = self.length[1:]
+        cure = 'Supply branch lengths, or assign some with tree.with_lengths("grafen"), "unit" or "shared_ancestors".'
+        if not np.isfinite(lengths).all():
+            raise PhyloformulaError(
+                f"The length is missing or infinite for {name_branches(~np.isfinite(lengths))}. {cure}"
+            )
+        if (lengths < 0).any():
+            raise PhyloformulaError(f"The length is negative for {name_branches(lengths < 0)}. {cure}")
+        if not 0 < self.depth.max() < np.inf:
+            raise PhyloformulaError(f"The tree's branches all have length zero, or add up to infinity. {cure}")
+
+    def _find_tips(self, labels: Any, argument: str) -> Indices:
+        wanted = as_labels(labels, argument)
+        return require_labels(wanted, self.tip_labels, f"`{argument}`", "the tree", "Correct them.").positions
+
+    def _keeping(self, tips: Indices) -> "Tree":
+        from phyloformula.trees.editing import keep_tips
+
+        if not len(tips):
+            raise PhyloformulaError("No tip would be left. Keep at least one.")
+        return keep_tips(self, tips)
+
+    def prune(self, keep: Iterable[str] | str) -> "Tree":
+        """Return the tree of the tips in `keep`, as ape's `keep.tip` does.
+
+        Distances between tips stay as they were. The root moves to their common ancestor.
+        """
+        return self._keeping(self.tips[self._find_tips(keep, "keep")])
+
+    def drop(self, tips: Iterable[str] | str) -> "Tree":
+        """Return the tree without these tips, as ape's `drop.tip` does."""
+        return self._keeping(np.delete(self.tips, self._find_tips(tips, "tips")))
+
+    def rename(self, names: Mapping[str, str] | Callable[[str], str]) -> "Tree":
+        """Return the tree with other tip labels.
+
+        Parameters
+        ----------
+        names
+            Old label -> new label, as a dict or Series whose keys must all be tips, or a function of each label.
+        """
+        from phyloformula.trees.editing import rename
+
+        return rename(self, names)
+
+    def reroot(self, outgroup: Iterable[str] | str, position: float = 0.5) -> "Tree":
+        """Return the tree rooted on the branch between the outgroup and the other tips.
+
+        Parameters
+        ----------
+        outgroup
+            One tip, or all the tips on one side of a branch.
+        position
+            The share of that branch that goes to the outgroup's side. With 1, the covariance is that of ape's `root`.
+        """
+        from phyloformula.trees.editing import reroot
+
+        return reroot(self, self._find_tips(outgroup, "outgroup"), position)
+
+    def midpoint(self) -> "Tree":
+        """Return the tree rooted halfway along its longest path between two tips."""
+        from phyloformula.trees.editing import midpoint
+
+        return midpoint(self)
+
+    def with_lengths(self, rule: str = "grafen") -> "Tree":
+        """Return the tree with all its branch lengths replaced.
+
+        Parameters
+        ----------
+        rule
+            "unit" gives each branch length 1. "grafen" makes a node's height proportional to its number of tips
+            less one, as ape's `compute.brlen` does. "shared_ancestors" gives two tips the correlation
+            `1 - 1 / (1 + n)`, where `n` counts the nodes below the root that lie above both.
+        """
+        from phyloformula.trees.editing import with_lengths
+
+        return with_lengths(self, rule)
+
+    def to_newick(self) -> str:
+        """Return Newick text that reads back to the same labels and lengths, to the last digit."""
+        from phyloformula.trees.newick import write_newick
+
+        return write_newick(self)
+
+    def to_ete3(self) -> Any:
+        """Return an `ete3.Tree`, in which a missing length is NaN."""
+        from phyloformula.trees.objects import to_ete3
+
+        return to_ete3(self)
+
+    def to_text(self) -> str:
+        """Return a drawing of a small tree's topology, to be printed."""
+        cure = "Prune the tree, or use plot_tree()."
+        limits.refuse_above(limits.DRAWN_NODES, len(self.parent), "Nodes in a text drawing", cure)
+        return str(self.to_ete3().get_ascii(show_internal=False)).strip("\n")
+
+    def __len__(self) -> int:
+        return len(self.tips)
 
     def __repr__(self) -> str:
         return f"Tree with {len(self.tips):,} tips: {listing(self.tip_labels)}"

@@ -1,6 +1,8 @@
 """The Brownian covariance of a tree's tips, held as the tree itself."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,8 @@ import pandas as pd
 from phyloformula import limits
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.ops import Floats, Indices
+from phyloformula.trees.labels import as_labels, require_labels
+from phyloformula.trees.read import TreeSample, read_tree
 from phyloformula.trees.tree import Tree, ancestors_of, nearest_kept, sum_from_root
 
 
@@ -56,16 +60,20 @@ class Vcv:
         tips = np.arange(len(self.loading)) if tips is None else tips
         cure = 'Pass the tree or its vcv() itself in data2, and fit with method="auto", which needs no matrix.'
         limits.refuse_above(limits.DENSE_LEVELS, len(tips), "Rows of a dense covariance matrix", cure)
-        order = np.argsort(tips)
-        nodes, depth = self.tree.tips[tips[order]], self.tree.depth
-        # In preorder, two tips' common ancestor is the shallowest parent of the nodes from one to the other.
-        meeting = np.minimum.reduceat(depth[self.tree.parent[: nodes[-1] + 1]], nodes[:-1] + 1)
-        matrix = np.diag(depth[self.tree.tips[tips]])
-        for i, row in enumerate(order[:-1]):
-            matrix[row, order[i + 1 :]] = matrix[order[i + 1 :], row] = np.minimum.accumulate(meeting[i:])
-        matrix *= self.loading[tips]
-        matrix *= self.loading[tips, None]
+        matrix = np.empty((len(tips), len(tips)))
+        for position, row in enumerate(self.rows(tips)):
+            matrix[position] = row
         return matrix
+
+    def rows(self, tips: Indices) -> Iterator[Floats]:
+        """Yield the matrix for the tips at these positions, a row at a time."""
+        nodes, ranks = np.unique(self.tree.tips[tips], return_inverse=True)
+        depth, loading = self.tree.depth, self.loading[tips]
+        # In preorder, two tips' common ancestor is the shallowest parent of the nodes from one to the other.
+        meeting = np.minimum.reduceat(depth[self.tree.parent[: nodes.max(initial=0) + 1]], nodes[:-1] + 1)
+        for rank, own in zip(ranks, loading, strict=True):
+            before, after = np.minimum.accumulate(meeting[:rank][::-1])[::-1], np.minimum.accumulate(meeting[rank:])
+            yield np.concatenate([before, [depth[nodes[rank]]], after])[ranks] * (own * loading)
 
     def skeleton(self, tips: Indices) -> Skeleton:
         parent, depth, nodes = self.tree.parent, self.tree.depth, self.tree.tips[tips]
@@ -82,8 +90,30 @@ class Vcv:
         position[origin] = np.arange(len(origin))
         return Skeleton(position[above[origin]], depth[origin], position[nodes], origin)
 
-    def to_pandas(self) -> pd.DataFrame:
-        return pd.DataFrame(self.dense(), index=self.labels, columns=self.labels, copy=False)
+    def to_pandas(self, labels: Iterable[str] | None = None) -> pd.DataFrame:
+        """Return the labelled matrix of these tips, in this order; by default of all."""
+        wanted = self.labels if labels is None else as_labels(labels, "labels")
+        tips = require_labels(wanted, self.labels, "`labels`", "the tree", "Correct them.").positions
+        return pd.DataFrame(self.dense(tips), index=wanted, columns=wanted, copy=False)
+
+    def to_numpy(self) -> Floats:
+        """Return the matrix, in the order of `labels`."""
+        return self.dense()
+
+    def max(self, axis: None = None, out: None = None) -> float:
+        """Return the largest entry, so that `A / A.max()` needs no matrix."""
+        return float(self.diagonal().max())
+
+    def __mul__(self, factor: float) -> "Vcv":
+        if not isinstance(factor, Real) or not 0 < factor < np.inf:
+            raise PhyloformulaError("A vcv can be scaled by a positive number. For other arithmetic, use to_pandas().")
+        return Vcv(self.tree, self.loading * np.sqrt(factor))
+
+    __rmul__ = __mul__
+    __array_priority__ = 1  # so that a NumPy number on the left scales the tree and builds no matrix
+
+    def __truediv__(self, divisor: float) -> "Vcv":
+        return self * (1 / divisor if isinstance(divisor, Real) and divisor else 0)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.asarray(self.dense(), dtype=dtype)
@@ -92,32 +122,22 @@ class Vcv:
         return f"Brownian covariance of {len(self.loading):,} tips: {listing(self.labels)}"
 
 
-def check_lengths(tree: Tree) -> None:
-    def name_branches(mask: np.ndarray) -> str:
-        labels = [tree.labels[node] or f"inner node {node}" for node in np.flatnonzero(mask) + 1]
-        return f"{len(labels):,} of {len(mask):,} branches (above {listing(labels)})"
-
-    lengths = tree.length[1:]
-    cure = 'Supply a tree with lengths, or assign some with tree.with_lengths("grafen") or "unit".'
-    if not np.isfinite(lengths).all():
-        raise PhyloformulaError(f"The tree has no finite length for {name_branches(~np.isfinite(lengths))}. {cure}")
-    if (lengths < 0).any():
-        raise PhyloformulaError(f"The tree has a negative length for {name_branches(lengths < 0)}. {cure}")
-    if not (lengths > 0).any():
-        raise PhyloformulaError(f"All the tree's branches have length zero. {cure}")
-
-
-def vcv(tree: Tree, corr: bool = False) -> Vcv:
+def vcv(tree: Any, corr: bool = False) -> Vcv:
     """Return the covariance of the tips under Brownian motion, as `ape::vcv.phylo` does.
 
     Parameters
     ----------
+    tree
+        A `Tree`, or anything that `read_tree` takes.
     corr
         Scale each tip to variance 1.
     """
-    if not isinstance(tree, Tree):
-        raise PhyloformulaError(f"vcv() needs a tree from read_tree(), not {type(tree).__name__}.")
-    check_lengths(tree)
+    if isinstance(tree, TreeSample | list | tuple):
+        raise PhyloformulaError("vcv() takes one tree. For several, write [pf.vcv(tree) for tree in trees].")
+    if not isinstance(corr, bool | np.bool_):
+        raise PhyloformulaError(f"`corr` must be True or False, not {corr!r}.")
+    tree = read_tree(tree)
+    tree.require_lengths()
     depth = tree.depth[tree.tips]
     if corr and not depth.all():
         at_root = listing(np.array(tree.tip_labels)[depth == 0])
@@ -125,7 +145,7 @@ def vcv(tree: Tree, corr: bool = False) -> Vcv:
     return Vcv(tree, 1 / np.sqrt(depth) if corr else np.ones(len(depth)))
 
 
-def unit_depth_vcv(tree: Tree) -> Vcv:
+def unit_depth_vcv(tree: Any) -> Vcv:
     """Return the covariance scaled to a mean root-to-tip depth of 1, which is what a bare tree means."""
     unscaled = vcv(tree)
-    return Vcv(tree, unscaled.loading / np.sqrt(unscaled.diagonal().mean()))
+    return unscaled / unscaled.diagonal().mean()

@@ -1,0 +1,105 @@
+"""Keeps the rows of a table that have a tip, and reports on the rest."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from phyloformula.columns.frame import as_data_frame, text_column
+from phyloformula.errors import PhyloformulaError
+from phyloformula.rlang.values import label
+from phyloformula.trees.labels import match_labels, nearest_labels
+from phyloformula.trees.objects import is_tree_object
+from phyloformula.trees.read import read_tree, read_trees
+from phyloformula.trees.vcv import Vcv
+
+
+class Matched(NamedTuple):
+    """The result of `match_tips`.
+
+    Attributes
+    ----------
+    data
+        The rows that have a tip, with their labels spelled as in the tree.
+    report
+        One row for each distinct `label` in the data: its `tip`, its number of `rows`, and its `match`, which is
+        "exact", "spelling", "synonym", "ambiguous", "absent" or "missing". `nearest` offers tips for a label
+        that has none.
+    """
+
+    data: pd.DataFrame
+    report: pd.DataFrame
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{count:,} {how}" for how, count in self.report["match"].value_counts().items())
+        summary = f"{len(self.data):,} of {self.report['rows'].sum():,} rows have a tip. Labels: {counts}."
+        inexact = self.report[self.report["match"] != "exact"].fillna("")
+        return summary if inexact.empty else f"{summary}\n{inexact.to_string(index=False, max_rows=30)}"
+
+
+def match_tips(data: Any, tree: Any, column: str, synonyms: Any = None) -> Matched:
+    """Return the rows that have a tip, and a report of what matched how and what did not.
+
+    Parameters
+    ----------
+    data
+        A pandas or Polars data frame, which is not changed.
+    tree
+        A tree, a `vcv`, a labelled matrix, or a sample of trees, whose first is used.
+    column
+        The column of labels. Case, stray spaces and underscores for spaces are ignored if only one tip fits.
+    synonyms
+        Label in the data -> label in the tree, as a dict, a Series or a table of those two columns. A synonym is
+        used for a label that is not itself a tip.
+    """
+    table, tips = as_data_frame(data), _tip_labels(tree)
+    codes, distinct = pd.factorize(text_column(table, column, "data"), use_na_sentinel=False)
+    labels = [each if isinstance(each, str) else "" for each in distinct]
+    matching = match_labels(labels, tips)
+    found = [tips[position] if position >= 0 else None for position in matching.positions.tolist()]
+    how = [
+        "missing" if not each else "exact" if tip == each else "spelling" if tip else
+        "ambiguous" if each in matching.ambiguous else "absent"
+        for each, tip in zip(labels, found, strict=True)
+    ]  # fmt: skip
+    for row, tip in enumerate(_through_synonyms(labels, _as_mapping(synonyms), tips)):
+        if tip is not None and how[row] in ("absent", "ambiguous"):
+            found[row], how[row] = tip, "synonym"
+    absent = [each for each, match in zip(labels, how, strict=True) if match == "absent"]
+    offers = nearest_labels(absent, tips) | {each: ", ".join(fits) for each, fits in matching.ambiguous.items()}
+    report = pd.DataFrame({"label": distinct, "tip": found, "match": how, "rows": np.bincount(codes)})
+    report["nearest"] = [None if tip else offers.get(each) for each, tip in zip(labels, found, strict=True)]
+    if "spelling" in how or "synonym" in how:
+        table[column] = report["tip"].array[codes]
+    return Matched(table[report["tip"].notna().to_numpy()[codes]], report)
+
+
+def _tip_labels(tree: Any) -> list[str]:
+    if isinstance(tree, Vcv):
+        return tree.labels
+    if isinstance(tree, pd.DataFrame):
+        return [label(each) for each in tree.columns]
+    return (read_tree(tree) if is_tree_object(tree) else read_trees(tree)[0]).tip_labels
+
+
+def _as_mapping(synonyms: Any) -> dict[str, str]:
+    if synonyms is None:
+        return {}
+    if isinstance(synonyms, Mapping | pd.Series):
+        pairs = list(synonyms.items())
+    elif hasattr(synonyms, "columns") and len(synonyms.columns) == 2:
+        pairs = list(as_data_frame(synonyms).itertuples(index=False))
+    else:
+        raise PhyloformulaError("`synonyms` must map labels in the data to tips: a dict, or a table of two columns.")
+    mapping: dict[str, str] = {}
+    for old, new in ((label(old), label(new)) for old, new in pairs if pd.notna(old) and pd.notna(new)):
+        if mapping.setdefault(old, new) != new:
+            raise PhyloformulaError(f"`synonyms` maps '{old}' to both '{mapping[old]}' and '{new}'. Keep one.")
+    return mapping
+
+
+def _through_synonyms(labels: list[str], synonyms: dict[str, str], tips: list[str]) -> list[str | None]:
+    targets = [*match_labels(list(synonyms.values()), tips).positions.tolist(), -1]
+    positions = [targets[key] for key in match_labels(labels, list(synonyms)).positions.tolist()]
+    return [tips[position] if position >= 0 else None for position in positions]
