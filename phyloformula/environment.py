@@ -1,0 +1,47 @@
+"""Gives the caches of PyTensor and matplotlib a place when the home folder is read-only, as in many containers."""
+
+import configparser
+import os
+import shlex
+import stat
+import tempfile
+from pathlib import Path
+
+
+def provide_cache_folders() -> None:
+    """Both read their variables on being imported. A place that the user has chosen is left alone."""
+    home = Path(os.path.expanduser("~"))
+    if not _is_writable(home / ".pytensor" / "numba") and not _has_chosen_compiledir():
+        flags = f"base_compiledir={shlex.quote(str(_private_folder() / 'pytensor'))}"
+        os.environ["PYTENSOR_FLAGS"] = ",".join(filter(None, [flags, os.environ.get("PYTENSOR_FLAGS")]))
+    usual = [os.environ.get(f"XDG_{kind.upper()}_HOME") or home / f".{kind}" for kind in ("config", "cache")]
+    if not os.environ.get("MPLCONFIGDIR") and not all(_is_writable(Path(each, "matplotlib")) for each in usual):
+        os.environ["MPLCONFIGDIR"] = str(_private_folder() / "matplotlib")
+
+
+def _is_writable(folder: Path) -> bool:
+    """Tell whether the folder can be written or made."""
+    existing = next(each for each in (folder, *folder.absolute().parents) if os.path.exists(each))
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError:
+        return False
+    return True
+
+
+def _has_chosen_compiledir() -> bool:
+    settings = configparser.RawConfigParser()
+    settings.read(map(os.path.expanduser, os.environ.get("PYTENSORRC", "~/.pytensorrc").split(os.pathsep)))
+    return "base_compiledir" in os.environ.get("PYTENSOR_FLAGS", "") or settings.has_option("global", "base_compiledir")
+
+
+def _private_folder() -> Path:
+    """The cache holds machine code, so a folder is reused only if no other user can write to it."""
+    if hasattr(os, "getuid"):
+        folder = Path(tempfile.gettempdir(), f"phyloformula-{os.getuid()}")
+        if not os.path.lexists(folder):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        status = folder.lstat()
+        if stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid() and not status.st_mode & 0o022:
+            return folder
+    return Path(tempfile.mkdtemp(prefix="phyloformula-"))

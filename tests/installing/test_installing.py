@@ -1,0 +1,44 @@
+"""Installs the package as users do, in a clean environment outside the checkout. These tests need PyPI and uv."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.installing.test_environment import QUICKSTART
+from tests.support import ROOT
+
+pytestmark = [pytest.mark.long, pytest.mark.skipif(not shutil.which("uv"), reason="uv is not installed")]
+CHECKS = """
+import importlib.resources, sys
+import phyloformula as pf
+
+assert pf.__file__.startswith(sys.prefix)
+assert importlib.resources.files(pf).joinpath("py.typed").is_file()
+assert all(getattr(pf, name) for name in pf.__all__)
+"""
+
+
+@pytest.mark.parametrize(("installer", "source"), [("uv", "wheel"), ("uv", "git"), ("pip", "wheel"), ("pip", "git")])
+def test_the_installed_package_works(installer, source, tmp_path):
+    environment = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
+
+    def run(*command):
+        result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
+        return result.stdout + result.stderr
+
+    target, python = f"git+{ROOT.as_uri()}", tmp_path / "venv" / "bin" / "python"
+    if source == "wheel":
+        run("uv", "build", "--wheel", "--out-dir", "dist", ROOT)
+        (target,) = tmp_path.glob("dist/*.whl")
+    run(sys.executable, "-m", "venv", "venv")
+    run(
+        *(("uv", "pip", "install", "--python", python) if installer == "uv" else (python, "-m", "pip", "install")),
+        target,
+    )
+    assert run(python, "-c", CHECKS) == ""
+    assert len(run(python, "-c", QUICKSTART + "fit.save('fit.pfit'); pf.load('fit.pfit')").splitlines()) == 1
+    assert "translate" in run(python.with_name("phyloformula"), "--help")
