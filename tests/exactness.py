@@ -42,3 +42,39 @@ def pymc_logp(pymc_model, point):
     inputs = {variable: np.asarray(point[variable.name], float) for variable in pymc_model.value_vars}
     with pytensor.config.change_flags(cxx=""):
         return float(lower(Tape(), inputs, [pymc_model.logp()])[0])
+
+
+def _integrate_effects(target, parameters):
+    """Return the Laplace integral over every coordinate after `parameters`, and the kept values at their mode.
+
+    An affine change of those coordinates leaves both unchanged, and for Gaussian rows the integral is exact.
+    """
+
+    def slope(rest):
+        return target.density(np.concatenate([parameters, rest]))[1][len(parameters) :].copy()
+
+    rest = np.zeros(len(target.guess) - len(parameters))
+    curvature = np.zeros((0, 0))
+    for _ in range(50 if len(rest) else 0):
+        curvature = -differences(slope, rest, step=1e-4)
+        step = np.linalg.solve(curvature, slope(rest))
+        rest += step / max(1, np.abs(step).max() / 2)
+        if np.abs(step).max() < 1e-8:
+            break
+    position = np.concatenate([parameters, rest])
+    return target.density(position)[0] - np.linalg.slogdet(curvature)[1] / 2, target.values(position)
+
+
+def assert_same_density(model):
+    """Check that the accelerated and the plain model give the parameters the same density, up to a constant."""
+    (fast, _), (plain, _) = piloted(model), piloted(model, "cholesky")
+    size = len(plain.guess) - sum(len(block.levels) * len(block.columns) for block in model.design.blocks)
+    gaps = []
+    for seed in range(3):
+        parameters = random_position(plain, seed)[:size]
+        found, values = _integrate_effects(fast, parameters)
+        expected, plain_values = _integrate_effects(plain, parameters)
+        gaps.append(found - expected)
+        for key, value in values.items():
+            np.testing.assert_allclose(value, plain_values[key], rtol=1e-5, atol=1e-5)
+    np.testing.assert_allclose(gaps, gaps[0], atol=1e-5, rtol=0)

@@ -68,3 +68,11 @@ def assert_same_posterior(summary, reference, sigmas=4.5):
         # The error of an sd grows with the tails' weight, and the tails mix more slowly than the bulk.
         error = 1.5 * sd * np.sqrt(1 / min(row["Bulk_ESS"], row["Tail_ESS"]) + 1 / ess)
         assert abs(row["Est.Error"] - sd) <= sigmas * error, f"{name}: sd {row['Est.Error']:.4g}, not {sd:.4g}"
+
+
+def as_reference(fit):
+    """Return a fit's summary in the form that `assert_same_posterior` compares with."""
+    return {
+        name: (row["Estimate"], row["Est.Error"], min(row["Bulk_ESS"], row["Tail_ESS"]))
+        for name, row in fit.summary().iterrows()
+    }

@@ -12,8 +12,8 @@ from nutpie import _lib
 from nutpie.sample import CompiledModel
 
 from phyloformula.errors import PhyloformulaError
-from phyloformula.inference.pilot import Whitening
 from phyloformula.inference.target import Target
+from phyloformula.inference.whitening import Whitening
 from phyloformula.native.kernel import RUNNER, compile_entry
 from phyloformula.ops import Floats
 
@@ -22,9 +22,8 @@ STATISTICS = ("diverging", "depth", "maxdepth_reached", "n_steps", "energy", "lo
 # not shrink with the number of effects. A step near pi would only flip signs, and never change a draw's size.
 INTEGRATOR = {"exact_normal_trajectory": True, "max_step_size": 1.2}
 # The words that a chain passes to its two callbacks.
-WORDS = (
-    "runner density_call values_call position density centre scale matrix dense kept kept_size store warmup thin count"
-)
+WORDS = """runner density_call values_call position density centre scale matrix dense
+    dragging drag drags dragged kept kept_size store warmup thin count"""
 _UNWHITEN = """
     size, dense = np.int64(dimensions), words[DENSE]
     x, centre, scale = at(words[POSITION]), at(words[CENTRE]), at(words[SCALE])
@@ -36,11 +35,21 @@ _UNWHITEN = """
         x[i] = total
     for i in range(dense, size):
         x[i] = centre[i] + scale[i] * u[i]
+    dragging, dragged = indices_at(words[DRAGGING]), words[DRAGGED]
+    for j in range(words[DRAGS]):
+        move, drag = x[dragging[j]] - centre[dragging[j]], at(words[DRAG] + 8 * j * dragged)
+        for i in range(dragged):
+            x[size - dragged + i] += move * drag[i]
 """
 _DENSITY = f"""
 def entry(dimensions, u, gradient, density, words):{_UNWHITEN}
     call(words[RUNNER], words[DENSITY_CALL])
     result = at(words[DENSITY])
+    for j in range(words[DRAGS]):
+        total, drag = 0.0, at(words[DRAG] + 8 * j * dragged)
+        for i in range(dragged):
+            total += result[1 + size - dragged + i] * drag[i]
+        result[1 + dragging[j]] += total
     for j in range(dense):
         gradient[j] = 0.0
     for i in range(dense):
@@ -75,7 +84,7 @@ def callbacks() -> tuple[Any, Any]:
     from phyloformula.native import intrinsics
 
     names: dict[str, Any] = {word.upper(): position for position, word in enumerate(WORDS.split())}
-    names |= {"at": intrinsics.float64_at, "call": intrinsics.call}
+    names |= {"at": intrinsics.float64_at, "indices_at": intrinsics.int64_at, "call": intrinsics.call}
     floats, words = types.CPointer(types.float64), types.CPointer(types.int64)
     return (
         compile_entry(_DENSITY, names, types.int64(types.uint64, floats, floats, floats, words), WORDS),
@@ -97,7 +106,8 @@ class Chain:
     def __init__(
         self, target: Target, whitening: Whitening, tuning: Tuning, store: Floats, kept: str = "values"
     ) -> None:
-        self.size, self.tuning = len(target.guess), tuning
+        self.size, self.parameters = len(target.guess), target.parameters
+        self.whitening, self.tuning = whitening, tuning
         machine = target.machine()
         arrays = {
             "density_call": machine.runner_words["density"],
@@ -106,12 +116,16 @@ class Chain:
             "density": machine["density"],
             "kept": machine[kept],
             "store": store,
-            **{name: np.ascontiguousarray(getattr(whitening, name)) for name in ("centre", "scale", "matrix")},
+            **{
+                name: np.ascontiguousarray(getattr(whitening, name))
+                for name in ("centre", "scale", "matrix", "dragging", "drag")
+            },
         }
         if store.shape != (-(-tuning.draws // tuning.thin), len(machine[kept])) or not store.flags.c_contiguous:
             raise TypeError("The store does not fit the draws")
         numbers = {name: array.ctypes.data for name, array in arrays.items()}
         numbers |= {"runner": RUNNER.address, "dense": len(whitening.matrix), "kept_size": store.shape[1]}
+        numbers |= {"drags": len(whitening.dragging), "dragged": whitening.drag.shape[1]}
         numbers |= {"warmup": tuning.warmup, "thin": tuning.thin, "count": 0}
         self.words = np.array([numbers[word] for word in WORDS.split()], dtype=np.int64)
         self._alive = machine, arrays
@@ -120,11 +134,12 @@ class Chain:
     def iterations_done(self) -> int:
         return int(self.words[-1])
 
-    def run(self, seed: np.random.SeedSequence, dispersion: Floats, stop: threading.Event) -> dict[str, np.ndarray]:
-        """Sample, starting at `dispersion` times a standard normal. Returns NUTS's statistics after warm-up."""
+    def run(self, number: int, seed: np.random.SeedSequence, stop: threading.Event) -> dict[str, np.ndarray]:
+        """Sample as the `number`-th chain, and return NUTS's statistics after warm-up."""
         rng, tuning = np.random.default_rng(seed), self.tuning
+        # nutpie asks for another start while the density is not finite.
         shrinking = (0.8**attempt for attempt in range(10**6))
-        model = _NutpieModel({}, self, lambda _: next(shrinking) * dispersion * rng.standard_normal(self.size))
+        model = _NutpieModel({}, self, lambda _: self.whitening.start(number, self.parameters, rng, next(shrinking)))
         sampler = nutpie.sample(
             model,
             draws=tuning.draws,

@@ -13,6 +13,7 @@ from phyloformula.design.design import Design
 from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.parameter import Naming
+from phyloformula.priors.simulate import starting_values
 from phyloformula.terms.groups import Block
 from phyloformula.trees import passes
 
@@ -178,8 +179,9 @@ def _process(block: Block, values: Values) -> Process:
     return process
 
 
-def plan_fields(design: Design, guess: State) -> list[Field]:
+def plan_fields(design: Design, guess: State | None = None) -> list[Field]:
     """Return the fields in the order they are drawn. Blocks that are in none keep the plain form."""
+    guess = guess or design.state(design.rows, starting_values(design.parameters, design.priors))
     layers = _side_by_side(design, guess.values)
     fields = []
     while layers:

@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 from phyloformula.design.design import Design, add_effects
 from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.inference.fields import Field, Sites
+from phyloformula.inference.regression import condensed_log_likelihood
 from phyloformula.inference.variables import Variables, safe_name
 from phyloformula.ops import Array
 from phyloformula.priors.parameter import Naming
@@ -113,7 +114,10 @@ def accelerated_model(design: Design, fields: Sequence[Field]) -> Built:
         for each in fields:
             state = add_effects(state, design.rows, _draw_field(built, each, state))
         for number, likelihood in enumerate(design.likelihoods):
-            pm.Potential(f"likelihood{number}", likelihood.log_density(likelihood.outcome(state), state))
+            density = condensed_log_likelihood(design, likelihood, state)
+            if density is None:
+                density = likelihood.log_density(likelihood.outcome(state), state)
+            pm.Potential(f"likelihood{number}", density)
     return built
 
 

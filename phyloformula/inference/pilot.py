@@ -3,7 +3,7 @@
 Nothing here affects what is sampled: the result is a fixed change of variables and a starting point.
 """
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import minimize
@@ -11,155 +11,149 @@ from scipy.optimize import minimize
 from phyloformula.errors import PhyloformulaError
 from phyloformula.inference.sites import SiteFitter
 from phyloformula.inference.target import Target
+from phyloformula.inference.whitening import MOST_COUPLED, Whitening, find_drag
 from phyloformula.ops import Floats
 
-MOST_COUPLED = 400  # coordinates in a dense change of variables
 MOST_ROUNDS = 25
 SETTLED = 0.3  # a move of the parameters, in posterior standard deviations
-
-
-@dataclass(frozen=True)
-class Whitening:
-    """`position = centre + u * scale`, except that the first coordinates are `centre + matrix @ u`."""
-
-    centre: Floats
-    scale: Floats
-    matrix: Floats
-
-    @classmethod
-    def diagonal(cls, centre: Floats, scale: Floats) -> "Whitening":
-        return cls(centre, scale, np.zeros((0, 0)))
-
-    def step(self, u: Floats) -> Floats:
-        """Return the move of the first `len(u)` coordinates."""
-        size = len(self.matrix)
-        return np.concatenate([self.matrix @ u[:size], u[size:] * self.scale[size : len(u)]])
-
-    def pull_back(self, gradient: Floats) -> Floats:
-        size = len(self.matrix)
-        return np.concatenate([gradient[:size] @ self.matrix, gradient[size:] * self.scale[size : len(gradient)]])
+RESTARTS = 4
+DISTINCT = 6.0  # the distance between two modes, in posterior standard deviations
+NEGLIGIBLE = 8.0  # how far a mode's log density may lie below the best
 
 
 class _Search:
     """Maximises the density over the coupled coordinates, averaged over a fixed pair of opposite noises."""
 
-    def __init__(self, target: Target, rng: np.random.Generator) -> None:
-        self.target = target
-        self.size = target.coupled
-        noise = rng.standard_normal(len(target.guess) - self.size)
+    def __init__(self, target: Target, noise: Floats) -> None:
+        self.target, self.size = target, target.coupled
         self.noises = [noise, -noise] if len(noise) else [noise]
-        self.whitening = Whitening.diagonal(target.guess.copy(), target.spread)
+        self.whitening = Whitening(target.guess.copy(), target.spread)
+        self.is_dense = not target.has_latents and target.parameters <= MOST_COUPLED
+
+    @property
+    def head(self) -> Floats:
+        return self.whitening.centre[: self.size]
 
     def density(self, u: Floats) -> tuple[float, Floats]:
-        head = self.whitening.centre[: self.size] + self.whitening.step(u)
+        """Return the density and its gradient a step `u` from the centre; minus infinity where either fails."""
+        head = self.head + self.whitening.step(u)
         total, gradient = 0.0, np.zeros(self.size)
         for noise in self.noises:
             value, slope = self.target.density(np.concatenate([head, noise]))
             total, gradient = total + value, gradient + slope[: self.size]
+        total = total if np.isfinite(total + gradient.sum()) else -np.inf
         return total / len(self.noises), self.whitening.pull_back(gradient) / len(self.noises)
 
-    def climb(self) -> float:
-        """Move the centre uphill, and return how far the parameters moved."""
-        start, _ = self.density(np.zeros(self.size))
-        if not np.isfinite(start):
-            return np.inf
+    @property
+    def height(self) -> float:
+        return self.density(np.zeros(self.size))[0]
+
+    def scatter(self, rng: np.random.Generator, width: float) -> bool:
+        """Move to a random point where the density is finite, if there is one."""
+        for attempt in range(200):
+            u = rng.uniform(-1, 1, self.size) * max(width * 0.98**attempt, attempt / 60 * (width == 0))
+            if np.isfinite(self.density(u)[0]):
+                self.head[:] += self.whitening.step(u)
+                return True
+        return False
+
+    def advance(self, number: int) -> bool:
+        """Take the `number`-th turn of rescaling and climbing, and tell whether the parameters have settled."""
+        if self.target.parameters <= MOST_COUPLED and (number < 3 or self.target.parameters < 30):
+            self.reshape(self.target.parameters)
+        start = self.height
 
         def loss(u: Floats) -> tuple[float, Floats]:
             value, gradient = self.density(u)
-            is_usable = np.isfinite(value) and np.isfinite(gradient).all()
-            return (start - value, -gradient) if is_usable else (1e3 * float(1 + u @ u), 2e3 * u)
+            return (start - value, -gradient) if np.isfinite(value) else (1e3 * float(1 + u @ u), 2e3 * u)
 
+        if not np.isfinite(start):
+            return False
         # The bound keeps a step within reach of the sites, and of a mode when the density has no maximum.
-        bounds = [(-50.0, 50.0)] * self.size
+        bounds = [(-50.0 * 2**number, 50.0 * 2**number)] * self.size
         options = {"maxiter": 40, "gtol": 0.02, "ftol": 0}
         u = minimize(loss, np.zeros(self.size), jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
-        centre = self.whitening.centre.copy()
-        centre[: self.size] += self.whitening.step(u)
-        self.whitening = Whitening(centre, self.whitening.scale, self.whitening.matrix)
-        return float(np.abs(u[: self.target.parameters]).max(initial=0))
+        self.head[:] += self.whitening.step(u)
+        return number > 0 and np.abs(u[: self.target.parameters]).max(initial=0) < SETTLED
 
-    def reshape(self, size: int, is_dense: bool) -> None:
+    def reshape(self, size: int) -> None:
         """Rescale the first `size` coordinates by the curvature at the centre."""
         old, step = self.whitening, 0.05
         steps = step * np.eye(size, self.size)
-        curvature = np.array([self.density(-each)[1][:size] - self.density(each)[1][:size] for each in steps]) / (
-            2 * step
-        )
-        curvature = np.where(np.isfinite(curvature), curvature, 100 * np.eye(size)).reshape(size, size)
+        slopes = [self.density(-each)[1][:size] - self.density(each)[1][:size] for each in steps]
+        curvature = np.array(slopes).reshape(size, size) / (2 * step)
+        curvature = np.where(np.isfinite(curvature), curvature, 100 * np.eye(size))
         # Where the density is flat, a direction may widen only so far at once.
         own = np.abs(np.diag(curvature)).clip(0.1) ** -0.5
-        if not is_dense:
-            self.whitening = Whitening.diagonal(
+        if not self.is_dense:
+            self.whitening = Whitening(
                 old.centre, old.scale * np.pad(own, (0, len(old.scale) - size), constant_values=1)
             )
             return
         eigenvalues, vectors = np.linalg.eigh((curvature + curvature.T) / 2 * np.outer(own, own))
         root = own[:, None] * (vectors * np.abs(eigenvalues).clip(0.01) ** -0.5) @ vectors.T
-        matrix = np.column_stack([old.step(np.pad(column, (0, self.size - size)))[:size] for column in root.T])
-        self.whitening = Whitening(old.centre, old.scale, _symmetric_root(matrix, self.target.spread[:size]))
+        matrix = np.array([old.step(np.pad(column, (0, self.size - size)))[:size] for column in root.T]).T
+        self.whitening = Whitening(old.centre, old.scale, _symmetric_root(matrix.reshape(size, size)))
 
 
-def _symmetric_root(matrix: Floats, spread: Floats) -> Floats:
-    """Return the symmetric root of the same covariance, so that each new axis stays near one parameter."""
+def _symmetric_root(matrix: Floats) -> Floats:
+    """Return another root of the same covariance, in which each new axis stays near one parameter."""
     scale = np.linalg.norm(matrix, axis=1)
     left, singular, _ = np.linalg.svd(matrix / scale[:, None])
-    return np.minimum(scale, 10 * spread)[:, None] * (left * singular) @ left.T
+    return scale[:, None] * (left * singular.clip(1e-10)) @ left.T
 
 
-def run_pilot(target: Target, fitter: SiteFitter | None, rng: np.random.Generator) -> Whitening:
-    """Alternate between the parameters and the sites until neither moves. The sites are left in `target`."""
-    search = _Search(target, rng)
-    is_dense = not target.has_latents and target.parameters <= MOST_COUPLED
-    with np.errstate(all="ignore"):
-        for number in range(MOST_ROUNDS):
-            if fitter is not None:
-                at = fitter.refine(target.values(search.whitening.centre), steps=8)
-                target.set_sites(fitter.sites(at, trust_effects=number > 0))
-                search.whitening.centre[target.parameters :] = 0
-            if number == 0:
-                _find_finite_start(search, rng)
-            if target.parameters <= MOST_COUPLED and (number < 3 or target.parameters < 30):
-                search.reshape(target.parameters, is_dense)
-            if search.climb() < SETTLED and number > 0:
-                break
-        size = target.coupled if target.coupled <= MOST_COUPLED else target.parameters
-        if size <= MOST_COUPLED:
-            search.reshape(size, is_dense)
-    return search.whitening
+def run_pilot(target: Target, fitter: SiteFitter | None, rng: np.random.Generator, restarts: bool = False) -> Whitening:
+    """Fit the sites, which are left in `target`, and return the change of variables.
 
-
-def _find_finite_start(search: _Search, rng: np.random.Generator) -> None:
-    for attempt in range(200):
-        u = rng.standard_normal(search.size) * min(attempt / 50, 2)
-        value, gradient = search.density(u)
-        if np.isfinite(value) and np.isfinite(gradient).all():
-            search.whitening.centre[: search.size] += search.whitening.step(u)
-            return
-    raise PhyloformulaError(
-        "No starting values were found at which the data are possible. Usually a link such as identity lets a "
-        "mean or a probability leave its range: use the family's default link, or bound the coefficients' priors."
-    )
-
-
-def whitening_from_draws(target: Target, positions: Floats) -> Whitening:
-    """Learn the shape from a short chain, where the curvature at one point would mislead.
-
-    The covariance is the geometric mean of the draws' covariance and the inverse of their gradients', which needs
-    far fewer draws than either alone: for a normal posterior it is exact once the draws span the space.
+    With `restarts`, also search from scattered points. The best mode becomes the centre, and chains start from
+    any other that is nearly as good, so that R-hat reports it.
     """
-    gradients = np.array([target.density(position)[1].copy() for position in positions])
-    centre = positions.mean(axis=0)
-    scale = np.sqrt(positions.std(axis=0) / gradients.std(axis=0))
-    scale = np.where(np.isfinite(scale) & (scale > 0), scale, target.spread)
-    size = target.coupled if target.coupled <= MOST_COUPLED else 0
-    draws, slopes = (positions - centre)[:, :size] / scale[:size], gradients[:, :size] * scale[:size]
-    ridge = (1e-4 + 0.1 * size / len(positions)) * np.eye(size)
-    half = _power(slopes.T @ slopes / len(slopes) + ridge, 0.5)
-    inverse = np.linalg.inv(half)
-    covariance = inverse @ _power(half @ (draws.T @ draws / len(draws) + ridge) @ half, 0.5) @ inverse
-    return Whitening(centre, scale, scale[:size, None] * _power(covariance, 0.5))
+    search = _Search(target, rng.standard_normal(len(target.guess) - target.coupled))
+    with np.errstate(all="ignore"):
+        _settle(search, fitter, rng)
+        others = _other_modes(search, rng) if restarts and search.is_dense else []
+        if others and others[0].height > search.height:
+            search, others[0] = others[0], search
+            _settle(search, fitter, rng)
+        modes = tuple(other.head for other in others if other.height > search.height - NEGLIGIBLE)
+        size = target.coupled if target.coupled <= MOST_COUPLED else target.parameters
+        if size > MOST_COUPLED:
+            return search.whitening
+        search.reshape(size)
+        dragging, drag = find_drag(target, search.whitening, rng)
+    return replace(search.whitening, dragging=dragging, drag=drag, other_modes=modes)
 
 
-def _power(matrix: Floats, exponent: float) -> Floats:
-    eigenvalues, vectors = np.linalg.eigh(matrix)
-    return (vectors * eigenvalues.clip(1e-12) ** exponent) @ vectors.T
+def _settle(search: _Search, fitter: SiteFitter | None, rng: np.random.Generator) -> None:
+    """Alternate between the sites and the parameters until neither moves."""
+    target = search.target
+    for number in range(MOST_ROUNDS):
+        if fitter is not None:
+            at = fitter.refine(target.values(search.whitening.centre), steps=8)
+            target.set_sites(fitter.sites(at, trust_effects=number > 0))
+            search.whitening.centre[target.parameters :] = 0
+        if not search.scatter(rng, width=0):
+            raise PhyloformulaError(
+                "No starting values were found at which the data are possible. Usually a link such as identity lets a "
+                "mean or a probability leave its range: use the family's default link, or bound the coefficients."
+            )
+        if search.advance(number):
+            return
+
+
+def _other_modes(search: _Search, rng: np.random.Generator) -> list[_Search]:
+    """Return searches that ended away from this one, the highest first."""
+    found = [search]
+
+    def is_new(other: _Search) -> bool:
+        return all(np.linalg.norm(each.whitening.whiten(other.head)) > DISTINCT for each in found)
+
+    for _ in range(RESTARTS):
+        other = _Search(search.target, search.noises[0])
+        for number in range(8 if other.scatter(rng, width=2) else 0):
+            is_settled = other.advance(number)
+            if is_settled or not is_new(other):
+                found += [other] * is_new(other)
+                break
+    return sorted(found[1:], key=lambda each: -each.height)
