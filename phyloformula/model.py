@@ -18,7 +18,7 @@ from phyloformula.fit import Fit, assemble
 from phyloformula.formula.spec import Spec, as_spec
 from phyloformula.inference.settings import Settings, whole_number
 from phyloformula.pooling.parts import Part, bind_parts, describe_pooling
-from phyloformula.pooling.sampling import plan_jobs, run_jobs, with_seed
+from phyloformula.pooling.sampling import cores_for_a_job, plan_jobs, run_jobs, with_seed
 from phyloformula.priors.parameter import Naming
 from phyloformula.priors.user import Prior, as_priors
 from phyloformula.results.convergence import convergence_problems
@@ -214,10 +214,11 @@ class Model:
             method=method,
         )
         executor, path = as_executor(executor), None if file is None else archive.as_path(file)
+        cores = cores_for_a_job(cores, executor)
         fit = files.reusable(self, settings, path) if path else None
         if fit is None:
             settings = with_seed(settings)
-            jobs = plan_jobs(self.bound, settings, cores, executor)
+            jobs = plan_jobs(self.bound, settings, cores)
             fit = assemble(self, run_jobs(jobs, executor, progress), settings)
             if path:
                 files.save_or_warn(fit, path)

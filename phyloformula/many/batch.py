@@ -22,7 +22,8 @@ from phyloformula.inference.progress import progress_bar
 from phyloformula.inference.settings import Settings
 from phyloformula.many.fits import Fits
 from phyloformula.model import SETTINGS, Model, refuse_unknown
-from phyloformula.pooling.sampling import Job, plan_jobs, with_seed
+from phyloformula.pooling.sampling import Job, cores_for_a_job, plan_jobs, with_seed
+from phyloformula.pooling.transfer import Packed
 from phyloformula.results.convergence import convergence_problems
 from phyloformula.storage.archive import as_path
 from phyloformula.storage.files import reusable, save_or_warn
@@ -49,14 +50,14 @@ class _Task:
         except Exception as error:
             self.error = self.error or error
 
-    def plan(self, cores: int | None, executor: Executor | None) -> None:
+    def plan(self, cores: int) -> None:
         self.fit = reusable(self.model, self.settings, self.path) if self.path else None
         if self.fit is None:
             self.settings = with_seed(self.settings)
-            self.jobs = plan_jobs(self.model.bound, self.settings, cores, executor)
+            self.jobs = plan_jobs(self.model.bound, self.settings, cores)
 
-    def receive(self, number: int, result: Any) -> None:
-        self.draws[number] = self.jobs[number].receive(result)
+    def receive(self, number: int, result: Packed) -> None:
+        self.draws[number] = result.unpack(self.model.bound[number].design)
         if len(self.draws) == len(self.jobs):
             self.fit = assemble(self.model, [self.draws.pop(each) for each in range(len(self.jobs))], self.settings)
             if self.path:
@@ -97,12 +98,12 @@ def fit_many(
     refuse_unknown("fit_many", settings, [*SETTINGS, "executor", "folder", "cores", "progress"])
     keyed, executor = _keyed(models), as_executor(executor)
     chosen = {key: model.settings(**settings) for key, model in keyed.items()}
-    plan_jobs([], Settings(), cores, executor)  # a bad `cores` is the call's fault, and no model's
+    cores = cores_for_a_job(cores, executor)
     paths = {} if folder is None else _paths(as_path(folder), list(keyed))
     tasks = {key: _Task(model, chosen[key], paths.get(key)) for key, model in keyed.items()}
     for task in tasks.values():
         with task.keeping_errors():
-            task.plan(cores, executor)
+            task.plan(cores)
     _run(list(tasks.values()), executor, progress)
     fits = Fits({key: task.fit or task.error for key, task in tasks.items()})
     _warn(fits)

@@ -16,9 +16,8 @@ from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.formula.spec import Spec
 from phyloformula.priors.user import Prior, as_priors
 from phyloformula.rlang.nodes import Name, Text, walk
+from phyloformula.trees.objects import is_tree_object
 
-# ete3, ete4, DendroPy and Bio.Phylo trees, and matrices, can be iterated over, but are no samples.
-MARKS_OF_ONE = ("children", "seed_node", "is_terminal", "shape")
 _ENDED = object()
 
 
@@ -120,8 +119,9 @@ def describe_pooling(parts: Sequence[Part]) -> str:
 def _is_sample(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return not (value and isinstance(value[0], list | tuple | Number))
-    is_one = isinstance(value, str | bytes | Mapping) or any(hasattr(value, mark) for mark in MARKS_OF_ONE)
-    return isinstance(value, Iterable) and not is_one and not hasattr(value, "read")
+    # Text, matrices, open files and some packages' trees can be iterated over too.
+    is_one = isinstance(value, str | bytes | Mapping) or hasattr(value, "shape") or hasattr(value, "readline")
+    return isinstance(value, Iterable) and not is_one and not is_tree_object(value)
 
 
 def _in_step(streams: Mapping[str, Iterable[Any]]) -> Iterator[tuple[Any, ...]]:

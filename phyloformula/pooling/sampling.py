@@ -22,17 +22,12 @@ class Job(NamedTuple):
     settings: Settings
     cores: int
     progress: bool | None = False
-    is_sent: bool = False  # whether an executor runs it, so that its draws may have to travel
 
-    def run(self) -> Draws | Packed:
+    def run(self) -> Packed:
         from phyloformula.inference.sampling import sample
 
         draws = sample(self.part.design, self.settings, self.cores, self.progress)
-        draws = replace(draws, timings={"build": self.part.build_seconds, **draws.timings})
-        return pack(draws) if self.is_sent else draws
-
-    def receive(self, result: Draws | Packed) -> Draws:
-        return result.unpack(self.part.design) if isinstance(result, Packed) else result
+        return pack(replace(draws, timings={"build": self.part.build_seconds, **draws.timings}))
 
 
 def with_seed(settings: Settings) -> Settings:
@@ -42,25 +37,29 @@ def with_seed(settings: Settings) -> Settings:
     )
 
 
-def plan_jobs(parts: Sequence[Part], settings: Settings, cores: int | None, executor: Executor | None) -> list[Job]:
+def cores_for_a_job(cores: int | None, executor: Executor | None) -> int:
+    """An executor's workers already occupy the cores."""
+    return whole_number("cores", cores, 1) if cores is not None else 1 if executor else available_cores()
+
+
+def plan_jobs(parts: Sequence[Part], settings: Settings, cores: int) -> list[Job]:
     """Check that each part can be sampled, and give it a seed of its own, which follows from `settings.seed`."""
-    # An executor's workers already occupy the cores.
-    cores = whole_number("cores", cores, 1) if cores is not None else 1 if executor else available_cores()
     for part in parts if settings.sample_prior != "only" else ():
         require_posterior(part.design)
+    # Seeds are cut to 52 bits, which any reader of JSON keeps exactly.
     seeds = np.random.SeedSequence(settings.seed).generate_state(len(parts), np.uint64).tolist()
     each = [settings] if len(parts) == 1 else [replace(settings, seed=seed >> 12) for seed in seeds]
-    return [Job(part, own, cores, is_sent=executor is not None) for part, own in zip(parts, each, strict=True)]
+    return [Job(part, own, cores) for part, own in zip(parts, each, strict=True)]
 
 
 def run_jobs(jobs: Sequence[Job], executor: Executor | None, progress: bool | None) -> list[Draws]:
     if len(jobs) == 1 and executor is None:
-        return [jobs[0].receive(jobs[0]._replace(progress=progress).run())]
+        return [jobs[0]._replace(progress=progress).run().unpack(jobs[0].part.design)]
     found: dict[int, Draws] = {}
-    with progress_bar(f"Fitting {len(jobs):,} parts", len(jobs), progress) as show:
+    with progress_bar("Fitting each tree or data set", len(jobs), progress) as show:
         for number, future in run_each(Job.run, jobs, executor):
             try:
-                found[number] = jobs[number].receive(future.result())
+                found[number] = future.result().unpack(jobs[number].part.design)
             except PhyloformulaError as error:
                 raise PhyloformulaError(f"Fit {number + 1} of {len(jobs)}: {error}") from error
             show(len(found))

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
 
 from phyloformula.design.design import Design
-from phyloformula.executors import ONE_BLAS_THREAD
 from phyloformula.inference.draws import Deferred, Draws
+from phyloformula.inference.effects import deferred_effects
 from phyloformula.ops import Floats, Indices
 
 
@@ -32,37 +31,20 @@ class LookedUp(Deferred):
 
 @dataclass(frozen=True)
 class Packed:
-    """Draws without their deferred effects: with those that cannot be made again, and the shapes of those that can."""
+    """Draws without their deferred effects, and those of the effects that could not be drawn again."""
 
     draws: Draws
     effects: dict[str, Floats]
-    shapes: dict[str, tuple[int, ...]]
 
     def unpack(self, design: Design) -> Draws:
         draws = self.draws
         if self.effects:
             return replace(draws, deferred=LookedUp.in_arrays(self.effects, draws.count))
-        if not self.shapes:
-            return draws
-        remade = cache(lambda: _remade(design, draws))
-        return replace(draws, deferred=Deferred(self.shapes, draws.count, lambda chunk: remade().make(chunk)))
+        return (
+            replace(draws, deferred=deferred_effects(design, draws.stored, draws.settings)) if draws.settings else draws
+        )
 
 
 def pack(draws: Draws) -> Packed:
-    deferred, plain = draws.deferred, replace(draws, deferred=None)
-    if deferred is None:
-        return Packed(plain, {}, {})
-    if isinstance(deferred, LookedUp) or draws.settings is None or draws.settings.sample_prior == "only":
-        return Packed(plain, deferred.at(np.arange(draws.count)), {})
-    return Packed(plain, {}, deferred.shapes)
-
-
-def _remade(design: Design, draws: Draws) -> Deferred:
-    from phyloformula.inference.sampling import _deferred, prepare
-
-    assert draws.settings is not None
-    with ONE_BLAS_THREAD:
-        integrated = [each for each in prepare(design, draws.settings.method)[1] if each.role == "integrated"]
-    deferred = _deferred(design, integrated, draws.stored, draws.settings, sees_data=True)
-    assert deferred is not None
-    return deferred
+    effects = draws.deferred.at(np.arange(draws.count)) if isinstance(draws.deferred, LookedUp) else {}
+    return Packed(replace(draws, deferred=None), effects)

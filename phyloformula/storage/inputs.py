@@ -90,6 +90,7 @@ def _source_record(shelf: Shelf, source: Source) -> dict[str, Any]:
             "length": shelf.put(tree.length),
             "labels": shelf.put(list(tree.labels)),
             "unrooted": bool(tree.is_marked_unrooted),
+            "rooted": bool(tree.is_marked_rooted),
             "loading": shelf.put(source.vcv.loading),
         }
     return record
@@ -99,5 +100,5 @@ def _read_source(shelf: Shelf, name: str, record: dict[str, Any]) -> Source:
     vcv = None
     if tree := record.get("tree"):
         parent, length, labels, loading = (shelf.get(tree[key]) for key in ("parent", "length", "labels", "loading"))
-        vcv = Vcv(Tree(parent, length, tuple(labels), tree["unrooted"]), loading)
+        vcv = Vcv(Tree(parent, length, tuple(labels), tree["unrooted"], tree["rooted"]), loading)
     return Source(name, shelf.get(record["labels"]), vcv, shelf.get(record["matrix"]) if "matrix" in record else None)

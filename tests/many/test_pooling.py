@@ -1,6 +1,8 @@
 import copy
+import io
 import pickle
 
+import dendropy
 import numpy as np
 import pandas as pd
 import pytest
@@ -37,7 +39,9 @@ def test_the_pool_has_the_chains_of_its_parts_in_order(pooled):
 
 def test_the_pool_is_an_equal_mixture_of_the_exact_posteriors():
     data, priors = simulated(), 'prior(constant(1), class="sd") + prior(constant(0.5), class="sigma")'
-    fit = pf.brm("y ~ 1 + (1|gr(sp, cov=A))", data, prior=[priors, pf.prior("", "Intercept")], data2={"A": TREES}, seed=1)
+    fit = pf.brm(
+        "y ~ 1 + (1|gr(sp, cov=A))", data, prior=[priors, pf.prior("", "Intercept")], data2={"A": TREES}, seed=1
+    )
     components = []
     for tree in TREES:
         matrix = pf.vcv(tree, corr=True).to_pandas().loc[data.sp, data.sp].to_numpy()
@@ -126,3 +130,17 @@ def test_fits_survive_pickling_and_copying(pooled):
 def test_an_unknown_keyword_gets_the_nearest_name(call, message):
     with pytest.raises(pf.PhyloformulaError, match=message):
         call()
+
+
+def test_a_file_of_trees_is_a_sample_and_another_package_s_tree_is_not(pooled, tmp_path):
+    (tmp_path / "trees.nwk").write_text("\n".join(tree.to_newick() for tree in TREES))
+    sample = pf.read_trees(tmp_path / "trees.nwk")
+    assert_same_draws(pooled, pf.brm(PHYLOGENETIC, simulated(), data2={"A": sample}, **QUICK))
+    several = dendropy.TreeList.get(path=tmp_path / "trees.nwk", schema="newick")
+    for value, count in [
+        (several, 3),
+        (several[0], 1),
+        (TREES[0].to_ete3(), 1),
+        (io.StringIO(TREES[0].to_newick()), 1),
+    ]:
+        assert len(pf.Model(PHYLOGENETIC, simulated(), data2={"A": value}).parts) == count
