@@ -5,6 +5,7 @@ Results pass draws, with a leading draw axis, and get numbers without compiling 
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,7 @@ absolute = either(np.abs, "abs")
 arctan = either(np.arctan, "arctan")
 cos = either(np.cos, "cos")
 cumsum = either(np.cumsum, "cumsum")
+equal = either(np.equal, "eq")
 erfc = either(special.erfc, "erfc")
 erfcx = either(special.erfcx, "erfcx")
 exp = either(np.exp, "exp")
@@ -65,6 +67,7 @@ where = either(np.where, "where")
 softplus = either(lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))), "softplus")
 log1mexp = either(lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))), "log1mexp")
 ndtr = either(special.ndtr, lambda x: erfc(-x * np.sqrt(0.5)) / 2)
+i0e = either(special.i0e, lambda x: namespace(x).ive(np.float64(0), x))
 cholesky = either(np.linalg.cholesky, lambda matrix: namespace(matrix).linalg.cholesky(matrix))
 
 
@@ -78,8 +81,68 @@ log_ndtr = either(special.log_ndtr, _symbolic_log_ndtr)
 
 
 def logaddexp(a: Array, b: Array) -> Array:
-    larger = maximum(a, b)
-    return larger + log(exp(a - larger) + exp(b - larger))
+    # `maximum` would give a wrong gradient at a tie.
+    larger, smaller = where(a > b, a, b), where(a > b, b, a)
+    return larger + log1p(exp(where(larger > -np.inf, smaller, -np.inf) - where(larger > -np.inf, larger, 0.0)))
+
+
+def logdiffexp(larger: Array, smaller: Array) -> Array:
+    """Return `log(exp(larger) - exp(smaller))`."""
+    return larger + log1mexp(minimum(smaller - where(larger > -np.inf, larger, 0.0), 0.0))
+
+
+def logsumexp(arrays: Sequence[Array]) -> Array:
+    """Return the log of the sum of the arrays' exponentials, element by element."""
+    if len(arrays) <= 2:
+        return reduce(logaddexp, arrays)
+    largest = maximum(_without_gradient(reduce(maximum, arrays)), np.finfo(float).min)
+    return largest + log(sum(exp(each - largest) for each in arrays))
+
+
+def _without_gradient(array: Array) -> Array:
+    if not is_symbolic(array):
+        return array
+    from pytensor.gradient import disconnected_grad
+
+    return disconnected_grad(array)
+
+
+def log_rising(base: Array, count: Array) -> Array:
+    """Return `gammaln(base + count) - gammaln(base)`, also for a base so large that the two would cancel."""
+    if is_single(base) and not is_symbolic(count) and np.ndim(count) == 1:
+        distinct, places = np.unique(count, return_inverse=True)
+        if len(distinct) < len(count):
+            return take(log_rising(base, distinct), places)
+    stirling = (base + count - 0.5) * log1p(count / base) + count * (log(base) - 1)
+    return where(base > 1e7, stirling, gammaln(base + count) - gammaln(base))
+
+
+def is_single(array: Array) -> bool:
+    """Tell whether an array has the same value in every row, by having a last axis of length 1 or none."""
+    return (array.type.shape if is_symbolic(array) else np.shape(array))[-1:] in ((), (1,))
+
+
+def pick(table: Array, index: Array) -> Array:
+    """Return each row's entry `index` from a table of shape (*draws, rows or 1, entries)."""
+    if not is_symbolic(table, index):
+        index = np.nan_to_num(index).astype(np.int64)
+        if table.shape[-2] == 1 and index.ndim == 1:
+            return table[..., 0, index]
+        shape = np.broadcast_shapes(table.shape[:-1], index.shape)
+        table = np.broadcast_to(table, (*shape, table.shape[-1]))
+        return np.take_along_axis(table, np.broadcast_to(index, shape)[..., None], axis=-1)[..., 0]
+    xp = namespace(table, index)
+    table, index = xp.as_tensor(table), xp.as_tensor(index).astype("int64")
+    return table[0][index] if table.type.shape[0] == 1 else table[xp.arange(table.shape[0]), index]
+
+
+def by_rows(cases: Indices, compute: Callable[[int, Indices], Array]) -> Array:
+    """Return `compute(case, rows)` for the rows of each case, joined in the order of the rows."""
+    groups = {int(case): np.flatnonzero(cases == case) for case in np.unique(cases)}
+    if not groups:
+        return np.zeros(0)
+    joined = concatenate([compute(case, rows) + np.zeros(len(rows)) for case, rows in groups.items()])
+    return joined if len(groups) == 1 else take(joined, np.argsort(np.concatenate([*groups.values()])))
 
 
 def stack(arrays: Sequence[Array], axis: int = -1) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from phyloformula import ops
 from phyloformula.columns.frame import Frame
-from phyloformula.families.base import COUNT, Given, Support
+from phyloformula.families.base import COUNT, POSITIVE, Family, Given, Support
 from phyloformula.ops import Array, Floats
 from phyloformula.rlang.evaluate import option
 from phyloformula.rlang.nodes import Node
@@ -22,11 +22,19 @@ class Addition:
     required: ClassVar[int] = 1
     columns: ClassVar[tuple[str, ...]] = ("x",)  # the arguments that are read from the data
     order: ClassVar[int]  # lower is wrapped first
-    support: ClassVar[Support] = Support("numbers from 0", lb=0)
+    allowed: ClassVar[Support] = Support("numbers from 0", lb=0)
     is_needed_to_predict: ClassVar[bool] = True
 
     inner: Any  # a Family, or another Addition
     arguments: dict[str, Node]
+
+    @property
+    def family(self) -> Family:
+        return self.inner.family if isinstance(self.inner, Addition) else self.inner
+
+    @property
+    def support(self) -> Support:
+        return self.family.support
 
     @property
     def variables(self) -> list[Node]:
@@ -39,11 +47,14 @@ class Addition:
 
     def read(self, frame: Frame, y: Floats | None) -> dict[str, Floats]:
         """Return the data that `Given` will hold. `y` is None when new data have no response."""
-        node = self.arguments["x"]
+        node = self.arguments[self.columns[0]]
         numbers = frame.numbers(node)
-        wrong = self.support.excludes(numbers)
+        if numbers.shape[1:] not in ((), (1,)):
+            raise node.error(f"{self.name}() needs one column of numbers, not {numbers.shape[1]}.")
+        numbers = numbers.ravel()
+        wrong = self.allowed.excludes(numbers) | np.isnan(numbers)
         if wrong.any():
-            raise node.error(f"{self.name}() needs {self.support.description}. Correct {frame.describe(wrong)}.")
+            raise node.error(f"{self.name}() needs {self.allowed.description}. Correct {frame.describe(wrong)}.")
         return {self.name: numbers}
 
     def adjust(self, given: Given) -> Given:
@@ -52,8 +63,14 @@ class Addition:
     def log_density(self, y: Array, given: Given) -> Array:
         return self.inner.log_density(y, self.adjust(given))
 
-    def log_cdf(self, y: Array, given: Given) -> Array:
-        return self.inner.log_cdf(y, self.adjust(given))
+    def log_between(self, lower: Floats, upper: Floats, given: Given) -> Array:
+        return self.inner.log_between(lower, upper, self.adjust(given))
+
+    def mean_between(self, lower: Floats, upper: Floats, given: Given) -> Floats:
+        return self.inner.mean_between(lower, upper, self.adjust(given))
+
+    def for_truncation(self, lower: Floats, upper: Floats, given: Given) -> dict[str, Array]:
+        return self.inner.for_truncation(lower, upper, self.adjust(given))
 
     def mean(self, given: Given) -> Floats:
         return self.inner.mean(self.adjust(given))
@@ -83,11 +100,13 @@ def register[A: type[Addition]](addition: A) -> A:
 @register
 class Trials(Addition):
     name, signature, order = "trials", ("x",), 0
-    support = COUNT
+    allowed = COUNT
 
     def read(self, frame: Frame, y: Floats | None) -> dict[str, Floats]:
         data = super().read(frame, y)
-        if y is not None and (too_many := y.reshape(len(y), -1).sum(axis=1) > data["trials"]).any():
+        if y is not None and y.ndim == 2 and (unequal := np.abs(y.sum(axis=1) - data["trials"]) > 0).any():
+            raise self.arguments["x"].error(f"The counts must add up to the trials. Correct {frame.describe(unequal)}.")
+        if y is not None and y.ndim == 1 and (too_many := y > data["trials"]).any():
             raise self.arguments["x"].error(
                 f"There are more successes than trials. Correct {frame.describe(too_many)}."
             )
@@ -100,7 +119,7 @@ class StandardError(Addition):
 
     @property
     def fixed(self) -> dict[str, float]:
-        return {} if option(self.arguments, "sigma", False) else {"sigma": 0.0}
+        return {} if option(self.arguments, "sigma", False) else dict.fromkeys(self.family.names_for("sigma"), 0.0)
 
     def read(self, frame: Frame, y: Floats | None) -> dict[str, Floats]:
         data = super().read(frame, y)
@@ -111,7 +130,27 @@ class StandardError(Addition):
         return data
 
     def adjust(self, given: Given) -> Given:
-        return given.with_value("sigma", ops.sqrt(ops.square(given["sigma"]) + ops.square(given["se"])))
+        def widen(_: Family, each: Given) -> Given:
+            return each.with_value("sigma", ops.sqrt(ops.square(each["sigma"]) + ops.square(each["se"])))
+
+        return self.family.changed(widen, given)
+
+    def latent_variance(self, given: Given) -> Floats | None:
+        return self.inner.latent_variance(given)
+
+    @property
+    def latent_variance_source(self) -> str:
+        return f"{self.inner.latent_variance_source}, without the known sampling error of se()"
+
+
+@register
+class Rate(Addition):
+    name, signature, order = "rate", ("denom",), 2
+    columns = ("denom",)
+    allowed = POSITIVE
+
+    def adjust(self, given: Given) -> Given:
+        return self.family.changed(lambda family, each: family.exposed(each), given)  # type: ignore[attr-defined]
 
 
 @register

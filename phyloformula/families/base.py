@@ -1,18 +1,22 @@
-"""What a family must declare. To add one, subclass `Family` and decorate it with `register`."""
+"""What a family must declare. To add one, subclass `Family`."""
 
-from collections.abc import Collection, Mapping
+import json
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from phyloformula.errors import PhyloformulaError
+from phyloformula.errors import PhyloformulaError, listing, suggestion
+from phyloformula.families import ranges
+from phyloformula.families.given import Given
 from phyloformula.families.links import LINKS, POSITIVE_LINKS
 from phyloformula.ops import Array, Floats
 from phyloformula.priors.parameter import Parameter
 from phyloformula.rlang.values import Vector, as_numeric
 
 SCALE_PRIOR = "student_t(3, 0, {scale})"
+SECTION = "Further Distributional Parameters"
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,10 @@ class Dpar:
     fixed
         Its value when it has no formula, if it is not estimated by default.
     guess
-        A typical value; None for one like the scale of the response.
+        A typical value; None for one like the scale of the response. For a main parameter, its distance from the
+        middle of the response, in standard deviations.
+    lowest_lb
+        How far a prior may lower `lb`, if that is only a default.
     """
 
     name: str
@@ -47,14 +54,22 @@ class Dpar:
     has_intercept: bool = True
     fixed: float | None = None
     guess: float | None = 1.0
+    lowest_lb: float | None = None
 
 
 def mu(*links: str) -> Dpar:
-    return Dpar("mu", links, intercept_prior=None, is_main=True)
+    """Return the parameter that takes the response's formula."""
+    return Dpar("mu", links, intercept_prior=None, is_main=True, guess=0.0)
 
 
-def positive(name: str, prior: str, guess: float | None = 1.0) -> Dpar:
+def positive(name: str, prior: str = "gamma(0.01, 0.01)", guess: float | None = 1.0) -> Dpar:
+    """Return a parameter above 0, whose formula has the log link."""
     return Dpar(name, POSITIVE_LINKS, lb=0, prior=prior, guess=guess)
+
+
+def probability(name: str, guess: float = 0.3) -> Dpar:
+    """Return a parameter between 0 and 1, whose formula has the logit link."""
+    return Dpar(name, ("logit", "identity"), 0, 1, "beta(1, 1)", "logistic(0, 1)", guess=guess)
 
 
 SIGMA = positive("sigma", SCALE_PRIOR, guess=None)
@@ -74,50 +89,24 @@ class Support:
     def excludes(self, y: Floats) -> np.ndarray:
         below = y < self.lb if self.includes_lb else y <= self.lb
         above = y > self.ub if self.includes_ub else y >= self.ub
-        return below | above | (self.is_whole & (y % 1 > 0))
+        return below | above | (self.is_whole & (y > np.floor(y)))
 
 
 REAL = Support("numbers")
 POSITIVE = Support("numbers above 0", lb=0, includes_lb=False)
 COUNT = Support("whole numbers from 0", lb=0, is_whole=True)
-
-
-@dataclass(frozen=True)
-class Given:
-    """What a distribution is given in each row: its parameters, and the data of additions such as `trials`.
-
-    Every array broadcasts to (*draws, rows).
-    """
-
-    linear: Mapping[str, Array]  # on the link scale
-    links: Mapping[str, str] = field(default_factory=dict)  # absent means identity
-
-    def __contains__(self, name: str) -> bool:
-        return name in self.linear
-
-    def link(self, name: str) -> str:
-        return self.links.get(name, "identity")
-
-    def __getitem__(self, name: str) -> Array:
-        return LINKS[self.link(name)].inverse(self.linear[name])
-
-    def log(self, name: str) -> Array:
-        return LINKS[self.link(name)].log(self.linear[name])
-
-    def log_complement(self, name: str) -> Array:
-        """Return log(1 - p) for a probability."""
-        return LINKS[self.link(name)].log_complement(self.linear[name])
-
-    def with_value(self, name: str, linear: Array, link: str = "identity") -> "Given":
-        return Given({**self.linear, name: linear}, {**self.links, name: link})
+FAMILIES: dict[str, type["Family"]] = {}
 
 
 @dataclass(frozen=True)
 class Family:
     """A response distribution with a choice of links.
 
-    `log_density` and `log_cdf` use `phyloformula.ops`, so that one definition serves sampling and results.
-    `mean` and `simulate` see NumPy arrays only.
+    A subclass that sets `name` is available by that name, in `family=` and in saved fits. It declares `dpars` and
+    defines `log_density` and `simulate`; `mean` unless that is `mu`; and `log_tail` for `cens` and `trunc`.
+
+    `log_density` and `log_tail` use `phyloformula.ops`, so that one definition serves sampling and results.
+    The other methods see NumPy arrays only.
     """
 
     name: ClassVar[str]
@@ -128,21 +117,57 @@ class Family:
     # "continuous", "count", "binary", "category" (one of several) or "composition" (a column for each category).
     kind: ClassVar[str] = "continuous"
     latent_variance_source: ClassVar[str] = ""
+    # Whether the response is mu plus sigma times noise that has a multivariate form, so residuals can be correlated.
+    has_residuals: ClassVar[bool] = False
+    first_code: ClassVar[int] = 1  # the number that stands for the first category
 
     links: Mapping[str, str] = field(default_factory=dict)  # those chosen by the user
 
+    def __init_subclass__(cls) -> None:
+        if "name" not in vars(cls):
+            return
+        if cls.name in FAMILIES and FAMILIES[cls.name].__module__.startswith(f"{__package__}."):
+            raise PhyloformulaError(f"There is a family named '{cls.name}' already. Choose another name.")
+        FAMILIES[cls.name] = cls
+
     @property
     def categories(self) -> tuple[str, ...]:
-        """The labels of the last axis of `mean`, if it has one. `simulate` gives codes from 1, or that axis."""
+        """The labels of the last axis of `mean`, if it has one. `simulate` gives codes, or that axis."""
         return ()
+
+    @property
+    def threshold_count(self) -> int:
+        """How many thresholds `cs()` terms would act on."""
+        return 0
 
     def link(self, name: str = "mu") -> str:
         return self.links.get(name) or next(dpar.links[0] for dpar in self.dpars if dpar.name == name)
 
+    def options(self) -> dict[str, str | None]:
+        """Return the arguments other than links that differ from their defaults. None is R's NA."""
+        return {}
+
     def __str__(self) -> str:
         """R text that reads back as this family."""
-        chosen = [f'link{"" if name == "mu" else "_" + name} = "{link}"' for name, link in self.links.items()]
-        return f"{self.name}({', '.join(chosen)})"
+        links = {"link" if name == "mu" else f"link_{name}": link for name, link in self.links.items()}
+        arguments = [
+            f"{name} = {'NA' if value is None else json.dumps(value, ensure_ascii=False)}"
+            for name, value in (links | self.options()).items()
+        ]
+        return f"{self.name}({', '.join(arguments)})"
+
+    def with_links(self, links: Mapping[str, str]) -> "Family":
+        allowed = {dpar.name: dpar.links for dpar in self.dpars}
+        for dpar, link in links.items():
+            if dpar not in allowed:
+                raise PhyloformulaError(
+                    f"The family {self.name} has no parameter '{dpar}'. {suggestion(dpar, allowed)}"
+                )
+            if link not in allowed[dpar]:
+                raise PhyloformulaError(
+                    f"'{link}' is not a link for {dpar} in {self.name}. Use {listing(allowed[dpar])}."
+                )
+        return replace(self, links={**self.links, **links})
 
     def with_options(self, options: Mapping[str, Any]) -> "Family":
         """Apply arguments other than links, such as `threshold` or `refcat`."""
@@ -176,18 +201,23 @@ class Family:
             return None
         return LINKS[link].forward(y if link in ("identity", "sqrt") else np.where(y == 0, 0.1, y))
 
-    def log_density(self, y: Array, given: Given) -> Array:
-        raise NotImplementedError
+    def intercept_prior(self) -> str | None:
+        """Return the default prior of the main intercept, if it does not follow from the response."""
+        return None
 
-    def log_cdf(self, y: Array, given: Given) -> Array:
-        raise NotImplementedError
+    def log_density(self, y: Array, given: Given) -> Array:
+        raise PhyloformulaError(f"The family {self.name} must define log_density().")
+
+    def log_tail(self, y: Array, given: Given, upper: bool) -> Array:
+        """Return log P(Y > y) if `upper`, else log P(Y <= y). `y` is possible, and below the largest possible value."""
+        raise PhyloformulaError(f"The family {self.name} must define log_tail() to be used with cens() or trunc().")
 
     def mean(self, given: Given) -> Floats:
         return given["mu"]
 
     def simulate(self, given: Given, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
         """Return random responses; `shape` is (draws, rows)."""
-        raise NotImplementedError
+        raise PhyloformulaError(f"The family {self.name} must define simulate() to predict responses.")
 
     def normal_form(self, y: Array, given: Given) -> tuple[Array, Array] | None:
         """If the log density is `-precision * (target - linear mu)^2 / 2` plus terms free of `mu`, return both."""
@@ -197,14 +227,30 @@ class Family:
         """Return each row's residual variance on the link scale, or None if it has no accepted definition."""
         return None
 
-    def with_links(self, links: Mapping[str, str]) -> "Family":
-        return replace(self, links={**self.links, **links})
+    def log_between(self, lower: Floats, upper: Floats, given: Given) -> Array:
+        """Return log P(lower < Y <= upper), for any bounds of shape (rows,)."""
+        return ranges.log_between(self, lower, upper, given)
 
+    def mean_between(self, lower: Floats, upper: Floats, given: Given) -> Floats:
+        """Return the mean of Y given that lower < Y <= upper."""
+        if self.support.is_whole:
+            return ranges.summed_mean(self, lower, upper, given)
+        return ranges.integrated_mean(self, lower, upper, given, self.mean(given))
 
-FAMILIES: dict[str, type[Family]] = {}
+    # A mixture overrides these, to hand each question to its components.
 
+    def owner(self, name: str) -> "Family":
+        """Return the family whose response scale sets a parameter's default prior."""
+        return self
 
-def register[F: type[Family]](family: F) -> F:
-    """Make a family available by its name, in `family=` and in saved fits."""
-    FAMILIES[family.name] = family
-    return family
+    def names_for(self, name: str) -> list[str]:
+        """Return the parameters that play the role `name`, such as sigma."""
+        return [name]
+
+    def changed(self, change: Callable[["Family", Given], Given], given: Given) -> Given:
+        """Return `given` after an addition has changed its parameters."""
+        return change(self, given)
+
+    def for_truncation(self, lower: Floats, upper: Floats, given: Given) -> dict[str, Array]:
+        """Return anything more that `Given` must hold when the family is truncated."""
+        return {}

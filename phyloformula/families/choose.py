@@ -2,13 +2,18 @@
 
 from typing import Any
 
-from phyloformula.errors import PhyloformulaError, listing, suggestion
+import numpy as np
+
+from phyloformula.errors import PhyloformulaError, suggestion
 from phyloformula.families.base import FAMILIES, Family
+from phyloformula.families.mixture import mixture
 from phyloformula.rlang.evaluate import CONSTANTS, constant
-from phyloformula.rlang.nodes import Call, Name, Node, Text, unwrap
+from phyloformula.rlang.nodes import Call, Name, Node, Text, is_call, unwrap
 from phyloformula.rlang.parser import parse
 
-ALIASES = {"normal": "gaussian", "zi_": "zero_inflated_", "hu_": "hurdle_"}
+ALIASES = {"normal": "gaussian", "inverse_gaussian": "inverse.gaussian", "zi_": "zero_inflated_", "hu_": "hurdle_"}
+# R's own function has the inverse link, while brms gives the family of that name the log link.
+R_LINKS = {"Gamma": "inverse"}
 
 
 def family(name: str, link: str | None = None, **options: Any) -> Family:
@@ -21,37 +26,29 @@ def family(name: str, link: str | None = None, **options: Any) -> Family:
     link
         The link of the mean.
     options
-        `link_sigma=` and the like for other parameters, and the family's own options.
+        `link_sigma=` and the like for other parameters, and the family's own options: `threshold=` or `refcat=`.
     """
     by_folded = {known.casefold(): known for known in FAMILIES}
     folded = str(name).casefold()
-    folded = ALIASES.get(folded) or ALIASES.get(folded[:3], folded[:3]) + folded[3:]
     if folded not in by_folded:
-        raise PhyloformulaError(f"The family '{name}' is not supported. {suggestion(str(name), FAMILIES)}")
-    chosen = FAMILIES[by_folded[folded]]()
-    links = {key.removeprefix("link_"): value for key, value in options.items() if key.startswith("link_")}
-    links |= {} if link is None else {"mu": link}
-    allowed = {dpar.name: dpar.links for dpar in chosen.dpars}
-    for dpar, each in links.items():
-        if dpar not in allowed:
-            raise PhyloformulaError(f"The family {chosen.name} has no parameter '{dpar}'. {suggestion(dpar, allowed)}")
-        if each not in allowed[dpar]:
-            raise PhyloformulaError(
-                f"'{each}' is not a link for {dpar} in {chosen.name}. Use {listing(allowed[dpar])}."
-            )
-    return chosen.with_links(links).with_options(
-        {key: value for key, value in options.items() if not key.startswith("link_")}
-    )
-
-
-def _word(node: Node) -> Any:
-    """R lets a link be written bare, as in `binomial(probit)`."""
-    if node.text in ("1 / mu^2",):
-        return "1/mu^2"
-    return node.name if isinstance(node, Name) and node.name not in CONSTANTS else constant(node)
+        folded = ALIASES.get(folded) or ALIASES.get(folded[:3], folded[:3]) + folded[3:]
+    if folded == "mixture":
+        raise PhyloformulaError('A mixture needs its components, as in pf.mixture("gaussian", "gaussian").')
+    if folded not in by_folded:
+        raise PhyloformulaError(
+            f"The family '{name}' is not supported. {suggestion(str(name), FAMILIES)} "
+            "A family of your own must be defined, as a subclass of pf.Family, before it is named or loaded."
+        )
+    links = {} if link is None else {"mu": link}
+    links |= {key.removeprefix("link_"): value for key, value in options.items() if key.startswith("link_")}
+    others = {key: value for key, value in options.items() if not key.startswith("link_")}
+    return FAMILIES[by_folded[folded]]().with_links(links).with_options(others)
 
 
 def as_family(choice: Any) -> Family:
+    """Read anything that `family=` accepts for one response. A syntax node is read as R would."""
+    if isinstance(choice, type) and issubclass(choice, Family):
+        return choice()
     if isinstance(choice, Family):
         return choice
     if not isinstance(choice, str | Node):
@@ -61,8 +58,24 @@ def as_family(choice: Any) -> Family:
     node = unwrap(parse(choice) if isinstance(choice, str) else choice)
     if isinstance(node, Text):
         return as_family(node.value)
-    if not isinstance(node, Call) or node.name == "::":
-        return family(node.operands[-1].text if isinstance(node, Call) else node.text)
+    if isinstance(node, Call) and node.name != "::":
+        return _from_mixture_call(node) if node.name == "mixture" else _from_call(node)
+    name = node.operands[-1].text if isinstance(node, Call) else node.text
+    return family(name, None if isinstance(choice, str) else R_LINKS.get(name))
+
+
+def _word(node: Node) -> Any:
+    """R lets a link be written bare, as in `binomial(probit)`."""
+    if node.text.replace(" ", "") == "1/mu^2":
+        return "1/mu^2"
+    if node.text == "NA":
+        return np.nan
+    return node.name if isinstance(node, Name) and node.name not in CONSTANTS else constant(node)
+
+
+def _from_call(node: Call) -> Family:
+    if node.name == "custom_family":
+        raise node.error("custom_family() needs Stan code, which is not supported. Subclass pf.Family instead.")
     named = {name: _word(value) for name, value in node.arguments if name is not None}
     positional = [_word(value) for name, value in node.arguments if name is None]
     if node.name not in ("brmsfamily", "c"):
@@ -71,4 +84,16 @@ def as_family(choice: Any) -> Family:
         positional.insert(0, named.pop("family"))
     if not 1 <= len(positional) <= 2 - ("link" in named) or "name" in named:
         raise node.error("A family takes its link first, and other arguments by name.")
+    if len(positional) == 1:
+        named.setdefault("link", R_LINKS.get(node.name))
     return family(*positional, **named)
+
+
+def _from_mixture_call(node: Call) -> Family:
+    arguments, components = node.bind(["...", "flist", "nmix", "order"])
+    listed = arguments.pop("flist", None)
+    if isinstance(listed, Call) and is_call(listed, "list"):
+        components = [*components, *listed.operands]
+    elif listed is not None and listed.text != "NULL":
+        raise listed.error("`flist` must be list(...) of families.")
+    return mixture(*components, **{name: constant(value) for name, value in arguments.items()})

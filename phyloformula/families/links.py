@@ -18,6 +18,8 @@ class Link:
     inverse: Function
     exact_log: Function | None = None
     exact_log_complement: Function | None = None
+    is_symmetric: bool = False  # whether 1 - inverse(x) is inverse(-x)
+    latent_variance: float | None = None  # of the distribution whose CDF is `inverse`
 
     def log(self, linear: Array) -> Array:
         return self.exact_log(linear) if self.exact_log else ops.log(self.inverse(linear))
@@ -26,8 +28,8 @@ class Link:
         return self.exact_log_complement(linear) if self.exact_log_complement else ops.log1p(-self.inverse(linear))
 
 
-def _symmetric(forward: Function, inverse: Function, log: Function) -> Link:
-    return Link(forward, inverse, log, lambda x: log(-x))
+def _symmetric(forward: Function, inverse: Function, log: Function, variance: float | None = None) -> Link:
+    return Link(forward, inverse, log, lambda x: log(-x), True, variance)
 
 
 def _approximate_probit(x: Array) -> Array:
@@ -53,10 +55,13 @@ LINKS = {
     "softplus": Link(lambda x: x + np.log(-np.expm1(-x)), ops.softplus),
     "squareplus": Link(lambda x: x - 1 / x, _squareplus),
     "tan_half": Link(lambda x: np.tan(x / 2), lambda x: 2 * ops.arctan(x)),
-    "logit": _symmetric(special.logit, ops.sigmoid, lambda x: -ops.softplus(-x)),
-    "probit": _symmetric(special.ndtri, ops.ndtr, ops.log_ndtr),
+    "logit": _symmetric(special.logit, ops.sigmoid, lambda x: -ops.softplus(-x), np.pi**2 / 3),
+    "probit": _symmetric(special.ndtri, ops.ndtr, ops.log_ndtr, 1.0),
     "probit_approx": _symmetric(
-        special.ndtri, lambda x: ops.sigmoid(_approximate_probit(x)), lambda x: -ops.softplus(-_approximate_probit(x))
+        special.ndtri,
+        lambda x: ops.sigmoid(_approximate_probit(x)),
+        lambda x: -ops.softplus(-_approximate_probit(x)),
+        1.0,
     ),
     "cauchit": _symmetric(lambda x: np.tan(np.pi * (x - 0.5)), _cauchit, lambda x: ops.log(_cauchit(x))),
     "cloglog": Link(
@@ -64,6 +69,7 @@ LINKS = {
         lambda x: -ops.expm1(-ops.exp(x)),
         lambda x: ops.log1mexp(-ops.exp(x)),
         lambda x: -ops.exp(x),
+        latent_variance=np.pi**2 / 6,
     ),
     "softit": Link(
         lambda x: np.log(np.expm1(x / (1 - x))),
@@ -73,4 +79,5 @@ LINKS = {
 }
 REAL_LINKS = ("identity", "log", "inverse", "softplus", "squareplus")
 POSITIVE_LINKS = ("log", "identity", "softplus", "squareplus")
-PROBABILITY_LINKS = ("logit", "probit", "probit_approx", "cloglog", "cauchit", "softit", "identity", "log")
+CDF_LINKS = ("logit", "probit", "probit_approx", "cloglog", "cauchit", "softit")
+PROBABILITY_LINKS = (*CDF_LINKS, "identity", "log")

@@ -1,50 +1,60 @@
 """The normal distribution and its close relatives."""
 
+from typing import ClassVar
+
 import numpy as np
-from scipy import special
 
 from phyloformula import ops
-from phyloformula.families.base import POSITIVE, SIGMA, Dpar, Family, Given, mu, register
-from phyloformula.families.links import REAL_LINKS
+from phyloformula.families import ranges, tails
+from phyloformula.families.base import POSITIVE, SIGMA, Dpar, Family, Given, mu
+from phyloformula.families.links import CDF_LINKS, REAL_LINKS
 from phyloformula.ops import Array, Floats
 
 LOG_ROOT_TWO_PI = np.log(2 * np.pi) / 2
-NU = Dpar("nu", ("logm1", "identity"), lb=1, prior="gamma(2, 0.1)", intercept_prior="normal(2.7, 0.8)", guess=10)
+NU = Dpar("nu", ("logm1", "identity"), 1, np.inf, "gamma(2, 0.1)", "normal(2.7, 0.8)", guess=10, lowest_lb=0)
+RESIDUAL_VARIANCE = "the residual variance, as in Lynch (1991)"
 
 
 def standardised(y: Array, given: Given) -> Array:
     return (y - given["mu"]) * (1 / given["sigma"])
 
 
-@register
 class Gaussian(Family):
     name = "gaussian"
-    dpars = (mu(*REAL_LINKS, "logit", "probit", "cloglog", "cauchit"), SIGMA)
+    dpars: ClassVar[tuple[Dpar, ...]] = (mu(*REAL_LINKS, *CDF_LINKS), SIGMA)
     additions = (*Family.additions, "se", "mi")
-    latent_variance_source = "the residual variance, as in Lynch (1991)"
+    has_residuals = True
+    latent_variance_source = RESIDUAL_VARIANCE
 
     def log_density(self, y: Array, given: Given) -> Array:
         return -0.5 * ops.square(standardised(y, given)) - (given.log("sigma") + LOG_ROOT_TWO_PI)
 
-    def log_cdf(self, y: Array, given: Given) -> Array:
-        return ops.log_ndtr(standardised(y, given))
+    def log_tail(self, y: Array, given: Given, upper: bool) -> Array:
+        z = (y - given["mu"]) * (1 / given.positive("sigma"))
+        return ops.log_ndtr(-z if upper else z)
+
+    def mean_between(self, lower: Floats, upper: Floats, given: Given) -> Floats:
+        log_mass = self.log_between(lower, upper, given)
+        left, right = (np.exp(self.log_density(bound, given) - log_mass) for bound in (lower, upper))
+        return given["mu"] + given["sigma"] ** 2 * (left - right)
 
     def simulate(self, given: Given, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
-        return given["mu"] + given["sigma"] * rng.standard_normal(shape)
+        return given["mu"] + given.positive("sigma") * rng.standard_normal(shape)
 
     def normal_form(self, y: Array, given: Given) -> tuple[Array, Array] | None:
         return (y, ops.square(1 / given["sigma"])) if given.link("mu") == "identity" else None
 
     def latent_variance(self, given: Given) -> Floats | None:
-        return given["sigma"] ** 2 if given.link("mu") == "identity" else None
+        return given["sigma"] ** 2 if self.link() == "identity" else None
 
 
-@register
 class Lognormal(Gaussian):
     name = "lognormal"
     dpars = (mu("identity", "inverse"), SIGMA)
     support = POSITIVE
     additions = (*Family.additions, "mi")
+    has_residuals = False
+    latent_variance_source = "the residual variance of the log response, as in Lynch (1991)"
 
     def on_link_scale(self, y: Floats) -> Floats | None:
         return np.log(np.where(y == 0, 0.1, y))
@@ -52,11 +62,14 @@ class Lognormal(Gaussian):
     def log_density(self, y: Array, given: Given) -> Array:
         return super().log_density(ops.log(y), given) - ops.log(y)
 
-    def log_cdf(self, y: Array, given: Given) -> Array:
-        return super().log_cdf(ops.log(y), given)
+    def log_tail(self, y: Array, given: Given, upper: bool) -> Array:
+        return super().log_tail(ops.log(y), given, upper)
 
     def mean(self, given: Given) -> Floats:
         return np.exp(given["mu"] + given["sigma"] ** 2 / 2)
+
+    def mean_between(self, lower: Floats, upper: Floats, given: Given) -> Floats:
+        return ranges.tilted_mean(self, lower, upper, given, given.with_value("mu", given["mu"] + given["sigma"] ** 2))
 
     def simulate(self, given: Given, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
         return np.exp(super().simulate(given, shape, rng))
@@ -65,19 +78,39 @@ class Lognormal(Gaussian):
         return super().normal_form(ops.log(y), given)
 
 
-@register
 class Student(Family):
     name = "student"
     dpars = (*Gaussian.dpars, NU)
     additions = Gaussian.additions
+    has_residuals = True
+    latent_variance_source = "the variance of the t-distributed residuals, sigma^2 nu / (nu - 2)"
 
     def log_density(self, y: Array, given: Given) -> Array:
         nu = given["nu"]
-        constant = ops.gammaln((nu + 1) / 2) - ops.gammaln(nu / 2) - ops.log(nu * np.pi) / 2 - given.log("sigma")
+        constant = ops.log_rising(nu / 2, 0.5) - ops.log(nu * np.pi) / 2 - given.log("sigma")
         return constant - (nu + 1) / 2 * ops.log1p(ops.square(standardised(y, given)) * (1 / nu))
 
-    def log_cdf(self, y: Array, given: Given) -> Array:
-        return np.log(special.stdtr(given["nu"], standardised(y, given)))
+    def log_tail(self, y: Array, given: Given, upper: bool) -> Array:
+        t = (y - given["mu"]) * (1 / given.positive("sigma"))
+        return tails.log_student_cdf(given.log("nu"), -t if upper else t)
+
+    def mean_between(self, lower: Floats, upper: Floats, given: Given) -> Floats:
+        log_mass, nu = self.log_between(lower, upper, given), given["nu"]
+
+        def edge(bound: Floats) -> Floats:
+            at = np.where(np.isfinite(bound), bound, 0)
+            height = (nu + standardised(at, given) ** 2) * np.exp(
+                np.minimum(self.log_density(at, given) - log_mass, 700)
+            )
+            return np.where(np.isfinite(bound), height, np.where(nu > 1, 0, np.nan))
+
+        return given["mu"] + given["sigma"] ** 2 * (edge(lower) - edge(upper)) / (nu - 1)
 
     def simulate(self, given: Given, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
-        return given["mu"] + given["sigma"] * rng.standard_t(given["nu"], shape)
+        return given["mu"] + given.positive("sigma") * rng.standard_t(given.positive("nu"), shape)
+
+    def latent_variance(self, given: Given) -> Floats | None:
+        if self.link() != "identity":
+            return None
+        nu, square = given["nu"], given["sigma"] ** 2
+        return np.where(nu > 2, square * nu / np.where(nu > 2, nu - 2, 1), np.where(square > 0, np.inf, 0))

@@ -1,16 +1,15 @@
 """The scale of a response, from which its default priors follow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from phyloformula.families.base import SCALE_PRIOR, Dpar, Family
+from phyloformula.families.base import SCALE_PRIOR, SECTION, Dpar, Family
 from phyloformula.families.links import LINKS
 from phyloformula.ops import Floats
 from phyloformula.priors.parameter import Element, Naming, Parameter, Slot, scalar
 from phyloformula.rlang.nodes import format_number
 
-SECTION = "Further Distributional Parameters"
 MAD_TO_SD = 1.4826
 
 
@@ -22,20 +21,40 @@ class Scale:
     scale: float = 2.5
     guess: float = 0.0
     spread: float = 1.0
+    follows_response: bool = False
+    intercept_prior: str | None = None
+    # For the parameters of a mixture's components, which may have different links.
+    by_dpar: dict[str, "Scale"] = field(default_factory=dict)
 
     @classmethod
     def of(cls, family: Family, y: Floats) -> "Scale":
+        owners = {dpar.name: family.owner(dpar.name) for dpar in family.dpars}
+        by_dpar = {name: cls.of(owner, y) for name, owner in owners.items() if owner is not family}
         with np.errstate(all="ignore"):
-            linked = family.on_link_scale(y)
-            if linked is None or not np.isfinite(linked).any():
-                return cls()
-            median = np.median(linked)
-            location, scale = round(float(median), 1), round(float(MAD_TO_SD * np.median(np.abs(linked - median))), 1)
+            linked = family.on_link_scale(y[~np.isnan(y)])
+            scale = cls() if linked is None else cls._of_linked(linked, family.link() == "identity")
+        if "trials" in family.required_additions:
+            # brms scales priors by the counts, but the predictor is for a probability.
+            scale = replace(
+                scale, guess=float(LINKS[family.link()].forward(0.3)) * bool(linked is not None), spread=1.0
+            )
+        return replace(scale, intercept_prior=family.intercept_prior(), by_dpar=by_dpar)
+
+    @classmethod
+    def _of_linked(cls, linked: Floats, is_identity: bool) -> "Scale":
         finite = linked[np.isfinite(linked)]
-        guess = float(np.median(finite) if family.link() == "identity" else np.quantile(finite, 0.75))
-        spread = float(finite.std()) or abs(guess) or 1.0
+        if not len(finite):
+            return cls(follows_response=True)
+        median = np.median(linked)
+        location, scale = round(float(median), 1), round(float(MAD_TO_SD * np.median(np.abs(linked - median))), 1)
+        guess = float(np.mean(finite) if is_identity and finite.min() == median else np.median(finite))
+        guess = guess if is_identity else float(np.quantile(finite, 0.75))
         return cls(
-            location if np.isfinite(location) else 0.0, max(scale, 2.5) if np.isfinite(scale) else 2.5, guess, spread
+            location if np.isfinite(location) else 0.0,
+            max(scale, 2.5) if np.isfinite(scale) else 2.5,
+            guess,
+            float(finite.std()) or abs(guess) or 1.0,
+            follows_response=True,
         )
 
     @property
@@ -48,14 +67,19 @@ class Scale:
 
     def single_number(self, dpar: Dpar, resp: str) -> Parameter:
         """Return the parameter for a `dpar` that has no formula."""
-        element = Element(Slot(dpar.name, resp), dpar.prior.format(scale=format_number(self.scale)), dpar.lb, dpar.ub)
-        return scalar(Naming(resp).name(dpar.name), element, SECTION, self._typical(dpar))
+        own = self.by_dpar.get(dpar.name, self)
+        prior = dpar.prior.format(scale=format_number(own.scale))
+        element = Element(Slot(dpar.name, resp), prior, dpar.lb, dpar.ub, lowest_lb=dpar.lowest_lb)
+        return scalar(Naming(resp).name(dpar.name), element, SECTION, own._typical(dpar))
 
     def intercept(self, dpar: Dpar, link: str, offset: float) -> tuple[str, float, float]:
         """Return the default prior of a predictor's intercept, a guess at it, and the predictor's spread."""
-        scale = format_number(self.scale)
+        own = self.by_dpar.get(dpar.name, self)
+        scale = format_number(own.scale)
         if dpar.intercept_prior is None:
-            return f"student_t(3, {format_number(self.location - offset)}, {scale})", self.guess - offset, self.spread
+            location = own.location - offset if own.follows_response else 0
+            prior = own.intercept_prior or f"student_t(3, {format_number(location)}, {scale})"
+            return prior, own.guess + (dpar.guess or 0) * own.spread - offset, own.spread
         prior = dpar.intercept_prior if link != "identity" else dpar.prior.format(scale=scale)
-        guess = float(LINKS[link].forward(self._typical(dpar)))
-        return prior, guess - offset, abs(guess) / 4 if link == "identity" and guess else 1.0
+        guess = float(LINKS[link].forward(own._typical(dpar)))
+        return prior, guess - offset, abs(guess) / 4 if link == "identity" and guess and dpar.lb >= 0 else 1.0

@@ -95,6 +95,8 @@ def _table(elements: list[Element], user: dict[Slot, Prior]) -> pd.DataFrame:
                 rows[slot] = [element.default, show(element.lb), show(element.ub), "default"]
             elif slot in user or not element.has_own_default:
                 rows.setdefault(slot, ["", "", "", "default"])
+            elif slot == element.slot.lineage()[-1] and np.isfinite(element.lb):
+                rows.setdefault(slot, ["", show(element.lb), show(element.ub), "default"])
     for slot, given in user.items():
         default, lb, ub, _ = rows[slot]
         keeps_default = not given.dist and (given.lb is not None or given.ub is not None)

@@ -64,6 +64,7 @@ class Element:
     ub: float = np.inf
     # Where the prior table shows the default: in the row for the whole class, or in this element's own.
     has_own_default: bool = False
+    lowest_lb: float | None = None  # where `lb` is only a default, which a prior may lower this far
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +88,11 @@ class Parameter:
         For the kind "derived": computes the value from the parameters before it.
     density
         Any further log density that belongs to the prior, given all parameters.
+    draw
+        Returns independent draws from its prior given the earlier parameters, where `derive` or `density` only
+        re-express that prior for the sampler.
+    stands_for
+        The keys of single numbers that are sampled together as this parameter, and then derived from it.
     """
 
     key: str
@@ -100,6 +106,8 @@ class Parameter:
     spread: Array = 1.0
     derive: Callable[[Values], Array] | None = None
     density: Callable[[Values], Array] | None = None
+    draw: Callable[[Values, int, np.random.Generator], Array] | None = None
+    stands_for: tuple[str, ...] = ()
 
     def to_columns(self, value: Array) -> Array:
         """Return the numbers that `names` name, with shape (draws, names)."""
@@ -118,6 +126,11 @@ class Parameter:
 
 def scalar(name: str, element: Element, section: str, guess: float = 0.0) -> Parameter:
     return Parameter(name, (1,), "real", (element,), (name,), section, guess=guess)
+
+
+def part_of(key: str, start: int, size: int = 1) -> Callable[[Values], Array]:
+    """Return a `derive` that takes some elements of another parameter."""
+    return lambda values: values[key][..., start : start + size]
 
 
 def correlation(key: str, slot: Slot, stem: str, labels: Sequence[str], section: str) -> Parameter:

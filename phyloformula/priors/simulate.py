@@ -62,7 +62,10 @@ def draw_prior(
 ) -> dict[str, Floats]:
     values: dict[str, Floats] = {}
     for parameter in parameters:
-        value = parameter.derive(values) if parameter.derive else draw_parameter(parameter, priors, count, rng)
+        if parameter.draw:
+            value = parameter.draw(values, count, rng)
+        else:
+            value = parameter.derive(values) if parameter.derive else draw_parameter(parameter, priors, count, rng)
         values[parameter.key] = np.broadcast_to(value, (count, *parameter.shape))
     return values
 

@@ -1,0 +1,190 @@
+"""Unordered categories. Each but the reference has a predictor, and their softmax gives the probabilities."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from phyloformula import limits, ops
+from phyloformula.errors import PhyloformulaError, listing, suggestion
+from phyloformula.families.base import COUNT, Dpar, Family, Given, Support, mu
+from phyloformula.families.beta import PHI
+from phyloformula.families.binomial import binomial_draws
+from phyloformula.ops import Array, Floats
+from phyloformula.rlang.values import Matrix, Vector, as_factor, as_text, is_missing, label, with_levels
+
+MOST_CATEGORIES = 200
+SUM_TOLERANCE = 1e-4  # lets through proportions that were rounded to five decimals
+
+
+@dataclass(frozen=True)
+class Categories(Family):
+    """A family whose `mean` has an axis of categories."""
+
+    support = Support("categories")
+    additions = ("weights", "subset")
+    kind = "category"
+
+    labels: tuple[str, ...] = ()
+
+    @property
+    def categories(self) -> tuple[str, ...]:
+        return self.labels
+
+    def _check_count(self, count: float) -> None:
+        limits.refuse_above(
+            MOST_CATEGORIES, count, "Categories of the response", "Merge some, or model it as a number."
+        )
+        if count < 2:
+            raise PhyloformulaError(f"{self.name} needs at least two categories. Check the data, or the rows used.")
+
+    def encode(self, response: Vector) -> Floats:
+        codes, missing = with_levels(response, self.labels).codes, is_missing(response)
+        if (unknown := (codes < 0) & ~missing).any():
+            shown = listing(pd.unique(as_text(response[unknown])))
+            raise PhyloformulaError(f"Its categories are {listing(self.labels)}, without {shown}. Correct the values.")
+        return np.where(missing, np.nan, codes.astype(float) + self.first_code)
+
+    def simulate(self, given: Given, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+        shares = self.mean(given)
+        codes = (rng.random(shape)[..., None] >= shares[..., :-1].cumsum(axis=-1)).sum(axis=-1) + self.first_code
+        return np.where((shares >= 0).all(axis=-1), codes, np.nan)
+
+
+@dataclass(frozen=True)
+class Categorical(Categories):
+    name = "categorical"
+
+    refcat: str | None = ""  # blank for the first category; None if all are predicted
+
+    @property
+    def _names(self) -> list[str | None]:
+        """The parameter of each category, spelled as brms does; None for the reference."""
+        reference = self.labels[0] if self.refcat == "" else self.refcat
+        return [None if each == reference else "mu" + re.sub(r"[\W_]", "", each) for each in self.labels]
+
+    @property
+    def dpars(self) -> tuple[Dpar, ...]:  # type: ignore[override]
+        if not self.labels:
+            return (mu("logit"),)
+        return tuple(replace(mu("identity"), name=name) for name in self._names if name)
+
+    def link(self, name: str = "mu") -> str:
+        return "logit" if name == "mu" else super().link(name)
+
+    def options(self) -> dict[str, str | None]:
+        return {} if self.refcat == "" else {"refcat": self.refcat}
+
+    def with_options(self, options: Mapping[str, Any]) -> Family:
+        super().with_options({name: value for name, value in options.items() if name != "refcat"})
+        refcat = options.get("refcat")
+        return self if refcat is None else replace(self, refcat=None if pd.isna(refcat) is True else label(refcat))
+
+    def _labels_of(self, response: Vector) -> tuple[str, ...]:
+        return tuple(as_factor(response).categories)
+
+    def learn(self, response: Vector) -> Family:
+        learned = replace(self, labels=self._labels_of(response))
+        self._check_count(len(learned.labels))
+        if self.refcat and self.refcat not in learned.labels:
+            raise PhyloformulaError(
+                f"refcat '{self.refcat}' is not one of its categories. {suggestion(self.refcat, learned.labels)}"
+            )
+        names = [name for name in learned._names if name]
+        if "mu" in names or len(set(names)) < len(names) or len(set(learned.labels)) < len(learned.labels):
+            raise PhyloformulaError(
+                f"The categories {listing(learned.labels)} must differ in their letters or digits. Rename them."
+            )
+        return learned
+
+    def _predictors(self, given: Given) -> list[Array]:
+        return [np.zeros(1) if name is None else given.linear[name] for name in self._names]
+
+    def _log_shares(self, given: Given) -> list[Array]:
+        predictors = self._predictors(given)
+        total = ops.logsumexp(predictors)
+        return [each - total for each in predictors]
+
+    def log_density(self, y: Array, given: Given) -> Array:
+        predictors = self._predictors(given)
+        return ops.pick(ops.stack(predictors), y - 1) - ops.logsumexp(predictors)
+
+    def mean(self, given: Given) -> Floats:
+        return np.exp(ops.stack(self._log_shares(given)))
+
+
+class Composition(Categorical):
+    """The response has a column for each category."""
+
+    kind = "composition"
+
+    def _labels_of(self, response: Vector) -> tuple[str, ...]:
+        if not isinstance(response, Matrix):
+            raise PhyloformulaError(f"{self.name} needs a column for each category, as in `cbind(a, b, c) ~ ...`.")
+        return response.names
+
+    def encode(self, response: Vector) -> Floats:
+        if len(self._labels_of(response)) != len(self.labels):
+            raise PhyloformulaError(f"It needs the columns {listing(self.labels)}.")
+        return response.values
+
+
+class Multinomial(Composition):
+    name = "multinomial"
+    support = COUNT
+    additions = (*Categories.additions, "trials")
+    required_additions = ("trials",)
+
+    def log_density(self, y: Array, given: Given) -> Array:
+        predictors, trials = self._predictors(given), y.sum(axis=-1)
+        ways = ops.gammaln(trials + 1) - ops.gammaln(y + 1).sum(axis=-1)
+        return sum(y[..., k] * each for k, each in enumerate(predictors)) - trials * ops.logsumexp(predictors) + ways
+
+    def mean(self, given: Given) -> Floats:
+        return super().mean(given) * given["trials"][..., None]
+
+    def simulate(self, given: Given, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+        predictors, left, counts = self._predictors(given), given["trials"], []
+        for k in range(len(predictors) - 1):
+            counts.append(binomial_draws(left, np.exp(predictors[k] - ops.logsumexp(predictors[k:])), shape, rng))
+            left = left - counts[-1]
+        return ops.stack([*counts, left])
+
+
+class Dirichlet(Composition):
+    name = "dirichlet"
+    support = Support("proportions above 0 and below 1", 0, 1, includes_lb=False, includes_ub=False)
+
+    @property
+    def dpars(self) -> tuple[Dpar, ...]:  # type: ignore[override]
+        return *super().dpars, PHI
+
+    def encode(self, response: Vector) -> Floats:
+        y = super().encode(response)
+        totals = y.sum(axis=1)
+        if (wrong := np.abs(totals - 1) > SUM_TOLERANCE).any():
+            raise PhyloformulaError(
+                f"Each row must sum to 1, but {wrong.sum():,} do not (one sums to {totals[wrong][0]:g}). "
+                "Divide the columns by their sum."
+            )
+        return y
+
+    def _concentrations(self, given: Given) -> list[Array]:
+        return [ops.exp(each + given.log("phi")) for each in self._log_shares(given)]
+
+    def log_density(self, y: Array, given: Given) -> Array:
+        terms = [
+            (each - 1) * ops.log(y[..., k]) - ops.gammaln(each) for k, each in enumerate(self._concentrations(given))
+        ]
+        return sum(terms) + ops.gammaln(given["phi"])
+
+    def simulate(self, given: Given, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+        # On the log scale, since gamma variates of small shape all round to 0.
+        logs = [
+            np.log(rng.standard_gamma(each + 1, shape)) - rng.standard_exponential(shape) / np.maximum(each, 1e-300)
+            for each in self._concentrations(given)
+        ]
+        return np.exp(ops.stack(logs) - ops.logsumexp(logs)[..., None])

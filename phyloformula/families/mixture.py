@@ -1,0 +1,219 @@
+"""Finite mixtures of families."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from phyloformula import limits, ops
+from phyloformula.errors import PhyloformulaError, listing
+from phyloformula.families.base import SECTION, Dpar, Family, Given, Support
+from phyloformula.ops import Array, Floats
+from phyloformula.priors.parameter import Element, Naming, Parameter, Slot, part_of
+from phyloformula.rlang.values import Vector
+
+MOST_COMPONENTS = 100
+
+
+def mixture(*families: Any, nmix: int | Sequence[int] = 1, order: str | bool | None = None) -> Family:
+    """Return a mixture of families, whose parameters are numbered: `mu1`, `sigma1`, `theta1`, `mu2`, ...
+
+    Parameters
+    ----------
+    families
+        Anything that `family=` accepts.
+    nmix
+        How many times each family is repeated.
+    order
+        `"mu"` tells the components apart by ordering their intercepts, and `"none"` leaves that to the priors.
+        By default they are ordered if they are all the same family.
+    """
+    from phyloformula.families.choose import as_family
+
+    repeats = np.asarray(nmix)
+    if repeats.dtype.kind not in "if" or repeats.size not in (1, len(families)) or not (repeats // 1 == repeats).all():
+        raise PhyloformulaError("`nmix` must be one whole number, or one for each family.")
+    counts = np.broadcast_to(repeats.ravel(), len(families))
+    limits.refuse_above(MOST_COMPONENTS, counts.sum(), "Components of a mixture", "Use fewer.")
+    if counts.sum() < 2 or (counts < 1).any():
+        raise PhyloformulaError("A mixture needs at least two components. Give several families, or nmix=2.")
+    parts = tuple(as_family(each) for each, count in zip(families, counts, strict=True) for _ in range(int(count)))
+    for part in parts:
+        if part.kind in ("category", "composition") or isinstance(part, Mixture):
+            raise PhyloformulaError(f"The family {part.name} is not supported in a mixture.")
+    if len({(part.kind, part.required_additions) for part in parts}) > 1:
+        raise PhyloformulaError(
+            f"{listing(dict.fromkeys(part.name for part in parts))} are for different kinds of response. "
+            "Mix only continuous families, or only counts."
+        )
+    if order not in (None, "mu", "none", True, False):
+        raise PhyloformulaError(f"`order` must be 'mu' or 'none', not {order!r}.")
+    is_ordered = len({part.name for part in parts}) == 1 if order is None else order in ("mu", True)
+    return Mixture(components=parts, is_ordered=is_ordered)
+
+
+@dataclass(frozen=True)
+class Mixture(Family):
+    components: tuple[Family, ...] = ()
+    is_ordered: bool = False
+    theta: str = "estimated"  # or "predicted", through a softmax, or "fixed"
+
+    @property
+    def _numbered(self) -> list[tuple[int, Family]]:
+        return list(enumerate(self.components, start=1))
+
+    @cached_property
+    def dpars(self) -> tuple[Dpar, ...]:  # type: ignore[override]
+        dpars = []
+        for (k, part), offset in zip(self._numbered, np.linspace(-0.8, 0.8, len(self.components)), strict=True):
+            for dpar in part.dpars:
+                guess = float(offset) if dpar.is_main else dpar.guess
+                dpars.append(replace(dpar, name=f"{dpar.name}{k}", links=(part.link(dpar.name),), guess=guess))
+        for k, _ in self._numbered:
+            if self.theta == "predicted":
+                dpars.append(Dpar(f"theta{k}", ("identity",), prior="logistic(0, 1)", fixed=0.0, guess=0.0))
+            elif self.theta == "fixed":
+                dpars.append(Dpar(f"theta{k}", ("identity",), lb=0))
+        return tuple(dpars)
+
+    @property
+    def support(self) -> Support:  # type: ignore[override]
+        supports = [part.support for part in self.components]
+        low = max(supports, key=lambda each: (each.lb, not each.includes_lb))
+        high = min(supports, key=lambda each: (each.ub, each.includes_ub))
+        description = " that are also ".join(dict.fromkeys([low.description, high.description]))
+        return replace(low, description=description, ub=high.ub, includes_ub=high.includes_ub)
+
+    @property
+    def additions(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(name for name in self.components[0].additions if all(name in c.additions for c in self.components))
+
+    @property
+    def required_additions(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.components[0].required_additions
+
+    @property
+    def kind(self) -> str:  # type: ignore[override]
+        return self.components[0].kind
+
+    def __str__(self) -> str:
+        return f'mixture({", ".join(map(str, self.components))}, order = "{"mu" if self.is_ordered else "none"}")'
+
+    def link(self, name: str = "mu") -> str:
+        return super().link("mu1" if name == "mu" else name)
+
+    def learn(self, response: Vector) -> Family:
+        return replace(self, components=tuple(part.learn(response) for part in self.components))
+
+    def with_formulas(self, predicted: Collection[str], fixed: Collection[str]) -> Family:
+        thetas = [f"theta{k}" for k, _ in self._numbered]
+        formulas, values = (sum(name in names for name in thetas) for names in (predicted, fixed))
+        if (formulas, values) not in ((0, 0), (len(thetas) - 1, 0), (0, len(thetas))):
+            raise PhyloformulaError(
+                f"Of {listing(thetas)}, give a formula to all but one, or a fixed value to all, or neither to any."
+            )
+        return replace(self, theta="predicted" if formulas else "fixed" if values else "estimated")
+
+    def encode(self, response: Vector) -> Floats:
+        return self.components[0].encode(response)
+
+    def on_link_scale(self, y: Floats) -> Floats | None:
+        return self.components[0].on_link_scale(y)
+
+    def own_parameters(self, resp: str, populations: Mapping[str, Any]) -> dict[str, Parameter]:
+        own = {"intercepts": self._ordered_intercepts(resp, populations)} if self.is_ordered else {}
+        if self.theta == "estimated":
+            naming, element = Naming(resp), Element(Slot("theta", resp), "dirichlet(1)")
+            key = naming.name("theta")
+            own["shares"] = Parameter(key, (len(self.components),), "simplex", (element,), is_needed=False)
+            for k, _ in self._numbered:
+                name = naming.name(f"theta{k}")
+                own[f"theta{k}"] = Parameter(name, (1,), "derived", (), (name,), SECTION, derive=part_of(key, k - 1))
+        return own
+
+    def _ordered_intercepts(self, resp: str, populations: Mapping[str, Any]) -> Parameter:
+        keys = [Naming(resp, f"mu{k}").name("Intercept") for k, _ in self._numbered]
+        found = {each.key: each for population in populations.values() for each in population.parameters}
+        if not set(keys) <= set(found):
+            raise PhyloformulaError(
+                'Ordering the components of a mixture needs a centred intercept in each. Add order = "none" to it.'
+            )
+        return Parameter(
+            Naming(resp).name("ordered_Intercept"),
+            (len(keys),),
+            "ordered",
+            tuple(found[key].elements[0] for key in keys),
+            is_needed=False,
+            guess=np.array([found[key].guess for key in keys]),
+            spread=np.array([found[key].spread for key in keys]),
+            stands_for=tuple(keys),
+        )
+
+    def owner(self, name: str) -> Family:
+        return next((part for k, part in self._numbered if name in [f"{each.name}{k}" for each in part.dpars]), self)
+
+    def names_for(self, name: str) -> list[str]:
+        return [f"{name}{k}" for k, _ in self._numbered]
+
+    def _view(self, k: int, given: Given) -> Given:
+        """Return what one component is given, under its own names for the parameters."""
+        for name in [name for name in given.linear if name.removeprefix(name.rstrip("0123456789")) == str(k)]:
+            given = given.with_value(name.removesuffix(str(k)), given.linear[name], given.link(name))
+        return given
+
+    def changed(self, change: Callable[[Family, Given], Given], given: Given) -> Given:
+        for k, part in self._numbered:
+            before = self._view(k, given)
+            after = change(part, before)
+            for name, linear in after.linear.items():
+                if linear is not before.linear.get(name):
+                    given = given.with_value(f"{name}{k}", linear, after.link(name))
+        return given
+
+    def for_truncation(self, lower: Floats, upper: Floats, given: Given) -> dict[str, Array]:
+        """As in brms each component is truncated, so theta is its share of the responses within the bounds."""
+        return {f"log_mass{k}": part.log_between(lower, upper, self._view(k, given)) for k, part in self._numbered}
+
+    def _log_shares(self, given: Given) -> list[Array]:
+        logs = [
+            (given[f"theta{k}"] if self.theta == "predicted" else given.log(f"theta{k}"))
+            - given.linear.get(f"log_mass{k}", 0.0)
+            for k, _ in self._numbered
+        ]
+        total = ops.logsumexp(logs)
+        return [each - total for each in logs]
+
+    def _each(self, ask: Callable[[Family, Given], Array], given: Given) -> list[Array]:
+        return [ask(part, self._view(k, given)) for k, part in self._numbered]
+
+    def _weighted_logs(self, ask: Callable[[Family, Given], Array], given: Given) -> list[Array]:
+        return [share + each for share, each in zip(self._log_shares(given), self._each(ask, given), strict=True)]
+
+    def log_density(self, y: Array, given: Given) -> Array:
+        return ops.logsumexp(self._weighted_logs(lambda part, view: part.log_density(y, view), given))
+
+    def log_tail(self, y: Array, given: Given, upper: bool) -> Array:
+        return ops.logsumexp(self._weighted_logs(lambda part, view: part.log_tail(y, view, upper), given))
+
+    def log_between(self, lower: Floats, upper: Floats, given: Given) -> Array:
+        return ops.logsumexp(self._weighted_logs(lambda part, view: part.log_between(lower, upper, view), given))
+
+    def mean(self, given: Given) -> Floats:
+        means = self._each(lambda part, view: part.mean(view), given)
+        return sum(np.exp(share) * mean for share, mean in zip(self._log_shares(given), means, strict=True))  # type: ignore[return-value]
+
+    def mean_between(self, lower: Floats, upper: Floats, given: Given) -> Floats:
+        logs = self._weighted_logs(lambda part, view: part.log_between(lower, upper, view), given)
+        means, total = self._each(lambda part, view: part.mean_between(lower, upper, view), given), ops.logsumexp(logs)
+        return sum(np.exp(each - total) * mean for each, mean in zip(logs, means, strict=True))  # type: ignore[return-value]
+
+    def simulate(self, given: Given, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+        shares = np.exp(ops.stack(self._log_shares(given)))
+        chosen = (rng.random(shape)[..., None] >= shares[..., :-1].cumsum(axis=-1)).sum(axis=-1)
+        return ops.pick(ops.stack(self._each(lambda part, view: part.simulate(view, shape, rng), given)), chosen)
+
+
+# Set afterwards, since a mixture cannot be made from its name alone.
+Mixture.name = "mixture"

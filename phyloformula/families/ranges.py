@@ -1,0 +1,126 @@
+"""A distribution between two bounds: its probability, mean and random draws. Ranges are `lower < Y <= upper`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from phyloformula import ops
+from phyloformula.families.given import Given
+from phyloformula.ops import Array, Floats, Indices
+
+EVERYTHING, ABOVE, BELOW, BETWEEN, NOTHING = range(5)
+MOST_TERMS = 100_000
+# The trapezoid rule converges geometrically in the log of the distance from a density's centre.
+LOG_DISTANCES = np.arange(-9, 20, 0.3)
+LEAST_ACCEPTANCE = 0.01
+BISECTIONS, SMALLEST, LARGEST = 52, 1e-50, 1e100
+
+
+def log_between(family: Any, lower: Floats, upper: Floats, given: Given) -> Array:
+    """Each row evaluates only the tails that it needs, so a bound outside the support never reaches a gradient."""
+    support = family.support
+    if support.is_whole:
+        lower, upper = np.floor(lower), np.floor(upper)
+    top = given.linear.get("trials", support.ub)
+
+    def is_under_all(bound: Floats) -> np.ndarray:
+        return (bound < support.lb) | (bound == -np.inf) | ((bound == support.lb) & (not support.includes_lb))
+
+    cases = ABOVE * ~is_under_all(lower) + BELOW * (upper < top)
+    cases[(lower >= upper) | (lower >= top) | is_under_all(upper)] = NOTHING
+
+    def compute(case: int, rows: Indices) -> Array:
+        if case in (EVERYTHING, NOTHING):
+            return 0.0 if case == EVERYTHING else -np.inf
+        some = given.at_rows(rows) if len(rows) < len(cases) else given
+        if case == BELOW:
+            return family.log_tail(upper[rows], some, False)
+        if case == BETWEEN:
+            return log_difference(lambda y, side: family.log_tail(y, some, side), lower[rows], upper[rows])
+        if support.is_whole and (lower[rows] == support.lb).all():
+            return ops.log1mexp(family.log_density(lower[rows], some))
+        return family.log_tail(lower[rows], some, True)
+
+    return ops.by_rows(cases, compute)
+
+
+def log_difference(log_tail: Callable[[Array, bool], Array], lower: Array, upper: Array) -> Array:
+    """Subtract the tails on the side where they are small, and so have not been rounded to 1."""
+    below, above = log_tail(upper, False), log_tail(lower, True)
+    is_left = below < above
+    smaller = ops.where(is_left, log_tail(lower, False), log_tail(upper, True))
+    return ops.logdiffexp(ops.where(is_left, below, above), smaller)
+
+
+def tilted_mean(family: Any, lower: Floats, upper: Floats, given: Given, tilted: Given) -> Floats:
+    """Return the mean in a range, if `y * density(y) / mean` is the density at `tilted` (for counts, of y - 1)."""
+    shift = float(family.support.is_whole)
+    share = family.log_between(lower - shift, upper - shift, tilted) - family.log_between(lower, upper, given)
+    return family.mean(given) * np.exp(share)
+
+
+def summed_mean(family: Any, lower: Floats, upper: Floats, given: Given) -> Floats:
+    log_mass = family.log_between(lower, upper, given)
+    first = np.maximum(np.floor(lower) + 1, family.support.lb)
+    upper = np.minimum(upper, given.linear.get("trials", family.support.ub))
+    total, seen = 0.0, 0.0
+    for step in range(MOST_TERMS):
+        y = first + step
+        share = np.where(y <= upper, np.exp(family.log_density(np.minimum(y, upper), given) - log_mass), 0)
+        total, seen = total + y * share, seen + share
+        if not np.any(seen < 1 - 1e-10):
+            break
+    return np.where(seen > 1 - 1e-6, total, np.nan)
+
+
+def integrated_mean(family: Any, lower: Floats, upper: Floats, given: Given, middle: Floats) -> Floats:
+    """Integrate outwards from `middle`, where the density is high and may have a kink."""
+    lower, upper = np.maximum(lower, family.support.lb), np.minimum(upper, family.support.ub)
+    centre = np.clip(middle, lower, upper)
+    log_mass = family.log_between(lower, upper, given)
+    total = 0.0
+    with np.errstate(all="ignore"):
+        width = np.minimum(np.exp(log_mass - family.log_density(centre, given)), upper - lower)
+        for sign, room in ((-1, centre - lower), (1, upper - centre)):
+            for log_distance in LOG_DISTANCES if np.any(room > 0) else ():
+                # The distance grows as exp(log_distance), until it nears the bound.
+                free = special.expit(np.log(room / width) - log_distance)
+                distance = width * np.exp(log_distance) * free
+                share = np.exp(family.log_density(centre + sign * distance, given) - log_mass)
+                total = total + sign * np.where(np.isfinite(share), distance**2 * free * share, 0)
+    return centre + total * (LOG_DISTANCES[1] - LOG_DISTANCES[0])
+
+
+def simulate_between(
+    distribution: Any, lower: Floats, upper: Floats, given: Given, shape: tuple[int, ...], rng: np.random.Generator
+) -> Floats:
+    """Draw again until inside the range; where that seldom succeeds, invert the distribution function."""
+    y = np.array(distribution.simulate(given, shape, rng))
+    is_outside = (y <= lower) | (y > upper)
+    places, given = np.flatnonzero(is_outside), given.at_cells(is_outside)
+    lower, upper = (np.broadcast_to(bound, shape)[is_outside] for bound in (lower, upper))
+    failures = 0
+    while len(places) and failures < 20:
+        y.flat[places] = drawn = distribution.simulate(given, (len(places),), rng)
+        again = np.flatnonzero((drawn <= lower) | (drawn > upper))
+        failures += len(again) > (1 - LEAST_ACCEPTANCE) * len(places)
+        places, lower, upper, given = places[again], lower[again], upper[again], given.at_rows(again)
+    if len(places):
+        y.flat[places] = _quantile(distribution, lower, upper, given, rng.random(len(places)))
+    return y
+
+
+def _quantile(distribution: Any, lower: Floats, upper: Floats, given: Given, shares: Floats) -> Floats:
+    """Bisect on a scale that is logarithmic on both sides of 0, so that the units of the response do not matter."""
+    with np.errstate(all="ignore"):
+        wanted = np.log(shares) + distribution.log_between(lower, upper, given)
+        low, high = (np.arcsinh(bound.clip(-LARGEST, LARGEST) / SMALLEST) for bound in (lower, upper))
+        for _ in range(BISECTIONS):
+            middle = (low + high) / 2
+            reached = distribution.log_between(lower, SMALLEST * np.sinh(middle), given)
+            is_past = np.where(np.isnan(reached), middle > 0, reached >= wanted)
+            low, high = np.where(is_past, low, middle), np.where(is_past, middle, high)
+    y = np.where(np.abs(high) < 1, 0, SMALLEST * np.sinh(high))
+    return np.where(np.isfinite(wanted), y.round() if distribution.support.is_whole else y.clip(lower, upper), np.nan)
