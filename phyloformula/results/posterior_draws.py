@@ -1,7 +1,8 @@
 """Draws of predictors, means, outcomes and log-likelihoods."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
+from phyloformula.errors import PhyloformulaError, suggestion
 from phyloformula.results import quantities
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.scene import Request
@@ -11,29 +12,106 @@ if TYPE_CHECKING:
     from xarray import DataArray
 
 
-def _draws(
-    fit: Posterior, quantity: Any, is_density: bool, resp: Resp = None, ndraws: Any = None, seed: Any = None
-) -> "DataArray":
-    request = Request(select_responses(fit.design, resp), is_density)
-    return quantities.evaluate(fit, quantity, request, select_draws(fit, ndraws), generator(seed), is_density)
+class Options(TypedDict, total=False):
+    """What every kind of prediction takes. `posterior_epred` describes them."""
+
+    allow_new_levels: bool
+    sample_new_levels: str
+    data2: Any
+    resp: Resp
+    ndraws: int | None
+    draw_ids: Any
+    seed: Any
 
 
-def posterior_linpred(
-    fit: Posterior, *, transform: bool = False, dpar: str | None = None, nlpar: str | None = None, **options: Any
+def draws_of(
+    fit: Posterior,
+    quantity: quantities.Quantity,
+    newdata: Any,
+    re_formula: Any,
+    options: Options,
+    with_response: bool = False,
 ) -> "DataArray":
-    return _draws(fit, quantities.predictor(dpar, nlpar, transform), False, **options)
+    for name in options.keys() - Options.__annotations__:
+        known = ["newdata", "re_formula", *Options.__annotations__]
+        raise PhyloformulaError(f"There is no argument '{name}' here. {suggestion(name, known)}")
+    request = Request(
+        select_responses(fit.design, options.get("resp")),
+        with_response,
+        newdata,
+        re_formula,
+        options.get("allow_new_levels", False),
+        options.get("sample_new_levels", "gaussian"),
+        options.get("data2"),
+    )
+    selection = select_draws(fit, options.get("ndraws"), options.get("draw_ids"))
+    add_up = quantity is quantities.log_likelihoods
+    return quantities.evaluate(fit, quantity, request, selection, generator(options.get("seed")), add_up)
 
 
 def posterior_epred(
-    fit: Posterior, *, dpar: str | None = None, nlpar: str | None = None, **options: Any
+    fit: Posterior,
+    newdata: Any = None,
+    re_formula: Any = None,
+    *,
+    dpar: str | None = None,
+    nlpar: str | None = None,
+    **options: Unpack[Options],
 ) -> "DataArray":
+    """Return draws of the expected response.
+
+    Parameters
+    ----------
+    newdata
+        The rows to predict; by default the fitted ones. A species that is in the tree but had no data is drawn
+        given its fitted relatives, jointly with the other new ones.
+    re_formula
+        None includes all group effects, `"NA"` none, and a formula such as `"~ (1|g)"` those that it names.
+    dpar, nlpar
+        Return this distributional or non-linear parameter instead.
+    allow_new_levels
+        Whether to accept levels that were not fitted and that no tree or matrix places.
+    sample_new_levels
+        How to draw those: from the fitted distribution (`"gaussian"`), as a random fitted level in each draw
+        (`"uncertainty"`), or as the same one in all draws (`"old_levels"`).
+    data2
+        Larger trees or matrices that have the new species, under the model's names for them.
+    resp
+        One response or a list; by default all.
+    ndraws, draw_ids
+        How many draws to use, spread evenly over all chains; or which, counted from 0. They make one chain.
+    seed
+        The same seed gives the same random numbers.
+
+    Returns
+    -------
+    Dimensions `chain`, `draw` and `obs`, then `category` or `response` if there are several.
+    """
     quantity = quantities.means if dpar is None and nlpar is None else quantities.predictor(dpar, nlpar, True)
-    return _draws(fit, quantity, False, **options)
+    return draws_of(fit, quantity, newdata, re_formula, options).rename("epred")
 
 
-def posterior_predict(fit: Posterior, **options: Any) -> "DataArray":
-    return _draws(fit, quantities.outcomes, False, **options)
+def posterior_linpred(
+    fit: Posterior,
+    newdata: Any = None,
+    re_formula: Any = None,
+    *,
+    transform: bool = False,
+    dpar: str | None = None,
+    nlpar: str | None = None,
+    **options: Unpack[Options],
+) -> "DataArray":
+    """Return draws of the linear predictor, or with `transform` of its inverse link. See `posterior_epred`."""
+    return draws_of(fit, quantities.predictor(dpar, nlpar, transform), newdata, re_formula, options).rename("linpred")
 
 
-def log_lik(fit: Posterior, **options: Any) -> "DataArray":
-    return _draws(fit, quantities.log_likelihoods, True, **options)
+def posterior_predict(
+    fit: Posterior, newdata: Any = None, re_formula: Any = None, **options: Unpack[Options]
+) -> "DataArray":
+    """Return draws of the response. Categories are numbered from 1. See `posterior_epred`."""
+    return draws_of(fit, quantities.outcomes, newdata, re_formula, options).rename("prediction")
+
+
+def log_lik(fit: Posterior, newdata: Any = None, re_formula: Any = None, **options: Unpack[Options]) -> "DataArray":
+    """Return each row's log-likelihood given the group effects, summed over responses. See `posterior_epred`."""
+    return draws_of(fit, quantities.log_likelihoods, newdata, re_formula, options, True).rename("log_lik")

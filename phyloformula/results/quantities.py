@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from phyloformula.design.likelihood import Likelihood
 from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError, suggestion
 from phyloformula.families.base import Given
@@ -75,7 +74,7 @@ def _require(name: str, known: list[str], kind: str, response: Response) -> None
 
 def outcomes(chunk: Chunk, names: list[str]) -> list[Piece]:
     pieces = {}
-    for likelihood in _likelihoods(chunk, names):
+    for likelihood in chunk.scene.likelihoods:
         drawn = likelihood.simulate(chunk.state, (chunk.size,), chunk.rng)
         for position, response in enumerate(likelihood.responses):
             own = drawn[..., position] if len(likelihood.responses) > 1 else drawn
@@ -83,23 +82,29 @@ def outcomes(chunk: Chunk, names: list[str]) -> list[Piece]:
     return [pieces[name] for name in names]
 
 
+def errors(prediction: Quantity) -> Quantity:
+    """Return the quantity that is the response minus a prediction."""
+
+    def compute(chunk: Chunk, names: list[str]) -> list[Piece]:
+        for response in chunk.scene.design.responses:
+            if response.name in names and response.family.kind == "category":
+                raise PhyloformulaError(
+                    f"The response {response_label(response)} is a category, so it has no residuals. "
+                    "Compare posterior_epred() with the data instead."
+                )
+        return [
+            piece._replace(array=chunk.state.observed[piece.response.name].y - piece.array)
+            for piece in prediction(chunk, names)
+        ]
+
+    return compute
+
+
 def log_likelihoods(chunk: Chunk, names: list[str]) -> list[Piece]:
     return [
         Piece(each.responses[0], each.pointwise(each.outcome(chunk.state), chunk.state))
-        for each in _likelihoods(chunk, names)
+        for each in chunk.scene.likelihoods
     ]
-
-
-def _likelihoods(chunk: Chunk, names: list[str]) -> list[Likelihood]:
-    """One of several responses with correlated residuals has its marginal distribution, as in brms."""
-    found = []
-    for likelihood in chunk.scene.design.likelihoods:
-        wanted = tuple(response for response in likelihood.responses if response.name in names)
-        if len(wanted) == len(likelihood.responses):
-            found.append(likelihood)
-        elif wanted:
-            found.append(Likelihood(wanted))
-    return found
 
 
 def evaluate(

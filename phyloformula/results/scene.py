@@ -1,15 +1,20 @@
 """The rows that results are computed for, and the state of the model at them, a chunk of draws at a time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from phyloformula.design.design import Design, Rows
-from phyloformula.design.likelihood import State
+from phyloformula.design.likelihood import Likelihood, State
+from phyloformula.errors import PhyloformulaError, listing
+from phyloformula.ops import Floats
+from phyloformula.results.new_data import new_frame, new_sources, place_levels, rows_using
+from phyloformula.results.new_levels import SAMPLE_NEW_LEVELS, Levels, learn_levels, refuse_strangers
 from phyloformula.results.posterior import Posterior
+from phyloformula.results.re_formula import chosen_columns
 from phyloformula.results.selection import Selection
 
 
@@ -18,32 +23,103 @@ class Request(NamedTuple):
 
     responses: list[str]
     with_response: bool = False
+    newdata: Any = None
+    re_formula: Any = None
+    allow_new_levels: bool = False
+    sample_new_levels: str = "gaussian"
+    data2: Any = None
 
 
 @dataclass(frozen=True)
 class Scene:
     design: Design
     rows: Rows
+    likelihoods: list[Likelihood]  # of the wanted responses
+    columns: dict[str, np.ndarray]  # by block key: a mask of the effects that are included
+    levels: dict[str, Levels] | None = None  # by block key, for new data
 
     @property
     def index(self) -> pd.Index:
         return self.rows.frame.scope.data.index[self.rows.frame.rows]
+
+    @property
+    def needs_fitted_effects(self) -> bool:
+        if self.levels is None:
+            return bool(self.columns)
+        return any(each.needs_fitted_effects for each in self.levels.values())
+
+    @property
+    def numbers_a_draw(self) -> int:
+        sizes = [len(block.levels) * len(block.columns) for block in self.design.blocks]
+        return max(len(self.rows.frame), sum(sizes) * self.needs_fitted_effects)
+
+    def state(self, values: dict[str, Floats], draws: int, rng: np.random.Generator) -> State:
+        keys = {block.key for block in self.design.blocks}
+        own: dict[str, Any] = {key: value for key, value in values.items() if key not in keys}
+        for key, mask in self.columns.items():
+            effects = values[key] if self.levels is None else self.levels[key].effects(values, draws, rng)
+            own[key] = effects if mask.all() else effects * mask
+        return self.design.state(self.rows, own | {".rng": rng, ".draws": draws})
+
+
+def set_scene(design: Design, request: Request, rng: np.random.Generator) -> Scene:
+    if request.sample_new_levels not in SAMPLE_NEW_LEVELS:
+        raise PhyloformulaError(
+            f"sample_new_levels = {request.sample_new_levels!r} is not known. Use {listing(SAMPLE_NEW_LEVELS)}."
+        )
+    columns = chosen_columns(design, request.re_formula)
+    likelihoods = wanted_likelihoods(design, request.responses)
+    if request.newdata is None:
+        if request.data2 is not None:
+            raise PhyloformulaError("`data2` only serves to place the species in `newdata`. Pass that too.")
+        return Scene(design, design.rows, likelihoods, columns)
+    blocks = [
+        block
+        for block in design.blocks
+        if block.key in columns and any(part.naming.resp in request.responses for part in block.parts)
+    ]
+    wanted = replace(design, responses=tuple(each for each in design.responses if each.name in request.responses))
+    frame = new_frame(wanted, request.newdata, blocks, request.with_response, request.allow_new_levels)
+    sources, levels = new_sources(design, request.data2), {}
+    for block in blocks:
+        own = rows_using(block, wanted, frame)
+        placement = place_levels(block, design, own, sources)
+        if placement.strangers and not request.allow_new_levels:
+            refuse_strangers(block, placement.strangers, sources)
+        levels[block.key] = learn_levels(block, placement, own, sources, request.sample_new_levels, rng)
+    rows = wanted.encode(frame, request.with_response, [each.encoder for each in levels.values()])
+    return Scene(wanted, rows, likelihoods, {key: columns[key] for key in levels}, levels)
+
+
+def wanted_likelihoods(design: Design, names: list[str]) -> list[Likelihood]:
+    """One of several responses with correlated residuals has its marginal distribution, as in brms."""
+    found = []
+    for likelihood in design.likelihoods:
+        wanted = tuple(response for response in likelihood.responses if response.name in names)
+        if len(wanted) == len(likelihood.responses):
+            found.append(likelihood)
+        elif wanted:
+            found.append(Likelihood(wanted))
+    return found
 
 
 class Chunk(NamedTuple):
     scene: Scene
     state: State
     where: slice  # among the selected draws
-    rng: np.random.Generator
+    rng: np.random.Generator  # for outcomes
 
     @property
     def size(self) -> int:
         return self.where.stop - self.where.start
 
 
-def chunks(fit: Posterior, request: Request, selection: Selection, rng: Any) -> Iterator[Chunk]:
+def chunks(fit: Posterior, request: Request, selection: Selection, rng: np.random.Generator) -> Iterator[Chunk]:
+    # With streams of their own, one seed gives new levels the same effects in every method.
+    for_levels, for_outcomes = rng.spawn(2)
     for part, draws, first in selection.by_part(fit):
-        scene = Scene(part.design, part.design.rows)
-        for where, values in part.sampled.chunks(draws, len(scene.rows.frame)):
-            where = slice(first + where.start, first + min(where.stop, len(draws)))
-            yield Chunk(scene, part.design.state(scene.rows, values), where, rng)
+        scene = set_scene(part.design, request, for_levels)
+        for where, values in part.sampled.chunks(draws, scene.numbers_a_draw, scene.needs_fitted_effects):
+            size = len(draws[where])
+            where = slice(first + where.start, first + where.start + size)
+            yield Chunk(scene, scene.state(values, size, for_levels), where, for_outcomes)
