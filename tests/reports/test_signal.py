@@ -1,0 +1,111 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import phyloformula as pf
+from tests.reports.fits import PROPER, tips_table, with_draws
+from tests.support import AWKWARD_TREES, conformance_model, outside_data
+
+TIPS = list("abcdef")
+TREE = pf.read_tree(AWKWARD_TREES["stem and singletons"])
+
+
+def without_stem(tree, corr=False):
+    """Each row's variance, by dense algebra."""
+    matrix = pf.vcv(tree).to_pandas().loc[TIPS, TIPS].to_numpy()
+    own = (np.diag(matrix) - matrix.min()) / (np.diag(matrix) if corr else 1)
+    return pd.Series(own, TIPS)[tips_table()["sp"]].to_numpy()
+
+
+def assert_shares(fit, variances):
+    found, total = fit.signal(summary=False), sum(variances.values())
+    assert list(found) == list(variances)
+    for name, variance in variances.items():
+        np.testing.assert_allclose(found[name], variance / total, 1e-6)
+
+
+@pytest.mark.parametrize("as_matrix", [False, True])
+@pytest.mark.parametrize("corr", [False, True])
+@pytest.mark.parametrize("name", AWKWARD_TREES)
+def test_shares_equal_dense_algebra(name, corr, as_matrix):
+    tree, data = pf.read_tree(AWKWARD_TREES[name]), tips_table()
+    matrix = pf.vcv(tree, corr).to_pandas() if as_matrix else pf.vcv(tree, corr)
+    fit = with_draws(pf.Model("y ~ x + (1|g) + (x|gr(sp, cov = A))", data, prior=PROPER, data2={"A": matrix}))
+    d, x = fit.draws(), data["x"].to_numpy()[:, None]
+    first, slope, cor = d[["sd_sp__Intercept", "sd_sp__x", "cor_sp__Intercept__x"]].to_numpy().T
+    rows = (first**2 + 2 * x * cor * first * slope + (x * slope) ** 2) * without_stem(tree, corr)[:, None]
+    assert_shares(fit, {"sp": rows.mean(axis=0), "g": d["sd_g__Intercept"] ** 2, "residual": d["sigma"] ** 2})
+
+
+def test_the_units_and_the_stem_of_a_tree_do_not_matter():
+    def share(matrix, sd):
+        model = pf.Model("y ~ (1|gr(sp, cov = A))", tips_table(), data2={"A": matrix})
+        return with_draws(model, sd_sp=sd, sigma=1.0).signal().loc["sp", "Estimate"]
+
+    ladder = AWKWARD_TREES["ladder"]
+    tree, on_stem = pf.read_tree(ladder), pf.read_tree(f"({ladder[:-1]}:20,outgroup:25);")
+    found = [share(pf.vcv(tree, True), 2), share(pf.vcv(tree), 2 / 5**0.5), share(pf.vcv(on_stem, True), 2 * 5**0.5)]
+    assert found == pytest.approx([0.8] * 3)
+    almost = pf.vcv(on_stem, True).to_pandas()
+    almost.loc["a", "c"] = almost.loc["c", "a"] = almost.loc["a", "c"] + 1e-3
+    assert share(almost, 2 * 5**0.5) == pytest.approx(0.8)
+
+
+def test_a_modelled_sigma_is_averaged_over_rows():
+    data, prior = tips_table(), pf.prior("normal(0, 1)", dpar="sigma")
+    formula = "bf(y ~ (1|gr(sp, cov = A)), sigma ~ x + (1|g))"
+    fit = with_draws(pf.Model(formula, data, prior=prior, data2={"A": pf.vcv(TREE)}))
+    d = fit.draws()
+    logs = [
+        d["b_sigma_Intercept"] + d["b_sigma_x"] * x + d[f"r_g__sigma[{g},Intercept]"]
+        for x, g in zip(data["x"], data["g"], strict=True)
+    ]
+    tree = d["sd_sp__Intercept"] ** 2 * without_stem(TREE).mean()
+    assert_shares(fit, {"sp": tree, "residual": np.exp(2 * np.array(logs)).mean(axis=0)})
+
+
+def test_several_responses_have_their_own_shares_and_a_correlation():
+    formula = "bf(mvbind(y, y2) ~ (1|p|gr(sp, cov = A))) + set_rescor(FALSE)"
+    fit = with_draws(pf.Model(formula, tips_table(), data2={"A": pf.vcv(TREE)}))
+    found, d = fit.signal(summary=False), fit.draws()
+    assert list(found) == ["sp__y", "residual__y", "sp__y2", "residual__y2", "cor_sp__y_Intercept__y2_Intercept"]
+    tree = d["sd_sp__y2_Intercept"] ** 2 * without_stem(TREE).mean()
+    np.testing.assert_allclose(found["sp__y2"], tree / (tree + d["sigma_y2"] ** 2))
+
+
+def test_each_tree_of_a_pooled_fit_has_its_own_scale():
+    trees = [pf.read_tree(AWKWARD_TREES[name]) for name in ("ladder", "not ultrametric")]
+    model = pf.Model("y ~ (1|gr(sp, cov = A))", tips_table(), data2={"A": [pf.vcv(tree) for tree in trees]})
+    fit = model.fit(sample_prior="only", iter=10, seed=1)
+    d = fit.draws()
+    depth = np.repeat([without_stem(tree).mean() for tree in trees], len(d) // 2)
+    assert_shares(fit, {"sp": d["sd_sp__Intercept"] ** 2 * depth, "residual": d["sigma"] ** 2})
+
+
+def test_no_number_is_given_without_a_definition():
+    with pytest.raises(pf.PhyloformulaError, match="no accepted residual variance"):
+        with_draws(conformance_model("ypos ~ (1|gr(phylo, cov = A))", "gaussian(log)")).signal()
+    fit = with_draws(conformance_model("y ~ (1|site)"), sd_site=1.0, sigma=2.0)
+    with pytest.raises(pf.PhyloformulaError, match="no term with a tree"):
+        fit.signal()
+    assert fit.variance_shares()["Estimate"].to_dict() == pytest.approx({"site": 0.2, "residual": 0.8})
+    formula = "bf(y ~ (1|gr(phylo, cov = A))) + bf(y2 ~ 1) + set_rescor(FALSE)"
+    with pytest.warns(pf.PhyloformulaWarning, match="for y2"):
+        assert list(with_draws(conformance_model(formula)).signal().index) == ["phylo__y", "residual__y"]
+
+
+@pytest.mark.parametrize("name", ["model_simple", "model_repeat1"])
+def test_the_brms_vignette(name):
+    folder = outside_data("brms_vignette")
+    case = json.loads((folder / "published_summaries.json").read_text())[name]
+    data = pd.read_csv(folder / case["data"], sep=" ")
+    data["spec_mean_cf"] = data.groupby("phylo")["cofactor"].transform("mean")
+    priors = [pf.prior(dist, class_) for class_, dist in case["priors"].items()]
+    fit = pf.brm(case["formula"], data, prior=priors, data2={"A": pf.vcv(pf.read_tree(folder / "phylo.nex"))}, seed=1)
+    squares = fit.draws("^s", regex=True).iloc[:, :-3] ** 2
+    by_hand = squares["sd_phylo__Intercept"] / squares.sum(axis=1)
+    np.testing.assert_allclose(fit.signal(summary=False)["phylo"], by_hand, 1e-5)
+    if name == "model_simple":
+        np.testing.assert_allclose(fit.signal().loc["phylo"], list(case["phylogenetic_signal"].values()), atol=0.02)
