@@ -127,7 +127,8 @@ class Mixture(Family):
         if self.theta == "estimated":
             naming, element = Naming(resp), Element(Slot("theta", resp), "dirichlet(1)")
             key = naming.name("theta")
-            own["shares"] = Parameter(key, (len(self.components),), "simplex", (element,), is_needed=False)
+            names = tuple(f"{key}[{k}]" for k, _ in self._numbered)
+            own["shares"] = Parameter(key, (len(self.components),), "simplex", (element,), names, is_needed=False)
             for k, _ in self._numbered:
                 name = naming.name(f"theta{k}")
                 own[f"theta{k}"] = Parameter(name, (1,), "derived", (), (name,), SECTION, derive=part_of(key, k - 1))

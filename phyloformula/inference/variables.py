@@ -1,6 +1,8 @@
 """Declares the table of parameters as random variables of the PyMC model in context."""
 
+import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +15,7 @@ from phyloformula.design.design import Design
 from phyloformula.ops import Array, Floats
 from phyloformula.priors.distributions import CONSTANT, FORMS, Distribution
 from phyloformula.priors.parameter import Parameter, factor_from_partials, partial_correlation_shapes
-from phyloformula.priors.simulate import starting_value
+from phyloformula.priors.simulate import draw_number, draw_ordered, starting_value
 
 
 @dataclass
@@ -71,9 +73,7 @@ class Variables:
 
     def _real(self, parameter: Parameter, priors: tuple[Distribution, ...], guess: Floats) -> Array:
         """Elements with the same kind of prior and the same bounds make one variable."""
-        alike: dict[tuple[str, float, float], list[int]] = defaultdict(list)
-        for position, prior in enumerate(priors):
-            alike[prior.name, prior.lb, prior.ub].append(position)
+        alike = _alike([(prior.name, prior.lb, prior.ub) for prior in priors])
         spread = np.broadcast_to(parameter.spread, parameter.shape).ravel()
         pieces = []
         for number, ((kind, lb, ub), positions) in enumerate(alike.items(), start=1):
@@ -90,37 +90,123 @@ class Variables:
 
     def _bounded(self, name: str, priors: list[Distribution], shape: tuple[int, ...], guess: Floats) -> Any:
         first = priors[0]
-        arguments = np.array([prior.arguments for prior in priors]).T.reshape(len(first.arguments), *shape)
-        kind, keywords = FORMS[first.name].pymc(*arguments)
         lower, upper = (None if np.isinf(bound) else bound for bound in (first.lb, first.ub))
-        transform = (
-            None
-            if lower is None and upper is None
-            else transforms.log
-            if (lower, upper) == (0, None)
-            else transforms.Interval(lower, upper)
-        )
-        settings = {"shape": shape, "default_transform": transform}
+        settings = {"shape": shape, "default_transform": _transform(lower, upper)}
+        kind, keywords = _pymc_form(priors, shape)
+        is_cut = any((prior.lb, prior.ub) != prior.support for prior in priors)
         if self.is_normalised:
             settings["initval"] = guess.reshape(shape)
-            if first.name == "flat" and first.is_proper:
-                return pm.Uniform(name, lower, upper, **settings)
-            if kind != "Flat" and any((prior.lb, prior.ub) != prior.support for prior in priors):
-                return pm.Truncated(name, getattr(pm, kind).dist(**keywords), lower, upper, **settings)
-        variable = getattr(pm, kind)(name, **keywords, **settings)
+            if is_cut and first.is_proper:
+                return _truncated(name, priors, settings)
+        variable = kind(name, **keywords, **settings)
         if first.name == "jeffreys":
             pm.Potential(f"{name}_jeffreys", -pt.log(variable))
         return variable
 
     def _ordered(self, name: str, priors: tuple[Distribution, ...], guess: Floats) -> Array:
-        settings = {"initval": guess} if self.is_normalised else {}
-        variable = pm.Flat(name, shape=guess.shape, default_transform=transforms.ordered, **settings)
-        densities = []
-        for position, prior in enumerate(priors):
-            kind, keywords = FORMS[prior.name].pymc(*prior.arguments)
-            densities.append(pm.logp(getattr(pm, kind).dist(**keywords), variable[position]))
-        pm.Potential(f"{name}_prior", pt.stack(densities))
-        return self._note(variable, guess, 1.0)
+        free = [position for position, prior in enumerate(priors) if prior.name != CONSTANT]
+        if not free:
+            return pt.as_tensor(guess)
+        own = [priors[position] for position in free]
+
+        def density(value: Array, *_: Array) -> Array:
+            return sum(_log_density(prior, value[..., places]).sum(axis=-1) for prior, places in _alike(own).items())
+
+        def draw(*_: Floats, rng: np.random.Generator, size: Any) -> Floats:
+            return draw_ordered(own, math.prod(size or ()), rng).reshape(*(size or ()), len(own))
+
+        lower, upper = np.array([(prior.lb, prior.ub) for prior in own]).T
+        is_bounded = np.isfinite([lower, upper]).any()
+        settings = {"default_transform": Increasing(lower, upper) if is_bounded else transforms.ordered}
+        settings |= {"initval": guess[free]} if self.is_normalised else {}
+        variable = pm.CustomDist(name, guess[free], logp=density, random=draw, signature="(k)->(k)", **settings)
+        self._note(variable, guess[free], 1.0)
+        return variable if len(free) == len(priors) else pt.as_tensor(guess)[np.array(free)].set(variable)
+
+
+def _alike[T](items: Sequence[T]) -> dict[T, list[int]]:
+    positions: dict[T, list[int]] = defaultdict(list)
+    for position, item in enumerate(items):
+        positions[item].append(position)
+    return positions
+
+
+def _transform(lower: float | None, upper: float | None) -> Any:
+    if lower is None and upper is None:
+        return None
+    return transforms.log if (lower, upper) == (0, None) else transforms.Interval(lower, upper)
+
+
+def _pymc_form(priors: Sequence[Distribution], shape: tuple[int, ...]) -> tuple[Any, dict[str, Any]]:
+    """Return the PyMC class of priors that are all of one kind, and its arguments."""
+    arguments = np.array([prior.arguments for prior in priors]).T.reshape(len(priors[0].arguments), *shape)
+    kind, keywords = FORMS[priors[0].name].pymc(*arguments)
+    return getattr(pm, kind), keywords
+
+
+def _log_density(prior: Distribution, value: Array) -> Array:
+    """Return the log density before any bounds cut it."""
+    kind, keywords = _pymc_form([prior], ())
+    return -pt.log(value) if prior.name == "jeffreys" else pm.logp(kind.dist(**keywords), value)
+
+
+def _truncated(name: str, priors: list[Distribution], settings: dict[str, Any]) -> Any:
+    """PyMC's own truncation needs a CDF that some of its distributions lack, and cannot draw from far tails."""
+    first, shape = priors[0], settings["shape"]
+    kind, keywords = _pymc_form(priors, shape)
+    if first.name == "flat":
+        return pm.Uniform(name, first.lb, first.ub, **settings)
+    is_half = (first.lb, first.ub) == (0, np.inf) and not np.any(keywords.get("mu", 0))
+    if is_half and kind in (pm.Normal, pm.StudentT):
+        keywords.pop("mu", None)
+        return (pm.HalfNormal if kind is pm.Normal else pm.HalfStudentT)(name, **keywords, **settings)
+    constants = np.reshape([prior.log_mass() for prior in priors], shape)
+
+    def density(value: Array, *_: Array) -> Array:
+        uncut = -pt.log(value) if first.name == "jeffreys" else pm.logp(kind.dist(**keywords), value)
+        return pt.where((value >= first.lb) & (value <= first.ub), uncut - constants, -np.inf)
+
+    def draw(*_: Floats, rng: np.random.Generator, size: Any) -> Floats:
+        count = math.prod(size or ()) // len(priors)
+        return np.column_stack([draw_number(prior, count, rng) for prior in priors]).reshape(size or ())
+
+    return pm.CustomDist(name, logp=density, random=draw, **settings)
+
+
+class Increasing(transforms.Transform):
+    """Maps a vector onto increasing numbers, each between bounds of its own. The bounds must not decrease."""
+
+    name = "increasing"
+    ndim_supp = 1
+
+    def __init__(self, lower: Floats, upper: Floats) -> None:
+        self.lower, self.upper = lower, upper
+
+    def _step(self, position: int, previous: Array) -> Any:
+        """Return the transform of one element, given the one before."""
+        lower, upper = (None if np.isinf(bound) else bound for bound in (self.lower[position], self.upper[position]))
+        if position:
+            lower = previous if lower is None else pt.maximum(previous, lower)
+        return transforms.Interval(bounds_fn=lambda *_: (lower, upper))
+
+    def _walk(self, value: Array) -> tuple[list[Array], list[Array]]:
+        numbers: list[Array] = []
+        log_slopes = []
+        for position in range(len(self.lower)):
+            step = self._step(position, numbers[-1] if numbers else None)
+            numbers.append(step.backward(value[..., position]))
+            log_slopes.append(step.log_jac_det(value[..., position]))
+        return numbers, log_slopes
+
+    def forward(self, value: Array, *inputs: Array) -> Array:
+        steps = [self._step(k, value[..., k - 1]).forward(value[..., k]) for k in range(len(self.lower))]
+        return pt.stack(steps, axis=-1)
+
+    def backward(self, value: Array, *inputs: Array) -> Array:
+        return pt.stack(self._walk(value)[0], axis=-1)
+
+    def log_jac_det(self, value: Array, *inputs: Array) -> Array:
+        return sum(self._walk(value)[1])
 
 
 def safe_name(name: str) -> str:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from phyloformula.errors import suggestion
+from phyloformula import ops
+from phyloformula.errors import PhyloformulaError, suggestion
 from phyloformula.rlang.evaluate import constant
-from phyloformula.rlang.nodes import Call
+from phyloformula.rlang.nodes import Call, Name, Node
 from phyloformula.rlang.parser import parse
 
 
@@ -28,7 +29,7 @@ class Form:
     Attributes
     ----------
     arguments
-        Their names; one that ends in `+` must be positive.
+        Their names; one that ends in `+` must be positive, and in `%` between 0 and 1.
     pymc
         Maps the arguments to the name of a PyMC distribution and its keywords.
     scipy
@@ -65,6 +66,11 @@ FORMS = {
         "xi omega+ alpha",
         lambda m, s, a: ("SkewNormal", {"mu": m, "sigma": s, "alpha": a}),
         lambda stats, m, s, a: stats.skewnorm(a, m, s),
+    ),
+    "exp_mod_normal": Form(
+        "mu sigma+ lambda+",
+        lambda m, s, rate: ("ExGaussian", {"mu": m, "sigma": s, "nu": 1 / rate}),
+        lambda stats, m, s, rate: stats.exponnorm(1 / (s * rate), m, s),
     ),
     "von_mises": Form(
         "mu kappa+",
@@ -133,7 +139,7 @@ FORMS = {
         lambda *_: (0, 1),
     ),
     "beta_proportion": Form(
-        "mu+ kappa+",
+        "mu% kappa+",
         lambda m, k: ("Beta", {"alpha": m * k, "beta": (1 - m) * k}),
         lambda stats, m, k: stats.beta(m * k, (1 - m) * k),
         lambda *_: (0, 1),
@@ -148,6 +154,8 @@ FORMS = {
 CONSTANT = "constant"
 # The priors for a whole parameter, by its kind.
 WHOLE = {"correlation": ("lkj", "lkj_corr", "lkj_corr_cholesky"), "simplex": ("dirichlet",)}
+SHRINKAGE = ("horseshoe", "R2D2")
+RANGES = {"+": (0, np.inf, "a positive number"), "%": (0, 1, "between 0 and 1")}
 
 
 @dataclass(frozen=True)
@@ -156,6 +164,7 @@ class Distribution:
     arguments: tuple[float, ...] = ()
     lb: float = -np.inf
     ub: float = np.inf
+    text: str = ""  # of a shrinkage prior, whose arguments are not all numbers
 
     @property
     def support(self) -> tuple[float, float]:
@@ -172,10 +181,21 @@ class Distribution:
         """Return the SciPy distribution, before any bounds cut it. Only for a proper prior in `FORMS`."""
         from scipy import stats
 
+        if not self.is_proper:
+            raise PhyloformulaError("A flat or improper prior cannot be drawn from. Give every parameter a proper one.")
         make = FORMS[self.name].scipy
         if make is not None:
             return make(stats, *self.arguments)
         return stats.uniform(self.lb, self.ub - self.lb) if self.name == "flat" else stats.loguniform(self.lb, self.ub)
+
+    def log_mass(self) -> float:
+        """Return the log of the integral of the uncut density between the bounds."""
+        if self.name == "jeffreys":
+            return float(np.log(np.log(self.ub / self.lb)))
+        frozen = self.frozen()
+        if frozen.cdf(self.lb) > 0.5:
+            return float(ops.logdiffexp(frozen.logsf(self.lb), frozen.logsf(self.ub)))
+        return float(ops.logdiffexp(frozen.logcdf(self.ub), frozen.logcdf(self.lb)))
 
 
 @cache
@@ -184,26 +204,34 @@ def read_distribution(text: str) -> Distribution:
     if not text.strip():
         return Distribution("flat")
     node = parse(text)
-    known = [*FORMS, CONSTANT, *WHOLE["correlation"], *WHOLE["simplex"]]
+    known = [*FORMS, CONSTANT, *WHOLE["correlation"], *WHOLE["simplex"], *SHRINKAGE]
     if not isinstance(node, Call) or node.name not in known:
         name = node.name if isinstance(node, Call) else node.text
         hint = f"Write it as a call, such as {name}(...)." if name in known else suggestion(name, known)
+        if isinstance(node, Call) and node.name == "[":
+            hint = "Give bounds as lb and ub."
         raise node.error(f"The prior '{name}' is not supported. {hint}")
-    names = (
-        FORMS[node.name].arguments.split()
-        if node.name in FORMS
-        else {"dirichlet": ["..."], CONSTANT: ["const"]}.get(node.name, ["eta+"])
-    )
-    bound, rest = node.bind([name.rstrip("+") for name in names], required=len(names))
-    arguments: list[float] = []
-    for name, argument in [(name, bound[name.rstrip("+")]) for name in names if name != "..."] + [
-        ("alpha+", each) for each in rest
-    ]:
-        value = constant(argument)
-        numbers = value if isinstance(value, list) and rest else [value]
-        if not all(isinstance(each, float) and np.isfinite(each) and (each > 0 or name[-1] != "+") for each in numbers):
-            raise argument.error(
-                f"'{name.rstrip('+')}' of {node.name}() must be a {'positive' if name[-1] == '+' else 'finite'} number."
-            )
-        arguments += numbers
-    return Distribution(node.name, tuple(arguments))
+    if node.name in SHRINKAGE:
+        return Distribution(node.name, text=text)
+    if node.name == "dirichlet":
+        vectors = node.bind(["...", "alpha"])
+        parts = [_numbers(each, "alpha+", node.name) for each in (*vectors[1], *vectors[0].values())]
+    elif node.name == CONSTANT:
+        parts = [_numbers(node.bind(["const", "broadcast"], required=1)[0]["const"], "const", node.name)]
+    else:
+        names = FORMS[node.name].arguments.split() if node.name in FORMS else ["eta+"]
+        bound, _ = node.bind([name.rstrip("+%") for name in names], required=len(names))
+        parts = [_numbers(bound[name.rstrip("+%")], name, node.name) for name in names]
+    return Distribution(node.name, tuple(number for part in parts for number in part))
+
+
+def _numbers(argument: Node, name: str, function: str) -> list[float]:
+    low, high, wanted = RANGES.get(name[-1], (-np.inf, np.inf, "a finite number"))
+    problem = f"'{name.rstrip('+%')}' of {function}() must be {wanted}."
+    if isinstance(argument, Name) and argument.name != "pi":
+        raise argument.error(f"{problem} Write the value of {argument} in its place.")
+    value = constant(argument)
+    numbers = value if isinstance(value, list) and function in ("dirichlet", CONSTANT) else [value]
+    if not all(isinstance(each, float) and low < each < high for each in numbers):
+        raise argument.error(problem)
+    return numbers

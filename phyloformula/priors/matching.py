@@ -1,16 +1,19 @@
 """Gives each parameter its prior: the user's most specific one, or else the default."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from phyloformula.errors import PhyloformulaError, nearest
-from phyloformula.priors.distributions import CONSTANT, FORMS, WHOLE, Distribution, read_distribution
-from phyloformula.priors.parameter import Element, Parameter, Slot
-from phyloformula.priors.user import ADDRESS, Prior
+from phyloformula.errors import PhyloformulaError, listing, nearest
+from phyloformula.ops import Floats
+from phyloformula.priors.distributions import CONSTANT, FORMS, SHRINKAGE, WHOLE, Distribution, read_distribution
+from phyloformula.priors.parameter import Element, Parameter, Slot, part_of
+from phyloformula.priors.shrinkage import SCALE_CLASSES, Matched, with_shrinkage
+from phyloformula.priors.table import Row, default_rows, default_slot, prior_table, row_of
+from phyloformula.priors.user import Prior
 from phyloformula.rlang.nodes import format_number
 
 
@@ -18,91 +21,149 @@ from phyloformula.rlang.nodes import format_number
 class Priors:
     parameters: tuple[Parameter, ...]  # the model's, with any that its priors bring
     table: pd.DataFrame
-    by_key: dict[str, tuple[Distribution, ...]]  # parameter key -> one for each of its elements
+    by_key: dict[str, tuple[Distribution, ...]]  # parameter key -> one for each of its elements; none if derived
 
 
 def match_priors(parameters: Sequence[Parameter], given: Sequence[Prior], nobs: int) -> Priors:
+    parameters = _with_stand_ins(parameters)
     elements = [element for parameter in parameters for element in parameter.elements]
-    _refuse_unmatched(elements, given)
-    user = {each.slot: each for each in given}
-    by_key = {
-        parameter.key: tuple(_distribution(parameter, element, user) for element in parameter.elements)
-        for parameter in parameters
-    }
-    return Priors(tuple(parameters), _table(elements, user), by_key)
+    defaults = default_rows(elements)
+    user = _by_slot(given, defaults)
+    _refuse_unmatched(elements, user)
+    matched = [(each, tuple(_distribution(each, element, user) for element in each.elements)) for each in parameters]
+    matched = [_settled(*each) for each in with_shrinkage(matched, nobs)]
+    return Priors(
+        tuple(parameter for parameter, _ in matched),
+        prior_table(defaults, user),
+        {parameter.key: priors for parameter, priors in matched},
+    )
 
 
-def _refuse_unmatched(elements: list[Element], given: Sequence[Prior]) -> None:
-    slots = {slot for element in elements for slot in element.slot.lineage()}
-    for slot, count in Counter(each.slot for each in given).items():
+def _with_stand_ins(parameters: Sequence[Parameter]) -> list[Parameter]:
+    """Put first each parameter that stands for others, and derive those from it."""
+    parts = {key: part_of(each.key, i) for each in parameters for i, key in enumerate(each.stands_for)}
+    return [replace(each, names=each.stands_for) for each in parameters if each.stands_for] + [
+        replace(each, kind="derived", elements=(), names=(), derive=parts[each.key]) if each.key in parts else each
+        for each in parameters
+        if not each.stands_for
+    ]
+
+
+def _by_slot(given: Sequence[Prior], defaults: Mapping[Slot, Row]) -> dict[Slot, Prior]:
+    """The rows of a table that were left as they are say nothing, so other priors may accompany the table."""
+    changed = [
+        each
+        for each in given
+        if not each.is_from_table or row_of(each, default := defaults.get(each.slot, Row())) != default
+    ]
+    for slot, count in Counter(each.slot for each in changed).items():
         if count > 1:
             raise PhyloformulaError(f"There are {count} priors for ({slot}). Keep one.")
-        if slot not in slots:
-            alike = [each for each in slots if each.class_ == slot.class_] or slots
-            closest = nearest(str(slot), map(str, sorted(alike)))
-            if slot.coef == "Intercept" and replace(slot, class_="Intercept", coef="") in slots and slot.class_ == "b":
-                closest = str(replace(slot, class_="Intercept", coef=""))
-            raise PhyloformulaError(
-                f"The prior for ({slot}) matches no parameter of this model. "
-                + (f"Did you mean ({closest})? " if closest else "")
-                + "pf.Model(...).priors, without this prior, lists them all."
-            )
+    return {each.slot: each for each in changed}
 
 
-def _distribution(parameter: Parameter, element: Element, user: dict[Slot, Prior]) -> Distribution:
-    lineage = [user[slot] for slot in element.slot.lineage() if slot in user]
-    text = next((each.dist for each in lineage if each.dist), None)
-    if text is None:
-        # As in brms, a blank prior in the row that held the default makes it flat.
-        is_cleared = any(
-            each.slot == _default_slot(element) and each.lb is None and each.ub is None for each in lineage
+def _refuse_unmatched(elements: Sequence[Element], user: Mapping[Slot, Prior]) -> None:
+    slots = {slot for element in elements for slot in element.slot.lineage()}
+    for slot in user:
+        if slot in slots:
+            continue
+        intercept = replace(slot, class_="Intercept", coef="")
+        alike = [each for each in slots if each.class_ == slot.class_] or slots
+        closest = nearest(str(slot), map(str, sorted(alike)))
+        if (slot.class_, slot.coef) == ("b", "Intercept") and intercept in slots:
+            closest = str(intercept)
+        elif (predicted := Slot("Intercept", slot.resp, slot.class_)) in slots:
+            closest = str(predicted)
+        raise PhyloformulaError(
+            f"The prior for ({slot}) matches no parameter of this model. "
+            + (f"Did you mean ({closest})? " if closest else "")
+            + "pf.Model(...).priors, without this prior, lists them all."
         )
-        text = "" if is_cleared and parameter.kind not in WHOLE else element.default
+
+
+def _distribution(parameter: Parameter, element: Element, user: Mapping[Slot, Prior]) -> Distribution:
+    lineage = [user[slot] for slot in element.slot.lineage() if slot in user]
+    # As in brms, a blank prior in the row that held the default makes it flat.
+    default = "" if default_slot(element) in user and parameter.kind not in WHOLE else element.default
+    text = next((each.dist for each in lineage if each.dist), default)
     distribution = read_distribution(text)
-    allowed = WHOLE.get(parameter.kind, (*FORMS, CONSTANT))
-    if distribution.name not in allowed:
+    if any(read_distribution(each.dist).name in SHRINKAGE for each in lineage):
+        _check_shrinkage(element, lineage)
+        return distribution
+    allowed = WHOLE.get(parameter.kind, tuple(FORMS))
+    if distribution.name not in (*allowed, CONSTANT):
         cure = f"{allowed[0]}(...)" if parameter.kind in WHOLE else "a distribution for one number"
         raise PhyloformulaError(f"{text} cannot be the prior for ({element.slot}). Use {cure}.")
-    lb = next((each.lb for each in lineage if each.lb is not None), element.lb)
-    ub = next((each.ub for each in lineage if each.ub is not None), element.ub)
-    if parameter.kind != "real" and (lb, ub) != (element.lb, element.ub):
-        raise PhyloformulaError(f"({element.slot}) cannot be given bounds. Remove lb and ub.")
-    if parameter.kind == "simplex":
-        if len(distribution.arguments) not in (1, parameter.shape[0]):
-            raise PhyloformulaError(f"{text} for ({element.slot}) needs 1 or {parameter.shape[0]} numbers.")
-        return distribution
-    lb, ub = max(lb, element.lb, distribution.support[0]), min(ub, element.ub, distribution.support[1])
-    if not lb < ub or (distribution.name == CONSTANT and not lb <= distribution.arguments[0] <= ub):
+    size = parameter.shape[0] if parameter.kind == "simplex" else 1
+    if distribution.name not in FORMS and len(distribution.arguments) not in (1, size):
+        count = f"1 or {size} numbers" if size > 1 else "one number"
+        raise PhyloformulaError(f"{text} for ({element.slot}) needs {count}.")
+    lb, ub = _bounds(parameter, element, lineage)
+    least, most = max(lb, distribution.support[0]), min(ub, distribution.support[1])
+    if not least < most or (distribution.name == CONSTANT and not lb <= distribution.arguments[0] <= ub):
         raise PhyloformulaError(
             f"The prior {text} leaves no possible value for ({element.slot}), which lies between "
-            f"{format_number(element.lb)} and {format_number(element.ub)}. Change the prior or its bounds."
+            f"{format_number(lb)} and {format_number(ub)}. Change the prior or its bounds."
         )
-    return replace(distribution, lb=lb, ub=ub)
+    return replace(distribution, lb=least, ub=most)
 
 
-def _default_slot(element: Element) -> Slot:
-    return element.slot if element.has_own_default else element.slot.lineage()[-1]
+def _bounds(parameter: Parameter, element: Element, lineage: Sequence[Prior]) -> tuple[float, float]:
+    lb = next((each.lb for each in lineage if each.lb is not None), element.lb)
+    ub = next((each.ub for each in lineage if each.ub is not None), element.ub)
+    if parameter.kind in WHOLE and (lb, ub) != (element.lb, element.ub):
+        raise PhyloformulaError(f"({element.slot}) cannot be given bounds. Remove lb and ub.")
+    lowest = element.lb if element.lowest_lb is None else element.lowest_lb
+    if lb < lowest or ub > element.ub:
+        raise PhyloformulaError(
+            f"({element.slot}) lies between {format_number(lowest)} and {format_number(element.ub)}. "
+            "Keep the prior's lb and ub within that range."
+        )
+    return lb, ub
 
 
-def _table(elements: list[Element], user: dict[Slot, Prior]) -> pd.DataFrame:
-    def show(bound: float | None) -> str:
-        return format_number(bound) if bound is not None and np.isfinite(bound) else ""
+def _check_shrinkage(element: Element, lineage: Sequence[Prior]) -> None:
+    *specific, general = lineage
+    slot = general.slot
+    if slot.class_ not in ("b", *SCALE_CLASSES) or slot.coef or slot.group or any(each.dist for each in specific):
+        raise PhyloformulaError(
+            f"horseshoe() and R2D2() are priors for the whole of class b, {', '.join(SCALE_CLASSES)}, so "
+            f"({lineage[0].slot}) cannot have {lineage[0].dist or 'its own prior'}. Change that prior."
+        )
+    if any(each.lb not in (None, element.lb) or each.ub not in (None, element.ub) for each in lineage):
+        raise PhyloformulaError(f"{general.dist} cannot be given bounds. Remove lb and ub.")
 
-    rows: dict[Slot, list[str]] = {}
-    for element in elements:
-        for slot in element.slot.lineage():
-            if slot == _default_slot(element):
-                rows[slot] = [element.default, show(element.lb), show(element.ub), "default"]
-            elif slot in user or not element.has_own_default:
-                rows.setdefault(slot, ["", "", "", "default"])
-            elif slot == element.slot.lineage()[-1] and np.isfinite(element.lb):
-                rows.setdefault(slot, ["", show(element.lb), show(element.ub), "default"])
-    for slot, given in user.items():
-        default, lb, ub, _ = rows[slot]
-        keeps_default = not given.dist and (given.lb is not None or given.ub is not None)
-        rows[slot] = [default if keeps_default else given.dist, show(given.lb) or lb, show(given.ub) or ub, "user"]
-    records = [
-        [dist, slot.class_, slot.coef, slot.group, slot.resp, slot.dpar, slot.nlpar, *rest]
-        for slot, (dist, *rest) in sorted(rows.items(), key=lambda row: (row[0].class_.casefold(), row[0]))
-    ]
-    return pd.DataFrame(records, columns=["prior", *ADDRESS, "lb", "ub", "source"], dtype=str)
+
+def _settled(parameter: Parameter, priors: tuple[Distribution, ...]) -> Matched:
+    """Check the priors of an ordered vector, and derive a simplex or correlation matrix that is constant."""
+    if parameter.kind == "ordered":
+        return parameter, _in_order(parameter, priors)
+    if parameter.kind in WHOLE and priors and (priors[0].name == CONSTANT or parameter.shape[0] == 1):
+        value = _constant_whole(parameter, priors[0].arguments if priors[0].name == CONSTANT else (1.0,))
+        return replace(parameter, elements=(), derive=lambda _: value), ()
+    return parameter, priors
+
+
+def _constant_whole(parameter: Parameter, numbers: tuple[float, ...]) -> Floats:
+    size, slot = parameter.shape[0], parameter.elements[0].slot
+    if parameter.kind == "simplex":
+        shares = np.broadcast_to(numbers, size)
+        if shares.min() < 0 or abs(shares.sum() - 1) > 1e-4:
+            raise PhyloformulaError(f"constant() for ({slot}) needs {size} shares that sum to 1, as c(...).")
+        return shares / shares.sum()
+    if size > 1 and not -1 / (size - 1) < numbers[0] < 1:
+        raise PhyloformulaError(f"constant() for ({slot}) must be above {-1 / (size - 1):.3g} and below 1.")
+    return np.linalg.cholesky(np.where(np.eye(size), 1, numbers[0]))
+
+
+def _in_order(parameter: Parameter, priors: tuple[Distribution, ...]) -> tuple[Distribution, ...]:
+    """Narrow each element's bounds to what the constants and bounds of its neighbours leave."""
+    ranges = np.array([each.arguments * 2 if each.name == CONSTANT else (each.lb, each.ub) for each in priors])
+    lower, upper = np.maximum.accumulate(ranges[:, 0]), np.minimum.accumulate(ranges[::-1, 1])[::-1]
+    if not (lower[:-1] < upper[1:]).all() or any(
+        each.name != CONSTANT and not low < high for each, low, high in zip(priors, lower, upper, strict=True)
+    ):
+        raise PhyloformulaError(
+            f"{listing(parameter.names)} must increase, which their priors do not allow. Change them."
+        )
+    return tuple(replace(each, lb=low, ub=high) for each, low, high in zip(priors, lower, upper, strict=True))

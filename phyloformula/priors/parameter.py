@@ -92,7 +92,8 @@ class Parameter:
         Returns independent draws from its prior given the earlier parameters, where `derive` or `density` only
         re-express that prior for the sampler.
     stands_for
-        The keys of single numbers that are sampled together as this parameter, and then derived from it.
+        The keys of single numbers that are sampled together as this parameter, and then derived from it. It takes
+        over their names.
     """
 
     key: str

@@ -1,5 +1,6 @@
 """Independent draws from the prior."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +11,8 @@ from phyloformula.priors.distributions import CONSTANT, Distribution
 from phyloformula.priors.matching import Priors
 from phyloformula.priors.parameter import Parameter, factor_from_partials, partial_correlation_shapes
 
-REJECTION_ROUNDS = 10_000
+REJECTION_ROUNDS = 2_000
+SMALLEST = 1e-300
 
 
 def require_proper(parameters: Sequence[Parameter], priors: Priors) -> None:
@@ -30,10 +32,30 @@ def require_proper(parameters: Sequence[Parameter], priors: Priors) -> None:
 def draw_number(distribution: Distribution, count: int, rng: np.random.Generator) -> Floats:
     if distribution.name == CONSTANT:
         return np.full(count, distribution.arguments[0])
-    frozen, bounds = distribution.frozen(), [distribution.lb, distribution.ub]
-    # Each tail is inverted from its own side, where the probabilities are not rounded to 1.
-    tail, inverse = (frozen.sf, frozen.isf) if frozen.cdf(distribution.lb) > 0.5 else (frozen.cdf, frozen.ppf)
-    return inverse(rng.uniform(*np.sort(tail(bounds)), size=count)).clip(*bounds)
+    frozen, lb, ub = distribution.frozen(), distribution.lb, distribution.ub
+    with np.errstate(all="ignore"):
+        drawn = frozen.rvs(count, random_state=rng)
+        if (is_outside := (drawn < lb) | (drawn > ub)).any():
+            # Each tail is inverted from its own side, where the probabilities are not rounded to 1.
+            tail, inverse = (frozen.sf, frozen.isf) if frozen.cdf(lb) > 0.5 else (frozen.cdf, frozen.ppf)
+            drawn[is_outside] = inverse(rng.uniform(*np.sort(tail([lb, ub])), size=is_outside.sum()))
+    # A prior as wide as gamma(0.01, 0.01) rounds some draws to its bound.
+    return drawn.clip(lb + SMALLEST, ub - SMALLEST)
+
+
+def draw_ordered(distributions: Sequence[Distribution], count: int, rng: np.random.Generator) -> Floats:
+    """Sorting is exact among neighbours that have the same prior; the rest is left to rejection."""
+    runs = [list(run) for _, run in itertools.groupby(distributions)]
+    kept = np.empty((0, len(distributions)))
+    for _ in range(REJECTION_ROUNDS):
+        size = max(count, 1000)
+        drawn = np.hstack([np.sort(np.column_stack([draw_number(each, size, rng) for each in run])) for run in runs])
+        kept = np.concatenate([kept, drawn[(np.diff(drawn) > 0).all(axis=1)]])
+        if len(kept) >= count:
+            return kept[:count]
+    raise PhyloformulaError(
+        "The priors of thresholds or mixture components almost never put them in order. Change them."
+    )
 
 
 def draw_parameter(parameter: Parameter, priors: Priors, count: int, rng: np.random.Generator) -> Floats:
@@ -46,15 +68,9 @@ def draw_parameter(parameter: Parameter, priors: Priors, count: int, rng: np.ran
     if parameter.kind == "correlation":
         shapes = partial_correlation_shapes(parameter.shape[0], distributions[0].arguments[0])
         return factor_from_partials(parameter.shape[0], rng.beta(shapes, shapes, (count, len(shapes))))
-    kept = np.empty((0, len(distributions)))
-    for _ in range(REJECTION_ROUNDS):
-        drawn = np.column_stack([draw_number(each, count, rng) for each in distributions])
-        if parameter.kind == "ordered":
-            drawn = np.sort(drawn) if len(set(distributions)) == 1 else drawn[(np.diff(drawn) > 0).all(axis=1)]
-        kept = np.concatenate([kept, drawn])
-        if len(kept) >= count:
-            return kept[:count].reshape(count, *parameter.shape)
-    raise PhyloformulaError(f"The priors for {listing(parameter.names)} almost never put them in order. Change them.")
+    if parameter.kind == "ordered":
+        return draw_ordered(distributions, count, rng)
+    return np.column_stack([draw_number(each, count, rng) for each in distributions]).reshape(count, *parameter.shape)
 
 
 def draw_prior(
@@ -84,7 +100,16 @@ def starting_value(parameter: Parameter, priors: Sequence[Distribution]) -> Floa
         elif not prior.lb < guess[i] < prior.ub:
             step = min(spread[i], prior.ub - prior.lb) / 2
             guess[i] = prior.lb + step if guess[i] <= prior.lb else prior.ub - step
+    if parameter.kind == "ordered" and not (np.diff(guess) > 0).all():
+        return _increasing(guess, priors)
     return guess.reshape(parameter.shape)
+
+
+def _increasing(guess: Floats, priors: Sequence[Distribution]) -> Floats:
+    for i, prior in enumerate(priors[1:], start=1):
+        if guess[i] <= guess[i - 1]:
+            guess[i] = guess[i - 1] + min(1, (prior.ub - guess[i - 1]) / (len(guess) - i + 1))
+    return guess
 
 
 def starting_values(parameters: Sequence[Parameter], priors: Priors) -> dict[str, Floats]:
@@ -101,7 +126,7 @@ def draw_proper_priors(
     values = {}
     for parameter in parameters:
         distributions = priors.by_key[parameter.key]
-        if distributions and all(each.is_proper for each in distributions):
+        if (distributions or parameter.kind == "normal") and all(each.is_proper for each in distributions):
             values[parameter.key] = draw_parameter(parameter, priors, count, rng)
         elif parameter.kind == "real" and any(each.is_proper for each in distributions):
             columns = [

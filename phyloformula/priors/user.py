@@ -1,6 +1,6 @@
 """The priors that users give: as objects, as a table, or as R text."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -23,6 +23,7 @@ class Prior:
     slot: Slot
     lb: float | None = None
     ub: float | None = None
+    is_from_table: bool = False
 
     def __add__(self, other: Any) -> list["Prior"]:
         return as_priors([self, other])
@@ -90,8 +91,10 @@ def _from_table(table: pd.DataFrame) -> list[Prior]:
     if not {"prior", "class"} <= set(table.columns):
         raise PhyloformulaError("A table of priors needs the columns 'prior' and 'class', like model.priors.")
     rows = table.reindex(columns=["prior", *ADDRESS, "lb", "ub"]).astype(object)
-    found = [prior(*row) for row in rows.where(rows.notna(), "").replace("(flat)", "").itertuples(index=False)]
-    return [each for each in found if each.dist or each.lb is not None or each.ub is not None]
+    # brms prints an inherited prior in every row that it reaches.
+    rows = rows[table.get("source", pd.Series("", table.index)).ne("(vectorized)").to_numpy()]
+    rows = rows.where(rows.notna(), "").replace("(flat)", "")
+    return [replace(prior(*row), is_from_table=True) for row in rows.itertuples(index=False)]
 
 
 def _from_r(node: Node) -> list[Prior]:
@@ -104,7 +107,8 @@ def _from_r(node: Node) -> list[Prior]:
         raise node.error(
             'R text for priors must call prior() or set_prior(). In Python, write pf.prior("normal(0, 1)", "b").'
         )
-    arguments, _ = node.bind(["prior", *ADDRESS, "lb", "ub", "check"], required=1)
+    arguments, _ = node.bind(["prior", *ADDRESS, "lb", "ub", "tag", "check"], required=1)
+    arguments.pop("tag", None)  # it only labels a term of Stan's output
     if "check" in arguments and constant(arguments.pop("check")) is not True:
         raise node.error("check = FALSE passes raw Stan code, which is not supported. Give the prior a class.")
     given = {name: _argument(value, node.name, name) for name, value in arguments.items()}
@@ -124,6 +128,8 @@ def _argument(node: Node, function: str, name: str) -> list[Any]:
         return [node.operands[-1].text]
     if function == "prior" and is_call(node, "c"):
         return [each for part in node.operands for each in _argument(part, function, name)]  # type: ignore[attr-defined]
+    if node.text in ("NA", "NULL") and name != "prior":
+        return [None]
     if function == "prior" and name not in ("lb", "ub"):
         return [node.value if isinstance(node, Text) else node.name if isinstance(node, Name) else node.text]
     value = constant(node)

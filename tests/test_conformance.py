@@ -1,0 +1,111 @@
+"""Whole models against brms 2.23's own answers, from the text of the R call."""
+
+import re
+import warnings
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import phyloformula as pf
+from tests.support import assert_same_posterior, conformance_cases, conformance_objects
+
+UNSUPPORTED = (27, 28, 30, 100, 102, 105, 108, 109, 111, 112, 114, 115, 117, 118, 119, 120, 121, 123, 124, 126)
+CASES = {name: case for name, case in conformance_cases().items() if int(name[1:]) not in UNSUPPORTED}
+# Smooths and Gaussian processes have bases of their own, so brms's coefficients mean something else here.
+OWN_BASIS = [name for name, case in CASES.items() if re.search(r"\b(s|t2|gp)\(", case["call"])]
+TRUSTED = [name for name, case in CASES.items() if case["trusted"]]
+ADDRESS = ["class", "coef", "group", "resp", "dpar", "nlpar"]
+
+
+@cache
+def model_of(name):
+    return pf.from_r(CASES[name]["call"], **conformance_objects())
+
+
+def comparable(table):
+    """brms prints numbers in its own ways, so compare what they are."""
+
+    def numbers(text):
+        return re.sub(r"-?\d+\.?\d*(e-?\d+)?", lambda match: f"{float(match[0]):.5g}", text.replace(" ", ""))
+
+    return {
+        tuple(row[key] for key in ADDRESS): (
+            numbers(row["prior"]),
+            numbers(row["lb"]),
+            numbers(row["ub"]),
+            row["source"],
+        )
+        for row in table
+    }
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_priors_and_rows_are_those_of_brms(name):
+    model = model_of(name)
+    assert model.nobs == CASES[name]["nobs"]
+    assert comparable(model.priors.to_dict("records")) == comparable(CASES[name]["effective_prior"])
+
+
+@pytest.mark.parametrize(
+    ("name", "quantity", "method"),
+    [
+        (name, quantity, method)
+        for name, case in CASES.items()
+        for quantity, method in [("log_lik", "log_lik"), ("epred", "posterior_epred")]
+        if name not in OWN_BASIS and case["one_draw"][quantity] is not None
+    ],
+)
+def test_likelihood_and_mean_at_a_draw_are_those_of_brms(name, quantity, method):
+    draw = CASES[name]["one_draw"]
+    fit = model_of(name).from_draws(pd.DataFrame([draw["values"]]))
+    found = getattr(fit, method)().to_numpy()[0, 0, np.array(draw["rows"]) - 1]
+    np.testing.assert_allclose(found, draw[quantity], rtol=0, atol=1e-4)
+
+
+@cache
+def outcome_of(name):
+    """Return the summary of every variable that brms reports and we have, and whether the fit converged."""
+    import arviz as az
+
+    model = pf.from_r(CASES[name]["call"], **conformance_objects())
+    model.fit_defaults = {}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", pf.PhyloformulaWarning)
+        fit = model.fit(seed=1, progress=False)
+    draws, rows = fit.draws(), {}
+    for variable in {row["variable"] for row in CASES[name]["posterior"]} & set(draws):
+        chains = draws[variable].to_numpy().reshape(4, -1)
+        if np.ptp(chains) > 0:
+            bulk, tail = az.ess(chains, method="bulk"), az.ess(chains, method="tail", prob=(0.05, 0.95))
+            rows[variable] = [chains.mean(), chains.std(), float(bulk), float(tail), float(az.rhat(chains))]
+    summary = pd.DataFrame(rows, index=["Estimate", "Est.Error", "Bulk_ESS", "Tail_ESS", "Rhat"]).T
+    divergences = fit.sampled.statistics["diverging"].sum()
+    return summary, summary["Rhat"].max() < 1.01 and summary["Bulk_ESS"].min() > 400 and divergences <= 10
+
+
+def is_comparable(name, variable):
+    is_stan_only = variable.startswith("par_")  # the free part of a vector that has constants
+    return not is_stan_only and not (name in OWN_BASIS and re.match(r"(bs|sds|sdgp|lscale)_", variable))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", CASES)
+def test_posterior_is_that_of_brms(name):
+    summary, _ = outcome_of(name)
+    reference = {
+        row["variable"]: (row["mean"], row["sd"], row["ess_bulk"])
+        for row in CASES[name]["posterior"]
+        if row["sd"] > 0 and is_comparable(name, row["variable"])
+    }
+    assert set(reference) <= set(summary.index)
+    assert np.isfinite(summary.to_numpy()).all()
+    if name in TRUSTED:
+        assert_same_posterior(summary, reference)
+
+
+@pytest.mark.long
+def test_nearly_every_case_that_brms_can_fit_converges_at_our_defaults():
+    failed = [name for name in TRUSTED if not outcome_of(name)[1]]
+    assert len(failed) <= 0.05 * len(TRUSTED), failed
