@@ -1,7 +1,8 @@
 """What a covariance among the levels of a group must be able to do."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from phyloformula.priors.parameter import Parameter
 
 if TYPE_CHECKING:
     from phyloformula.covariance.grouping import Grouping
+
+# Lets a matrix that depends on parameters be factorised where it is singular, as with zero-length sisters.
+JITTER = 1e-10
 
 
 class Process(NamedTuple):
@@ -33,11 +37,19 @@ def star(size: int, basis: Floats | None = None) -> Process:
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
+    # Whether a parameter moves variance between what levels share and what is each one's own.
+    has_own_variation: ClassVar[bool] = False
+
     levels: tuple[str, ...]
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
         return ()
+
+    @property
+    def guesses(self) -> Values:
+        """Values of the parameters at which the covariance has its general form."""
+        return {each.key: np.full(each.shape, each.guess) for each in self.parameters}
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -48,6 +60,16 @@ class Covariance:
     def typical_variance(self) -> float:
         """The rough size of the diagonal, which guides the search for the posterior."""
         return 1.0
+
+    @property
+    def is_diagonal(self) -> bool:
+        """Whether no two levels are related, whatever the parameters."""
+        return False
+
+    @property
+    def relation(self) -> Hashable:
+        """Equal for covariances that relate the same levels in the same way, before any parameter changes it."""
+        return id(self)
 
     def dense(self, values: Values) -> Array:
         """Return the matrix, of shape (*draws, levels, levels)."""
@@ -60,7 +82,13 @@ class Covariance:
     def colour(self, values: Values, noise: Array) -> Array:
         """Return `L @ noise`, for the Cholesky factor `L` and noise of shape (*draws, levels, effects)."""
         matrix = self.dense(values)
-        return (ops.cholesky(matrix) if self.parameters else semidefinite_cholesky(matrix)) @ noise
+        if not self.parameters:
+            return semidefinite_cholesky(matrix) @ noise
+        return ops.cholesky(matrix + JITTER * self.typical_variance * np.eye(len(self.levels))) @ noise
+
+    def plain(self) -> "Covariance":
+        """Return the form that `to_pymc()` uses, whose `colour` is the Cholesky factor of `dense`."""
+        return self
 
     def can_place(self, grouping: "Grouping") -> np.ndarray:
         """Return a mask of the `grouping.levels`, which begin with its own, that `extended` would accept."""
@@ -72,6 +100,13 @@ class Covariance:
         `grouping.frame` is the new data. `grouping.sources` may hold a larger tree than the training one.
         """
         return replace(self, levels=grouping.levels)
+
+    def continued(self, values: Values, known: Floats, noise: Floats) -> Floats | None:
+        """Draw the levels that `extended` added, given the `known` effects, if there is a way quicker than `dense`.
+
+        All have shape (draws, levels, effects). Each level's `noise` has the covariance of the effects.
+        """
+        return None
 
     def process(self, values: Values) -> Process | None:
         """Return the form that the passes take, or None if there is none. Only its floats may vary with `values`."""

@@ -9,17 +9,20 @@ from phyloformula.covariance.grouping import Grouping
 from phyloformula.covariance.independent import Independent
 from phyloformula.covariance.matched import read_members
 from phyloformula.covariance.source import Source
+from phyloformula.errors import suggestion
 from phyloformula.rlang.nodes import Call, Name, Node, walk
 
-__all__ = ["STRUCTURES", "Grouping", "build_covariance", "covariance_name", "covariance_variables"]
+__all__ = ["STRUCTURES", "VARIABLES", "Grouping", "build_covariance", "covariance_name", "covariance_variables"]
 
 # Function name, as in `cov = pagel(A)` -> what builds the covariance from that call.
 STRUCTURES: dict[str, Callable[[Call, Grouping], Covariance]] = {}
+# Function name -> the expressions that its call reads from the data, if there are any.
+VARIABLES: dict[str, Callable[[Call], list[Node]]] = {}
 
 
 def covariance_variables(node: Node | None) -> list[Node]:
     """Return the expressions that a covariance reads from the data, whose missing values drop a row."""
-    return []
+    return VARIABLES[node.name](node) if isinstance(node, Call) and node.name in VARIABLES else []
 
 
 def covariance_name(node: Node, sources: Mapping[str, Source]) -> str:
@@ -34,7 +37,8 @@ def build_covariance(node: Node | None, grouping: Grouping) -> Covariance:
     if isinstance(node, Call):
         if node.name not in STRUCTURES:
             raise node.error(
-                f"The covariance {node.name}() is not supported. Compute the matrix, and name it in data2."
+                f"The covariance {node.name}() is not supported. {suggestion(node.name, STRUCTURES)} "
+                "Or compute the matrix, and name it in data2."
             )
         return STRUCTURES[node.name](node, grouping)
     source = grouping.source(node)

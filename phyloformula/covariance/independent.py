@@ -7,6 +7,10 @@ from phyloformula.ops import Array, Values
 
 
 class Independent(Covariance):
+    @property
+    def is_diagonal(self) -> bool:
+        return True
+
     def dense(self, values: Values) -> Array:
         return np.eye(len(self.levels))
 

@@ -1,5 +1,6 @@
 """Covariances whose levels are matched to a tree or matrix, alone or within communities as in `site:sp`."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -93,6 +94,17 @@ class Matched(Covariance):
     @property
     def typical_variance(self) -> float:
         return self._taxa.typical_variance
+
+    @property
+    def relation(self) -> Hashable:
+        return self.source.name, len(np.unique(self.communities))
+
+    @property
+    def is_diagonal(self) -> bool:
+        if self.source.vcv is not None:
+            return not self.skeleton.depth[self.skeleton.parent].any()
+        matrix = self.among_levels(self.source)
+        return np.count_nonzero(matrix) == np.count_nonzero(np.diag(matrix))
 
     @property
     def vcv(self) -> Vcv:

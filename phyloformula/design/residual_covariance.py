@@ -1,1 +1,114 @@
-"""`fcor()`: a covariance among the residuals of different rows."""
+"""`fcor()`: a covariance among the residuals of different rows, under a normal or Student's t distribution."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from phyloformula import ops
+from phyloformula.covariance.rows import Moments, Rows, Scales, among_rows
+from phyloformula.design.likelihood import COUPLINGS, Likelihood, State
+from phyloformula.design.residual_term import Fcor
+from phyloformula.design.response import Response
+from phyloformula.errors import listing
+from phyloformula.ops import Array, Floats
+
+
+class Centre(NamedTuple):
+    """The rows' distribution, but for their correlations."""
+
+    mu: Array
+    scales: Scales
+    nu: Array | None  # None for the normal
+
+
+def elliptical_log_density(distance: Array, log_determinant: Array, size: int, nu: Array | None) -> Array:
+    """Return the log density of `size` values at this squared Mahalanobis distance."""
+    if nu is None:
+        return -0.5 * (distance + log_determinant + size * np.log(2 * np.pi))
+    constant = ops.gammaln((nu + size) / 2) - ops.gammaln(nu / 2) - size / 2 * ops.log(nu * np.pi)
+    return constant - log_determinant / 2 - (nu + size) / 2 * ops.log1p(distance / nu)
+
+
+def conditional_log_density(residual: Floats, moments: Moments, nu: Floats | None, others: int | Floats) -> Floats:
+    """Return each row's density given some `others`, whose squared distance is `moments.distance`.
+
+    Bürkner, Gabry & Vehtari (2021), Computational Statistics 36, give the form for Student's t.
+    """
+    variance = moments.variance if nu is None else moments.variance * (nu + moments.distance) / (nu + others)
+    distance = (residual - moments.mean) ** 2 / variance
+    return elliptical_log_density(distance, np.log(variance), 1, None if nu is None else nu + others)
+
+
+def leave_out(residual: Floats, moments: Moments) -> Moments:
+    """Take each known row's own share out of the distance."""
+    return moments._replace(distance=(moments.distance - (residual - moments.mean) ** 2 / moments.variance).clip(0))
+
+
+def tail_factor(nu: Floats | None, draws: tuple[int, ...], rng: np.random.Generator) -> Floats | float:
+    """Return what turns jointly normal rows into jointly Student ones."""
+    return 1.0 if nu is None else np.sqrt(nu / rng.chisquare(nu, (*draws, 1)))
+
+
+@dataclass(frozen=True)
+class CorrelatedRows(Likelihood):
+    """The likelihood of the training rows. `results.residual_prediction` has that of new ones."""
+
+    term: Fcor
+    rows: Rows
+
+    def centre(self, state: State) -> Centre:
+        (response,) = self.responses
+        given = response.given(state.observed[response.name], *state[1:])
+        optional = {name: given[name] for name in ("se", "nu") if name in given}
+        return Centre(given["mu"], Scales(state.values, given["sigma"], optional.get("se")), optional.get("nu"))
+
+    def log_density(self, y: Array, state: State) -> Array:
+        mu, scales, nu = self.centre(state)
+        return elliptical_log_density(*self.rows.measure(scales, y - mu), len(self.term.codes), nu)
+
+    def pointwise(self, y: Array, state: State) -> Array:
+        """Return each row's density given all the others, as brms does, so that importance sampling gives LOO."""
+        mu, scales, nu = self.centre(state)
+        moments = leave_out(y - mu, self.rows.moments(scales, y - mu))
+        return conditional_log_density(y - mu, moments, nu, len(self.term.codes) - 1)
+
+    def simulate(self, state: State, draws: tuple[int, ...], rng: np.random.Generator) -> Floats:
+        mu, scales, nu = self.centre(state)
+        return mu + self.rows.draw(scales, draws, rng) * tail_factor(nu, draws, rng)
+
+    def normal_form(self, state: State) -> None:
+        return None
+
+    def plain(self) -> "CorrelatedRows":
+        """Return the form that `to_pymc()` uses, which factorises the dense matrix."""
+        return replace(self, rows=Rows(self.term.covariance, self.term.codes))
+
+
+def _refuse_unsupported(response: Response, term: Fcor) -> None:
+    family, error = response.family, term.node.error
+    group_term = f"a group term such as (1|gr({term.name if term.grouped_by else 'sp'}, cov = A))"
+    # Known errors add to the residuals of just those families that have a joint form.
+    if "se" not in family.additions or {dpar.name for dpar in family.dpars} - {"mu", "sigma", "nu"}:
+        raise error(f"fcor() needs the family gaussian or student, not {family.name}. Use {group_term}.")
+    if others := [f"{each.name}()" for each in response.additions if each.name != "se"]:
+        raise error(f"fcor() cannot be combined with {listing(others, quote=False)}. Use {group_term}.")
+    if "nu" in response.predictors:
+        raise error("Rows that are jointly Student share one nu. Remove the formula for nu.")
+    if response.fixed.get("sigma") == 0:
+        raise error(
+            "se() holds sigma at 0, which would leave nothing for fcor() to correlate. Write se(..., sigma = TRUE) "
+            "for the covariance sigma^2 * A + diag(se^2). If the matrix is the known covariance of the errors, "
+            "drop se() and fix sigma = 1 in bf()."
+        )
+
+
+def correlated_rows(response: Response, term: Fcor) -> Likelihood:
+    _refuse_unsupported(response, term)
+    frame = next(iter(response.predictors.values())).context.frame
+    se = response.observe(frame, with_response=True).data.get("se")
+    term.refuse_singular(np.ones(len(frame), bool) if se is None else se == 0)
+    return CorrelatedRows((response,), term, among_rows(term.covariance, term.codes, are_all_exact=se is None))
+
+
+COUPLINGS[Fcor] = correlated_rows

@@ -19,6 +19,35 @@ def matrix_of(process):
     return root @ root.T
 
 
+FORMS = {
+    "raw": pf.vcv,
+    "bare": lambda tree: tree,
+    "corr": lambda tree: pf.vcv(tree, corr=True),
+    "matrix": lambda tree: pf.vcv(tree).to_pandas(),
+    "corr matrix": lambda tree: pf.vcv(tree, corr=True).to_pandas(),
+}
+# The name and a value of each model's parameter.
+PARAMETERS = {"pagel": ("lambda", 0.6), "ou": ("alpha", 0.7), "eb": ("rate", -0.4)}
+
+
+def not_a_tree():
+    root = np.random.default_rng(1).normal(size=(6, 6))
+    return pd.DataFrame(root @ root.T, index=list("abcdef"), columns=list("abcdef"))
+
+
+def evolved(model, C, value=None):
+    """Return the covariance under a model, from the Brownian one."""
+    C = np.asarray(C)
+    if not model:
+        return C
+    value, t = PARAMETERS[model][1] if value is None else value, np.diag(C)
+    if model == "pagel":
+        return value * C + (1 - value) * np.diag(t)
+    if model == "ou":
+        return np.exp(-value * (t[:, None] + t - 2 * C)) * -np.expm1(-2 * value * C) / (2 * value)
+    return np.expm1(value * C) / value
+
+
 def block_of(term, data, A=None):
     data = pd.DataFrame(data)
     data["y"] = np.random.default_rng(0).poisson(3, len(data))

@@ -3,19 +3,12 @@ import pandas as pd
 import pytest
 
 import phyloformula as pf
-from tests.covariance.plain import block_of, matrix_of, with_new_rows
+from tests.covariance.plain import FORMS, block_of, matrix_of, not_a_tree, with_new_rows
 from tests.support import AWKWARD_TREES
 
 SMALL = "((a:1,b:2):1,(c:0.5,d:3):2);"
 LARGE = "(((b:1,x:7):1,a:1):1,((d:3,c:0.5):1,y:0.1):1);"
 FITTED, NEW = {"sp": list("abcd")}, {"sp": ["y", "x"]}
-FORMS = {
-    "raw": pf.vcv,
-    "bare": lambda tree: tree,
-    "corr": lambda tree: pf.vcv(tree, corr=True),
-    "matrix": lambda tree: pf.vcv(tree).to_pandas(),
-    "corr matrix": lambda tree: pf.vcv(tree, corr=True).to_pandas(),
-}
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -50,11 +43,6 @@ def test_tips_without_data_can_be_placed():
     assert block.covariance.can_place(grouping).tolist() == [True] * 5 + [False]
     with pytest.raises(pf.PhyloformulaError, match="unknown"):
         block.covariance.extended(grouping)
-
-
-def not_a_tree():
-    root = np.random.default_rng(1).normal(size=(6, 6))
-    return pd.DataFrame(root @ root.T, index=list("abcdef"), columns=list("abcdef"))
 
 
 @pytest.mark.parametrize("term", ["site:sp", "sp:site"])

@@ -1,0 +1,160 @@
+"""A Gaussian field as a sequence of regressions, each place on its nearest predecessors (Vecchia 1988).
+
+Places are taken farthest first (Guinness 2018, Technometrics 60). The regressions depend on one range, so they are
+solved once for a ladder of ranges and read from a cubic spline, which leaves no factorisation in the gradient.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from phyloformula import ops
+from phyloformula.native.kernel import helper, kernel
+from phyloformula.ops import Array, Floats, Indices
+from phyloformula.trees.passes import run
+
+NEIGHBOURS = 40
+STEP = 0.25  # between the ladder's log ranges
+MARGIN = 6  # rungs past the longest range, over which the spline forgets its end
+SOLVED_AT_ONCE = 256
+
+
+class Regressions(NamedTuple):
+    order: Indices  # the places that are regressed, in turn
+    neighbours: Indices  # (regressions, NEIGHBOURS)
+    table: Floats  # (rungs, regressions, NEIGHBOURS + 1): spline coefficients of the weights, then of the residual sd
+    lowest: float  # the log range of the first rung
+
+    def colour(self, range_: Array, noise: Array) -> Array:
+        """Turn noise (..., places, k) into the field. Places that are not regressed keep their values."""
+        rung = (ops.log(range_) - self.lowest) / STEP
+        return run(_colour, (0,), [noise.mT, rung, self.order, self.neighbours, self.table], _adjoint)[0].mT
+
+
+def _farthest_first(points: Floats, known: int) -> tuple[Indices, Indices, Floats]:
+    """Return the order of the places after the `known` ones, and each one's neighbours and distance to the nearest.
+
+    A place with too few predecessors is padded with itself.
+    """
+    from scipy.spatial import KDTree
+
+    count = len(points) - known
+    sequence, axes = np.arange(len(points)), np.ascontiguousarray(points.T)
+    neighbours, spacing = np.empty((count, NEIGHBOURS), np.int64), np.empty(count)
+    gap = KDTree(points[:known]).query(points)[0] ** 2 if known else np.full(len(points), np.inf)
+    gap[:known] = -1
+    for step in range(count):
+        place = int(gap.argmax() if known or step else ((points - points.mean(axis=0)) ** 2).sum(axis=1).argmin())
+        squared = ((axes - axes[:, place, None]) ** 2).sum(axis=0)
+        earlier = sequence[: known + step]
+        if len(earlier) > NEIGHBOURS:
+            earlier = earlier[np.argpartition(squared[earlier], NEIGHBOURS)[:NEIGHBOURS]]
+        neighbours[step] = place
+        neighbours[step, : len(earlier)] = earlier
+        sequence[known + step], spacing[step] = place, gap[place]
+        gap = np.minimum(gap, squared)
+        gap[place] = -1
+    return sequence[known:], neighbours, np.sqrt(spacing)
+
+
+def regress(
+    points: Floats, known: int, correlation: Callable[[Floats], Floats], nugget: float, longest: float
+) -> Regressions:
+    """Solve the regressions of the places after the `known` ones. `correlation` takes distances over the range."""
+    from scipy.ndimage import spline_filter1d
+
+    order, neighbours, spacing = _farthest_first(points, known)
+    # Below this range all distinct places are independent.
+    shortest = max(spacing[spacing > 0].min(initial=longest), 1e-7 * np.ptp(points, axis=0).max()) / 20
+    ranges = np.exp(np.arange(np.log(shortest), np.log(longest) + MARGIN * STEP, STEP))
+    table = np.empty((len(ranges), len(order), NEIGHBOURS + 1))
+    for start in range(0, len(order), SOLVED_AT_ONCE):
+        some = slice(start, start + SOLVED_AT_ONCE)
+        near = points[np.column_stack([neighbours[some], order[some]])]
+        distances = np.linalg.norm(near[:, :, None] - near[:, None], axis=-1)
+        is_real = np.pad(neighbours[some] != order[some, None], ((0, 0), (0, 1)), constant_values=True)
+        is_pair = (is_real[:, :, None] & is_real[:, None]) | np.eye(NEIGHBOURS + 1, dtype=bool)
+        for rung, range_ in enumerate(ranges):
+            # Correlations too small to matter would be slow to multiply.
+            matrices = correlation((distances / range_).clip(max=40)) * is_pair + nugget * np.eye(NEIGHBOURS + 1)
+            table[rung, some] = run(_last_regression, (1,), [np.linalg.cholesky(matrices), table[rung, some]])[0]
+    return Regressions(order, neighbours, spline_filter1d(table, axis=0, output=table), float(np.log(shortest)))
+
+
+@kernel("f1 f2 f1")
+def _last_regression(out: Floats, factor: Floats, _shape: Floats) -> None:
+    """From a Cholesky factor, give the weights of the last variable on the others, then its residual sd."""
+    last = len(out) - 1
+    for j in range(len(out)):
+        out[j] = factor[last, j]
+    for i in range(last - 1, -1, -1):
+        out[i] /= factor[i, i]
+        for j in range(i):
+            out[j] -= out[i] * factor[i, j]
+
+
+@helper
+def _spline(rung: float, rungs: int) -> tuple[int, float, float]:
+    """Return the first of the four rungs that are read, the place between the middle two, and 0 if that is clipped."""
+    inside = min(max(rung, 1.0), rungs - 2.000001) if math.isfinite(rung) else 1.0
+    return int(inside) - 1, inside - int(inside), 1.0 if inside == rung else 0.0
+
+
+@helper
+def _blend(table: Floats, first: int, i: int, j: int, shares: tuple[float, float, float, float]) -> float:
+    return (
+        shares[0] * table[first, i, j]
+        + shares[1] * table[first + 1, i, j]
+        + shares[2] * table[first + 2, i, j]
+        + shares[3] * table[first + 3, i, j]
+    )
+
+
+@helper
+def _shares(t: float) -> tuple[float, float, float, float]:
+    s = 1.0 - t
+    return s * s * s / 6, 2 / 3 - t * t * (1 - t / 2), 2 / 3 - s * s * (1 - s / 2), t * t * t / 6
+
+
+@kernel("f2 f2 f1 i1 i2 f3")
+def _colour(v: Floats, z: Floats, rung: Floats, order: Indices, neighbours: Indices, table: Floats) -> None:
+    first, t, _ = _spline(rung[0], len(table))
+    shares, last = _shares(t), neighbours.shape[1]
+    for c in range(len(v)):
+        for i in range(v.shape[1]):
+            v[c, i] = z[c, i]
+        for i in range(len(order)):
+            total = _blend(table, first, i, last, shares) * z[c, order[i]]
+            for j in range(last):
+                total += _blend(table, first, i, j, shares) * v[c, np.uint64(neighbours[i, j])]
+            v[c, order[i]] = total
+
+
+@kernel("f2 f1 f2 f2 f2 f1 i1 i2 f3")
+def _colour_adjoint(
+    d_z: Floats, d_rung: Floats, d_v: Floats, v: Floats,
+    z: Floats, rung: Floats, order: Indices, neighbours: Indices, table: Floats,
+) -> None:  # fmt: skip
+    first, t, is_inside = _spline(rung[0], len(table))
+    shares, last, s = _shares(t), neighbours.shape[1], 1.0 - t
+    slopes = (-s * s / 2, t * (1.5 * t - 2), s * (2 - 1.5 * s), t * t / 2)
+    total = 0.0
+    for c in range(len(v)):
+        for i in range(v.shape[1]):
+            d_z[c, i] = d_v[c, i]
+        for i in range(len(order) - 1, -1, -1):
+            pull = d_z[c, order[i]]
+            change = _blend(table, first, i, last, slopes) * z[c, order[i]]
+            for j in range(last):
+                change += _blend(table, first, i, j, slopes) * v[c, np.uint64(neighbours[i, j])]
+            for j in range(last):
+                d_z[c, np.uint64(neighbours[i, j])] += pull * _blend(table, first, i, j, shares)
+            d_z[c, order[i]] = pull * _blend(table, first, i, last, shares)
+            total += pull * change
+    d_rung[0] = total * is_inside
+
+
+def _adjoint(inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+    return [*run(_colour_adjoint, (0, None), [cotangents[0], outputs[0], *inputs]), None, None, None]

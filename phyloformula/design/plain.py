@@ -1,0 +1,35 @@
+"""The design as `to_pymc()` writes it, in which each covariance is a dense matrix and its Cholesky factor."""
+
+from dataclasses import replace
+
+from phyloformula import limits
+from phyloformula.covariance.base import Covariance
+from phyloformula.covariance.independent import Independent
+from phyloformula.design.design import Design
+from phyloformula.design.residual_covariance import CorrelatedRows
+
+# A matrix that is factorised at each gradient is held dozens of times over.
+FACTORISED_LEVELS = 3_000
+
+
+def plain_design(design: Design) -> Design:
+    """Refuses, before any matrix is made, a design whose matrices would not fit in memory."""
+    for block in design.blocks:
+        _refuse_too_large(block.covariance, block.name)
+    likelihoods = []
+    for likelihood in design.likelihoods:
+        if isinstance(likelihood, CorrelatedRows):
+            _refuse_too_large(likelihood.term.covariance, "fcor()")
+        likelihoods.append(likelihood.plain() if isinstance(likelihood, CorrelatedRows) else likelihood)
+    blocks = tuple(replace(block, covariance=block.covariance.plain()) for block in design.blocks)
+    return replace(design, blocks=blocks, likelihoods=tuple(likelihoods))
+
+
+def _refuse_too_large(covariance: Covariance, name: str) -> None:
+    if not isinstance(covariance, Independent):
+        limits.refuse_above(
+            FACTORISED_LEVELS if covariance.parameters else limits.DENSE_LEVELS,
+            len(covariance.levels),
+            f'Levels of {name} for to_pymc() or method="cholesky"',
+            'Fit with method="auto", which needs no dense matrix for a tree.',
+        )
