@@ -35,9 +35,9 @@ class Part:
 
     def __post_init__(self) -> None:
         start = time.perf_counter()
-        object.__setattr__(
-            self, "design", build_design(self.formula, self.data, self.family, self.priors, self.sources)
-        )
+        design = build_design(self.formula, self.data, self.family, self.priors, self.sources)
+        object.__setattr__(self, "design", design)
+        object.__setattr__(self, "priors", _in_effect(self.priors, design.priors.table))
         object.__setattr__(self, "build_seconds", time.perf_counter() - start)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -55,6 +55,16 @@ class Part:
             and not any(user[slot].dist for slot in each.slot.lineage() if slot in user)
         }
         return replace(self, priors=list((user | pinned).values())) if pinned else self
+
+
+def _in_effect(priors: Sequence[Prior], table: pd.DataFrame) -> list[Prior]:
+    """Drop the rows of a table of priors that only repeat the defaults, which other data would not share."""
+    if not any(each.is_from_table for each in priors):
+        return list(priors)
+    chosen = {each.slot: each.dist for each in as_priors(table[table["source"] == "user"])}
+    rows = {each.slot: each for each in priors if each.is_from_table and chosen.get(each.slot) == each.dist}
+    others = {each.slot: each for each in priors if not each.is_from_table}
+    return [replace(each, is_from_table=False) for each in (rows | others).values()]
 
 
 def mentioned_names(formula: Spec) -> set[str]:
@@ -79,6 +89,7 @@ def bind_parts(formula: Spec, data: Any, family: Any, priors: list[Prior], data2
             sources = shared | {name: as_source(name, item) for name, item in zip(samples, items, strict=False)}
             part = Part(formula, as_data_frame(items[-1]) if table is None else table, family, priors, sources)
             parts.append(_like(parts[0], part) if parts else part)
+            priors = parts[0].priors
         except PhyloformulaError as error:
             if not streams:
                 raise

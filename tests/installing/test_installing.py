@@ -32,7 +32,7 @@ def test_the_installed_package_works(installer, source, tmp_path):
 
     target, python = f"git+{ROOT.as_uri()}", tmp_path / "venv" / "bin" / "python"
     if source == "wheel":
-        run("uv", "build", "--wheel", "--out-dir", "dist", ROOT)
+        run("uv", "build", "--wheel", "--python", sys.executable, "--out-dir", "dist", ROOT)
         (target,) = tmp_path.glob("dist/*.whl")
     run(sys.executable, "-m", "venv", "venv")
     run(

@@ -216,3 +216,13 @@ def test_file_is_replaced_after_any_change(saved, change):
     fresh = pf.brm(**BASE | change)
     assert_same_draws(pf.brm(**BASE | change, file=saved), fresh)
     assert_same_draws(pf.load(saved), fresh)
+
+
+def test_only_the_changed_rows_of_a_table_of_priors_are_kept(tmp_path):
+    table = pf.Model("y ~ x + (1|g)", simulated()).priors
+    table.loc[table["class"] == "sigma", "prior"] = "exponential(2)"
+    given = [pf.prior("exponential(2)", "sigma", lb=0), pf.prior("exponential(1)", "sd")]
+    data = [simulated(), simulated().assign(y=lambda d: 10 * d.y)]
+    fit = pf.brm("y ~ x + (1|g)", data, prior=[table, given[1]], file=tmp_path / "fit", **QUICK)
+    assert set(pf.load(tmp_path / "fit").model.user_priors) == set(given)
+    assert_same_draws(fit, pf.brm("y ~ x + (1|g)", data, prior=given, **QUICK))
