@@ -21,10 +21,10 @@ def listing(items: Iterable[object], quote: bool = True) -> str:
     return text if len(items) <= LISTED else f"{text} and {len(items) - LISTED:,} more"
 
 
-def nearest(name: str, known: Iterable[str]) -> str | None:
+def nearest(name: str, known: Iterable[str], cutoff: float = 0.5) -> str | None:
     """Return the known name that is spelled most like `name`, if any is close."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
-    matches = difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.5)
+    matches = difflib.get_close_matches(name.casefold()[:200], by_folded, n=1, cutoff=cutoff)
     return by_folded[matches[0]] if matches else None
 
 

@@ -7,6 +7,8 @@ NESTING = 100
 TERMS = 5_000
 COLUMNS = 5_000
 DESIGN_CELLS = 250_000_000
+TERM_OPERATIONS = 2_000_000
+SEQUENCE = 1_000_000
 TIPS = 1_000_000
 NODES = 3_000_000
 TREES = 1_000_000
@@ -18,7 +20,14 @@ FILE_BYTES = 2**31
 
 def refuse_above(limit: int, size: float, what: str, cure: str) -> None:
     if size > limit:
-        raise PhyloformulaError(f"{what}: {size:,.0f} is above the limit of {limit:,}. {cure}")
+        shown = f"{size:,.0f}" if size < 1e18 else "more than 1e18"
+        raise PhyloformulaError(f"{what}: {shown} is above the limit of {limit:,}. {cure}")
+
+
+def refuse_large_matrix(rows: int, columns: float) -> None:
+    cure = "Use fewer columns; model a factor with many levels as a group term, (1|g)."
+    refuse_above(COLUMNS, columns, "Columns in the model matrix", cure)
+    refuse_above(DESIGN_CELLS, rows * columns, "Cells in the model matrix", cure)
 
 
 def refuse_large_tree(tips: int, nodes: int) -> None:

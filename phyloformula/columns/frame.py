@@ -10,20 +10,35 @@ import pandas as pd
 from phyloformula.errors import PhyloformulaError, listing, suggestion
 from phyloformula.ops import Floats, Indices
 from phyloformula.rlang.evaluate import Scope
-from phyloformula.rlang.nodes import Name, Node, walk
-from phyloformula.rlang.values import Matrix, Vector, as_numeric, as_text, is_missing
+from phyloformula.rlang.nodes import Name, Node, is_call, walk
+from phyloformula.rlang.values import Matrix, Vector, as_factor, as_numeric, as_text, is_missing
 
 
 def as_data_frame(data: Any, argument: str = "data") -> pd.DataFrame:
     """Return a pandas snapshot of a pandas or Polars data frame, an Arrow table or a dict of columns."""
-    if hasattr(data, "to_pandas"):
+    if type(data).__module__.startswith("polars.") and hasattr(data, "lazy"):
+        data = {column.name: _from_polars(column) for column in data.lazy().collect()}
+    elif hasattr(data, "to_pandas"):
         data = data.to_pandas()
     if not isinstance(data, pd.DataFrame | dict):
         raise PhyloformulaError(f"`{argument}` must be a data frame, not {type(data).__name__}.")
     try:
-        return pd.DataFrame(data).rename(columns=str)
-    except ValueError as error:
+        table = pd.DataFrame(data, copy=True)
+    except (ValueError, TypeError) as error:
         raise PhyloformulaError(f"`{argument}` is not a table: {error}.") from None
+    return table.set_axis([str(name) for name in table.columns], axis=1)
+
+
+def _from_polars(column: Any) -> Any:
+    """Polars's own conversion needs pyarrow, and orders a Categorical's levels by when it first met them."""
+    kind = type(column.dtype).__name__
+    if kind == "Enum":
+        return pd.Categorical(column.to_list(), column.dtype.categories.to_list(), ordered=True)
+    if kind == "Categorical":
+        return as_factor(np.array(column.to_list(), dtype=object))
+    if column.dtype.is_integer() and column.has_nulls():
+        return pd.array(column.to_list())
+    return column.to_numpy() if column.dtype.is_integer() or column.dtype.is_float() else pd.Series(column.to_list())
 
 
 def text_column(data: pd.DataFrame, name: str, argument: str) -> np.ndarray:
@@ -82,6 +97,21 @@ class Frame:
         return numbers
 
     def missing(self, nodes: Iterable[Node]) -> dict[str, np.ndarray]:
-        """Return, for each expression that has missing values, the rows where they are."""
-        masks = {node.text: is_missing(self[node]) for node in nodes}
+        """Return the rows where values are missing: by column, and then by expression for any that it adds."""
+        masks = {}
+        for node in nodes:
+            own = is_missing(self[node])
+            for column in self._columns_needed(node):
+                masks[column.text] = is_missing(self[column])
+                own = own & ~masks[column.text]
+            masks.setdefault(node.text, own)
         return {text: mask for text, mask in masks.items() if mask.any()}
+
+    def _columns_needed(self, node: Node) -> list[Node]:
+        """As in brms, a row needs each column that is read, unless the expression asks whether it is missing."""
+        tested = {each for part in walk(node) if is_call(part, "is.na", "is.finite", "addNA") for each in _names(part)}
+        return [each for each in _names(node) if each not in tested and self.scope.has_read(each)]
+
+
+def _names(node: Node) -> list[Node]:
+    return list(dict.fromkeys(each for each in walk(node) if isinstance(each, Name)))

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from phyloformula import limits
+from phyloformula.columns.contrasts import contrasts_of
 from phyloformula.columns.frame import Frame
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.formula.algebra import Term, Terms
@@ -45,15 +46,15 @@ class Coding:
     node: Node
     suffixes: tuple[str, ...]
     levels: tuple[str, ...] = ()  # empty for numbers
-    polynomials: Floats | None = None  # (levels, columns), for an ordered factor
+    contrasts: Floats | None = None  # (levels, columns); None if each column marks the level it is named for
 
     def encode(self, frame: Frame) -> Floats:
         if not self.levels:
             return frame.numbers(self.node).reshape(len(frame), len(self.suffixes))
         codes = level_codes(frame, self.node, self.levels)
-        if self.polynomials is not None:
-            return self.polynomials[codes]
-        return (codes[:, None] == np.arange(len(self.levels))[-len(self.suffixes) :]).astype(float)
+        if self.contrasts is not None:
+            return self.contrasts[codes]
+        return (codes[:, None] == pd.Index(self.levels).get_indexer(self.suffixes)).astype(float)
 
 
 @dataclass(frozen=True)
@@ -62,23 +63,35 @@ class ModelMatrix:
 
     has_intercept: bool
     terms: tuple[tuple[Coding, ...], ...]
+    intercept_position: int = 0
+
+    @property
+    def _blocks(self) -> list[tuple[Coding, ...]]:
+        """The terms in the order of their columns. The intercept is the product of no variables."""
+        return [
+            *self.terms[: self.intercept_position],
+            *[()] * self.has_intercept,
+            *self.terms[self.intercept_position :],
+        ]
 
     @property
     def names(self) -> list[str]:
-        names = [INTERCEPT] * self.has_intercept
-        for term in self.terms:
+        names = []
+        for term in self._blocks:
             parts = [[coding.node.text + suffix for suffix in coding.suffixes] for coding in term]
-            names += [brms_name(":".join(combination[::-1])) for combination in itertools.product(*parts[::-1])]
+            names += [brms_name(":".join(each[::-1])) or INTERCEPT for each in itertools.product(*parts[::-1])]
         return names
 
     def encode(self, frame: Frame) -> Floats:
         """Return the matrix, of shape (rows, columns)."""
-        blocks = [np.ones((len(frame), int(self.has_intercept)))]
-        for term in self.terms:
+        blocks = [np.ones((len(frame), 0))]
+        for term in self._blocks:
             product = np.ones((len(frame), 1))
             for coding in term:
                 product = np.einsum("ri,rj->rij", coding.encode(frame), product)
                 product = product.reshape(len(frame), product.shape[1] * product.shape[2])
+            if len(term) > 1 and (overflows := np.isinf(product).any(axis=1)).any():
+                raise term[0].node.error(f"This interaction is infinite in {frame.describe(overflows)}. Rescale it.")
             blocks.append(product)
         return np.hstack(blocks)
 
@@ -91,25 +104,23 @@ def learn_matrix(terms: Terms, frame: Frame) -> ModelMatrix:
     """
     levels = {node: _levels(node, frame) for node in dict.fromkeys(itertools.chain(*terms.terms))}
     spans_constant = terms.has_intercept
-    earlier: list[frozenset[Node]] = []
-    learned = []
-    for term in terms.terms:
+    earlier: dict[Node, set[int]] = {node: set() for node in levels}  # the terms so far that hold each variable
+    learned, width = [], 0
+    for position, term in enumerate(terms.terms):
         codings = []
         for node in term:
-            rest = frozenset(term) - {node}
-            has_margin = not levels[node] or not rest or any(rest <= each for each in earlier)
+            rest = [earlier[other] for other in term if other != node]
+            has_margin = not levels[node] or not rest or bool(set.intersection(*rest))
             codings.append(_coding(node, frame, levels[node], has_margin and spans_constant))
             spans_constant = spans_constant or bool(levels[node])
-        earlier.append(frozenset(term))
+        for node in term:
+            earlier[node].add(position)
         learned.append(tuple(codings))
-    return _checked(ModelMatrix(terms.has_intercept, tuple(learned)), len(frame))
+        limits.refuse_large_matrix(len(frame), width := width + math.prod(len(each.suffixes) for each in codings))
+    return _with_distinct_names(ModelMatrix(terms.has_intercept, tuple(learned), terms.intercept_position))
 
 
-def _checked(matrix: ModelMatrix, rows: int) -> ModelMatrix:
-    width = sum(math.prod(len(coding.suffixes) for coding in term) for term in matrix.terms)
-    cure = "Model a factor with many levels as a group term, (1|g)."
-    limits.refuse_above(limits.COLUMNS, width, "Columns in the model matrix", cure)
-    limits.refuse_above(limits.DESIGN_CELLS, width * rows, "Cells in the model matrix", cure)
+def _with_distinct_names(matrix: ModelMatrix) -> ModelMatrix:
     repeated = [name for name, count in Counter(matrix.names).items() if count > 1]
     if repeated:
         raise PhyloformulaError(f"Several columns would be named {listing(repeated)}. Rename a variable or a level.")
@@ -117,6 +128,8 @@ def _checked(matrix: ModelMatrix, rows: int) -> ModelMatrix:
 
 
 def _levels(node: Node, frame: Frame) -> tuple[str, ...]:
+    if isinstance(node, Name) and frame.scope.column_name(node.name) is None:
+        raise frame.scope.unknown_column(node)
     value = frame[node]
     if is_logical(value):
         return ("FALSE", "TRUE")
@@ -147,16 +160,8 @@ def _coding(node: Node, frame: Frame, levels: tuple[str, ...], has_contrasts: bo
         return Coding(node, value.names if isinstance(value, Matrix) and len(value.names) > 1 else ("",))
     if not has_contrasts:
         return Coding(node, levels, levels)
-    if not (is_factor(value) and value.ordered):
-        return Coding(node, levels[1:], levels)
-    limits.refuse_above(95, len(levels), f"Levels of the ordered factor {node}", "Use it as a number.")
-    suffixes = (".L", ".Q", ".C", *(f"^{degree}" for degree in range(4, len(levels))))
-    return Coding(node, suffixes[: len(levels) - 1], levels, _orthogonal_polynomials(len(levels)))
-
-
-def _orthogonal_polynomials(size: int) -> Floats:
-    basis, triangle = np.linalg.qr(np.polynomial.legendre.legvander(np.linspace(-1, 1, size), size - 1))
-    return (basis * np.sign(np.diag(triangle)))[:, 1:]
+    suffixes, matrix = contrasts_of(node, levels, is_factor(value) and value.ordered)
+    return Coding(node, suffixes, levels, matrix)
 
 
 def variables_of(terms: tuple[Term, ...]) -> list[Node]:

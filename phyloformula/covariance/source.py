@@ -42,7 +42,14 @@ class Source:
         assert self.vcv is not None
         return self.vcv.dense(positions)
 
+    @property
+    def is_positional(self) -> bool:
+        """Whether the matrix came without labels, which only `fcor` allows."""
+        return _position_labels(1)[0] in self.labels
+
     def match(self, levels: tuple[str, ...], group: str) -> Matching:
+        if self.is_positional and not set(levels) <= set(self.labels):
+            raise _unlabelled(self.name)
         try:
             return require_labels(levels, self.labels, group, f"data2['{self.name}']")
         except PhyloformulaError as error:
@@ -102,7 +109,13 @@ def as_source(name: str, value: Any) -> Source:
     if hasattr(value, "columns"):
         return _from_matrix(name, value if isinstance(value, pd.DataFrame) else as_data_frame(value))
     if isinstance(value, list) or (hasattr(value, "shape") and not isinstance(value, Vcv)):
-        raise _unlabelled(name)
+        try:
+            rows = pd.DataFrame(value, copy=False) if isinstance(value, list | np.ndarray) else None
+        except (ValueError, TypeError):
+            rows = None
+        if rows is None or rows.shape[0] != rows.shape[1]:
+            raise _unlabelled(name)
+        return _from_matrix(name, rows)
     try:
         covariance = value if isinstance(value, Vcv) else unit_depth_vcv(value)
     except PhyloformulaError as error:
@@ -115,6 +128,10 @@ def _unlabelled(name: str) -> PhyloformulaError:
         f"data2['{name}'] has no labels, and levels are matched by label, never by position. "
         "Pass pd.DataFrame(matrix, index=labels, columns=labels), or pf.vcv(tree)."
     )
+
+
+def _position_labels(size: int) -> list[str]:
+    return [f"[{row},]" for row in range(1, size + 1)]
 
 
 def _is_default(axis: pd.Index) -> bool:
@@ -134,8 +151,7 @@ def _labelled_numbers(name: str, table: pd.DataFrame) -> tuple[list[str], Floats
         )
     limits.refuse_above(limits.DENSE_LEVELS, len(table), f"Rows of data2['{name}']", "Pass the tree instead.")
     axes = [[label(each) for each in axis] for axis in table.axes if not _is_default(axis)]
-    if not axes:
-        raise _unlabelled(name)
+    axes = axes or [_position_labels(len(table))]
     rows, columns = axes[0], axes[-1]
     if "" in rows or any(axis.to_flat_index().hasnans for axis in table.axes):
         raise PhyloformulaError(f"A row or column of data2['{name}'] has no label. Label each.")

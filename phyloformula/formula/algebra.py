@@ -1,13 +1,13 @@
 """R's term algebra: `a * b - a` and the like, expanded to a list of terms."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from phyloformula import limits
 from phyloformula.rlang.nodes import Call, Name, Node, Number, Text, chain, is_call, unwrap
 
 type Term = tuple[Node, ...]  # the variables that are multiplied
-type _Terms = list[frozenset[int]]
+type _Terms = dict[frozenset[int], None]  # an ordered set of terms, each a set of variables' numbers
 OPERATORS = ("+", "-", "*", ":", "/", "^", "%in%")
 
 
@@ -17,6 +17,7 @@ class Terms:
 
     has_intercept: bool
     terms: tuple[Term, ...]
+    intercept_position: int = 0  # how many terms stand before it, which only `0 + x + Intercept` changes
 
 
 def term_label(term: Term) -> str:
@@ -31,23 +32,29 @@ def expand(node: Node, dot: Sequence[str] = ()) -> Terms:
     return Terms(expansion.has_intercept, tuple(tuple(variables[i] for i in sorted(term)) for term in terms))
 
 
-def _distinct(terms: Iterable[frozenset[int]]) -> _Terms:
-    found: dict[frozenset[int], None] = {}
-    for term in terms:
-        found[term] = None
-        limits.refuse_above(limits.TERMS, len(found), "Terms in the expanded formula", "Use fewer interactions.")
-    return list(found)
-
-
-def _interact(left: _Terms, right: _Terms) -> _Terms:
-    return _distinct(a | b for a in left for b in right)
-
-
 class _Expansion:
     def __init__(self, dot: Sequence[str]) -> None:
         self.dot = dot
         self.variables: dict[Node, int] = {}
         self.has_intercept = True
+        self.operations = 0
+
+    def distinct(self, terms: Iterable[frozenset[int]]) -> _Terms:
+        found: _Terms = {}
+        self.extend(found, terms)
+        return found
+
+    def extend(self, found: _Terms, terms: Iterable[frozenset[int]]) -> None:
+        for term in terms:
+            found[term] = None
+            self.operations += 1
+            if len(found) > limits.TERMS or self.operations > limits.TERM_OPERATIONS:
+                cure = "Use fewer interactions."
+                limits.refuse_above(limits.TERMS, len(found), "Terms in the expanded formula", cure)
+                limits.refuse_above(limits.TERM_OPERATIONS, self.operations, "Steps to expand the formula", cure)
+
+    def interact(self, left: Iterable[frozenset[int]], right: Collection[frozenset[int]]) -> _Terms:
+        return self.distinct(a | b for a in left for b in right)
 
     def variable(self, node: Node) -> frozenset[int]:
         return frozenset([self.variables.setdefault(node, len(self.variables))])
@@ -69,19 +76,21 @@ class _Expansion:
     def operand(self, node: Node, adds: bool) -> _Terms:
         if isinstance(node, Number) and node.value in (0, 1):
             self.has_intercept = (node.value == 1) == adds
-            return []
+            return {}
+        if node.text == "NULL":
+            return {}
         if isinstance(node, Number | Text):
             raise node.error(f"{node} is not a term. Use I() for arithmetic, and backticks around unusual names.")
         if isinstance(node, Name) and node.name == ".":
             if not self.dot:
                 raise node.error("'.' stands for no columns here. Name the variables.")
-            return _distinct(self.variable(Name(column, place=node.place)) for column in self.dot)
+            return self.distinct(self.variable(Name(column, place=node.place)) for column in self.dot)
         if isinstance(node, Call) and node.name in ("+", "-") and len(node.operands) == 1:
             terms = self.terms(node.operands[0], adds == (node.name == "+"))
-            return terms if node.name == "+" else []
+            return terms if node.name == "+" else {}
         if is_call(node, "~"):
             raise node.error("A formula has one '~'. Pass further formulas to bf().")
-        return self.terms(node, adds) if unwrap(node) is not node else [self.variable(node)]
+        return self.terms(node, adds) if unwrap(node) is not node else {self.variable(node): None}
 
     def power(self, terms: _Terms, exponent: Node) -> _Terms:
         exponent = unwrap(exponent)
@@ -89,21 +98,20 @@ class _Expansion:
             raise exponent.error("The power of terms must be a whole number from 1. Use I() for arithmetic.")
         result = terms
         for _ in range(int(min(exponent.value, len(terms))) - 1):
-            result = _interact(terms, result)
+            result = self.interact(terms, result)
         return result
 
     def combine(self, operator: str, left: _Terms, right: _Terms) -> _Terms:
-        if operator == "+":
-            return (
-                _distinct(left + right)
-                if len(right) != 1 or len(left) >= limits.TERMS
-                else left + right * (right[0] not in left)
-            )
-        if operator == "-":
-            removed = set(right)
-            return [term for term in left if term not in removed]
+        """Apply an operator. `left` is used up, so that a long sum is not copied at each step."""
+        if operator == ":":
+            return self.interact(left, right)
         if operator == "%in%":
-            return _interact(left, [frozenset().union(*right)])
-        if operator == "/":
-            return _distinct(left + _interact([frozenset().union(*left)], right))
-        return _distinct((left + right if operator == "*" else []) + _interact(left, right))
+            return self.interact(left, [frozenset().union(*right)])
+        if operator == "-":
+            for term in right:
+                left.pop(term, None)
+        elif operator == "/":
+            self.extend(left, self.interact([frozenset().union(*left)], right))
+        else:
+            self.extend(left, [*right, *(self.interact(left, right) if operator == "*" else ())])
+        return left

@@ -12,6 +12,8 @@ from phyloformula.rlang.functions import flag
 from phyloformula.rlang.registry import r_function
 from phyloformula.rlang.values import Matrix, Vector, as_numeric, is_logical, logical
 
+MOST_DEGREES = 25  # past this, R's orthogonal polynomials are lost in round-off too
+
 
 def _numbered(columns: Floats) -> Matrix:
     return Matrix(columns, tuple(str(position + 1) for position in range(columns.shape[1])))
@@ -28,6 +30,8 @@ def _count(value: Vector, default: int, name: str) -> int:
 def _observed(numbers: Floats) -> Floats:
     if np.isinf(numbers).any():
         raise PhyloformulaError("Its input has infinite values. Remove those rows or change the transformation.")
+    if np.isnan(numbers).all():
+        raise PhyloformulaError("All its values are missing.")
     return numbers[~np.isnan(numbers)]
 
 
@@ -56,18 +60,22 @@ def poly(x: Vector, degree: Vector = None, *, raw: Vector = None, memory: dict[s
     from formulae.transforms import Polynomial
 
     numbers, order = as_numeric(x), _count(degree, 1, "degree")
+    limits.refuse_large_matrix(len(numbers), order)
     if flag(raw, False):
         return _numbered(numbers[:, None] ** np.arange(1, order + 1))
     if "basis" not in memory:
         observed = _observed(numbers)
         if order >= len(np.unique(observed)):
             raise PhyloformulaError("The degree must be less than the number of distinct values. Lower it.")
+        limits.refuse_above(MOST_DEGREES, order, "The degree", "Use a spline.")
         memory["basis"] = Polynomial()
         memory["basis"](observed, degree=order)
     return _numbered(memory["basis"](numbers, degree=order))
 
 
 def _knots(numbers: Floats, count: int, knots: Vector, boundary: Vector, degree: int) -> Floats:
+    limits.refuse_large_matrix(len(numbers), degree + (count if knots is None else len(knots)))
+    limits.refuse_above(MOST_DEGREES, degree, "The degree", "Lower it, and raise df.")
     observed = _observed(numbers)
     low, high = (observed.min(), observed.max()) if boundary is None else np.sort(as_numeric(boundary))
     inside = observed[(observed >= low) & (observed <= high)]

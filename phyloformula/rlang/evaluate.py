@@ -1,17 +1,30 @@
-"""Evaluates an R expression on a data frame, with the functions of `functions.FUNCTIONS` and no others."""
+"""Evaluates an R expression on a data frame, with the functions of `registry.FUNCTIONS` and no others."""
 
 import inspect
+import unicodedata
 from collections.abc import Callable
+from functools import cache
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
-from phyloformula.errors import PhyloformulaError, suggestion
-from phyloformula.rlang import bases, functions  # noqa: F401 (they register their functions)
-from phyloformula.rlang.nodes import Call, Name, Node, Number, Text, chain
+from phyloformula.errors import PhyloformulaError, nearest, suggestion
+from phyloformula.rlang import bases, factors, functions, summaries  # noqa: F401 (they register their functions)
+from phyloformula.rlang.nodes import SYNTACTIC_NAME, Call, Name, Node, Number, Text, chain
 from phyloformula.rlang.registry import FUNCTIONS
-from phyloformula.rlang.values import Matrix, Vector, from_column, is_factor, is_logical, is_text, label, logical
+from phyloformula.rlang.values import (
+    Matrix,
+    Vector,
+    from_column,
+    is_factor,
+    is_logical,
+    is_text,
+    label,
+    logical,
+    text,
+    with_more_levels,
+)
 
 CONSTANTS: dict[str, Callable[[], Vector]] = {
     **dict.fromkeys(["TRUE", "T", "True"], lambda: logical(True)),
@@ -22,6 +35,22 @@ CONSTANTS: dict[str, Callable[[], Vector]] = {
     "Inf": lambda: np.array([np.inf]),
     "pi": lambda: np.array([np.pi]),
 }
+
+
+R_SPELLING = {"ordered_result": "ordered_result"}  # the one argument of R's that has an underscore
+# Bambi's users write np.log(x).
+NUMPY_NAMES = {f"np.{name}": name for name in [*functions.ELEMENTWISE, "log"] if hasattr(np, name)}
+
+
+@cache
+def _parameters(function: Callable[..., Vector]) -> dict[str, inspect.Parameter]:
+    """Return a function's parameters by their R names."""
+    return {
+        "..."
+        if each.kind is each.VAR_POSITIONAL
+        else R_SPELLING.get(each.name, each.name.rstrip("_").replace("_", ".")): each
+        for each in inspect.signature(function).parameters.values()
+    }
 
 
 class Scope:
@@ -44,6 +73,8 @@ class Scope:
             first, links = chain(node)
             if links and links[0].name == "$":
                 raise links[0].error("`$` cannot be used here. Add the variable to the data and use its name alone.")
+            for link in links:
+                self._function(link)
             value = self._operand(first)
             for link in links:
                 value = self._apply(link, [value, self.evaluate(link.operands[1])], {})
@@ -54,47 +85,77 @@ class Scope:
         if isinstance(node, Number):
             return np.array([node.value])
         if isinstance(node, Text):
-            return np.array([node.value], dtype=object)
+            return text(node.value)
         if isinstance(node, Name):
             return self._variable(node)
         assert isinstance(node, Call)
-        parameters = inspect.signature(self._function(node)).parameters.values()
-        names = [
-            "..." if each.kind is each.VAR_POSITIONAL else each.name.rstrip("_").replace("_", ".")
-            for each in parameters
-            if each.name not in ("memory", "call")
-        ]
-        if node.name == "cbind":
+        parameters = _parameters(self._function(node))
+        if "call" in parameters:
             return self._apply(node, [self.evaluate(each) for each in node.operands], {})
-        required = sum(each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters)
-        bound, rest = node.bind(names, required)
-        spelled = {each.name.rstrip("_").replace("_", "."): each.name for each in parameters}
-        named = {spelled[name]: self.evaluate(value) for name, value in bound.items()}
-        return self._apply(node, [self.evaluate(each) for each in rest], named)
+        required = sum(
+            each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters.values()
+        )
+        bound, rest = node.bind([name for name in parameters if name != "memory"], required)
+        named = {
+            parameters[name].name: value if parameters[name].annotation == Node | None else self.evaluate(value)
+            for name, value in bound.items()
+        }
+        # What stands before `...` must be passed by position.
+        leading = [named.pop(each.name) for each in list(parameters.values())[:required]]
+        return self._apply(node, leading + [self.evaluate(each) for each in rest], named)
+
+    def column_name(self, name: str) -> str | None:
+        """Return the column of this name. An accent may be stored apart from its letter, as macOS does."""
+        forms = (name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD")))
+        return next((form for form in forms if form in self.data.columns), None)
+
+    def has_read(self, node: Node) -> bool:
+        """Tell whether a name has been evaluated as a column, rather than as a constant or an option."""
+        return node.text in self._values and node.text in self.memory
 
     def _variable(self, node: Name) -> Vector:
-        if node.name in self.data.columns:
-            column = self.data[node.name]
-            if isinstance(column, pd.DataFrame):
-                raise node.error(f"The data have {column.shape[1]} columns named '{node.name}'. Rename all but one.")
-            return from_column(column)
-        if node.name in CONSTANTS:
-            return CONSTANTS[node.name]()
+        name = self.column_name(node.name)
+        if name is None:
+            # A training column named T or pi must not turn into the constant when new data lack it.
+            if node.name in CONSTANTS and node.text not in self.memory:
+                return CONSTANTS[node.name]()
+            raise self.unknown_column(node)
+        column = self.data[name]
+        if isinstance(column, pd.DataFrame):
+            raise node.error(f"The data have {column.shape[1]} columns named '{name}'. Rename all but one.")
+        try:
+            value = from_column(column)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise node.error(f"The column '{name}' of type {column.dtype} cannot be used. {error}") from None
+        # A factor keeps its training levels, so that its codes and its order mean the same in new data.
+        trained = self.memory.setdefault(node.text, {"type": value.dtype if is_factor(value) else None})["type"]
+        if trained is None or (is_factor(value) and value.dtype is trained):
+            return value
+        return with_more_levels(value, list(trained.categories), trained.ordered)
+
+    def unknown_column(self, node: Name) -> PhyloformulaError:
         if self.data.columns.empty:
-            raise node.error(f"'{node.name}' is not known here. Write its value instead.")
-        raise node.error(f"The data have no column '{node.name}'. {suggestion(node.name, map(str, self.data.columns))}")
+            return node.error(f"'{node.name}' is not known here. Write its value instead.")
+        cure = suggestion(node.name, map(str, self.data.columns))
+        if node.name in self.data.index.names:
+            cure = "It is their index; pass data.reset_index()."
+        return node.error(f"The data have no column '{node.name}'. {cure}")
 
     def _function(self, node: Call) -> Callable[..., Vector]:
-        if node.name not in FUNCTIONS:
+        name = NUMPY_NAMES.get(node.name, node.name)
+        if name not in FUNCTIONS:
+            what = f"The operator {name}" if node.is_binary else f"The function {name or node.function}()"
+            guess = nearest(name, filter(SYNTACTIC_NAME.fullmatch, FUNCTIONS), cutoff=0.7)
             raise node.error(
-                f"The function {node.name or node.function}() is not supported here. "
-                f"{suggestion(node.name, FUNCTIONS)} Or compute the column first."
+                f"{what} is not supported here. "
+                + (f"Did you mean {guess}()? Or c" if guess else "C")
+                + "ompute the column first."
             )
-        return FUNCTIONS[node.name]
+        return FUNCTIONS[name]
 
     def _apply(self, node: Call, operands: list[Vector], named: dict[str, Vector]) -> Vector:
         function = self._function(node)
-        parameters = inspect.signature(function).parameters
+        parameters = _parameters(function)
         if "memory" in parameters:
             named["memory"] = self.memory.setdefault(node.text, {})
         if "call" in parameters:
@@ -102,7 +163,7 @@ class Scope:
         try:
             with np.errstate(all="ignore"):
                 return function(*operands, **named)
-        except (ValueError, TypeError, IndexError, OverflowError) as error:
+        except (ValueError, TypeError, IndexError, ArithmeticError, AttributeError) as error:
             reason = str(error) if isinstance(error, PhyloformulaError) else f"Check its arguments ({error})."
             raise node.error(f"Cannot compute {node.text[:200]}. {reason}") from None
 

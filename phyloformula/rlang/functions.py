@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Callable
 from functools import reduce
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,12 @@ from scipy import special
 
 from phyloformula import limits
 from phyloformula.errors import PhyloformulaError, suggestion
-from phyloformula.rlang.nodes import Call, Name
+from phyloformula.ops import Floats
+from phyloformula.rlang.nodes import Call, Name, Node
 from phyloformula.rlang.registry import r_function
 from phyloformula.rlang.values import (
     Matrix,
     Vector,
-    as_factor,
     as_logical,
     as_numeric,
     as_text,
@@ -27,6 +26,7 @@ from phyloformula.rlang.values import (
     is_text,
     logical,
     sort_text,
+    text,
     with_levels,
 )
 
@@ -36,15 +36,13 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{"a" + name: getattr(np, "arc" + name) for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]},
     **{"ceiling": np.ceil, "lgamma": special.gammaln, "pnorm": special.ndtr, "qnorm": special.ndtri},
     **{"plogis": special.expit, "inv_logit": special.expit, "qlogis": special.logit, "logit": special.logit},
+    **{"gamma": special.gamma, "factorial": lambda x: special.gamma(x + 1)},
 }
 ARITHMETIC = {"*": np.multiply, "/": np.divide, "^": np.power, "%%": np.mod, "%/%": np.floor_divide}
+ARITHMETIC |= {"atan2": np.arctan2}
 COMPARISONS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, ">": operator.gt}
 COMPARISONS |= {"<=": operator.le, ">=": operator.ge}
-SUMMARIES: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in ["mean", "median", "sum", "min", "max"]},
-    "sd": lambda x: np.std(x, ddof=1),
-    "var": lambda x: np.var(x, ddof=1),
-}
+TRUTH_OF_TEXT = dict.fromkeys(["TRUE", "true", "True", "T"], 1.0) | dict.fromkeys(["FALSE", "false", "False", "F"], 0.0)
 
 
 def flag(value: Vector, default: bool) -> bool:
@@ -61,23 +59,7 @@ def _register_families() -> None:
     def comparison(function: Any) -> Any:
         return lambda a, b: _compare(function, a, b)
 
-    def summary(function: Any) -> Any:
-        def summarise(x: Vector, *, na_rm: Vector = None, memory: dict[str, Any]) -> Vector:
-            numbers = as_numeric(x)
-            if "value" not in memory:
-                memory["value"] = function(numbers[~np.isnan(numbers)] if flag(na_rm, False) else numbers)
-            if np.isnan(memory["value"]):
-                raise PhyloformulaError("Its result is NA. If the column has missing values, add na.rm = TRUE.")
-            return np.array([memory["value"]])
-
-        return summarise
-
-    for table, wrap in [
-        (ELEMENTWISE, elementwise),
-        (ARITHMETIC, arithmetic),
-        (COMPARISONS, comparison),
-        (SUMMARIES, summary),
-    ]:
+    for table, wrap in [(ELEMENTWISE, elementwise), (ARITHMETIC, arithmetic), (COMPARISONS, comparison)]:
         for name, function in table.items():  # type: ignore[attr-defined]
             r_function(name)(wrap(function))
 
@@ -94,14 +76,24 @@ def _compare(function: Any, a: Vector, b: Vector) -> Vector:
         texts = pd.unique(np.concatenate([as_text(a), as_text(b)]))
         use_factor = factor is not None and not is_equality
         levels = factor.categories if use_factor else sort_text(text for text in texts if text is not None)  # type: ignore[union-attr]
+        if unknown := [each for each in texts if use_factor and each is not None and each not in levels]:
+            raise PhyloformulaError(f"'{unknown[0]}' is not a level. {suggestion(unknown[0], levels)}")
         a, b = (as_double(with_levels(each, levels)) for each in (a, b))
     a, b = as_numeric(a), as_numeric(b)
     return logical(function(a, b), np.isnan(a) | np.isnan(b))
 
 
-@r_function("(", "I", "offset", "as.vector")
+@r_function("(", "{", "I", "offset")
 def identity(x: Vector) -> Vector:
     return x
+
+
+@r_function("[")
+def column_of(x: Vector, rows: Node | None = None, column: Vector = None) -> Vector:
+    columns = x.values if isinstance(x, Matrix) else as_numeric(x)[:, None]
+    if rows is not None or column is None or as_numeric(column).item() not in range(1, columns.shape[1] + 1):
+        raise PhyloformulaError("Brackets can only take one column of a matrix, as in scale(x)[, 1].")
+    return columns[:, int(as_numeric(column).item()) - 1]
 
 
 @r_function("+")
@@ -125,24 +117,70 @@ def _both_logical(a: Vector, b: Vector) -> list[Vector]:
 
 r_function("&")(lambda a, b: operator.and_(*_both_logical(a, b)))
 r_function("|")(lambda a, b: operator.or_(*_both_logical(a, b)))
+r_function("xor")(lambda x, y: operator.xor(*_both_logical(x, y)))
 r_function("is.na")(lambda x: logical(is_missing(x)))
-r_function("%in%")(lambda x, table: logical(pd.Index(as_text(x), dtype=object).isin(as_text(table))))
-r_function("pmin")(lambda *vectors: reduce(np.minimum, map(as_numeric, vectors)))
-r_function("pmax")(lambda *vectors: reduce(np.maximum, map(as_numeric, vectors)))
+r_function("is.finite")(lambda x: logical(np.isfinite(as_numeric(x))))
 r_function("as.character")(lambda x: as_text(x))
-r_function("as.logical")(lambda x: as_logical(x))
+r_function("as.vector")(lambda x: as_text(x) if is_factor(x) else x)
+r_function("tolower")(lambda x: _each_text(str.lower, x))
+r_function("toupper")(lambda x: _each_text(str.upper, x))
+r_function("nchar")(lambda x: _each_text(len, x).astype(float))
+r_function("pmin")(
+    lambda *vectors, na_rm=None: reduce(np.fmin if flag(na_rm, False) else np.minimum, map(as_numeric, vectors))
+)
+r_function("pmax")(
+    lambda *vectors, na_rm=None: reduce(np.fmax if flag(na_rm, False) else np.maximum, map(as_numeric, vectors))
+)
+
+
+def _each_text(function: Callable[[str], Any], x: Vector) -> np.ndarray:
+    return np.array([None if each is None else function(each) for each in as_text(x)], dtype=object)
+
+
+@r_function("substr")
+def substring(x: Vector, start: Vector, stop: Vector) -> Vector:
+    first, last = (int(as_numeric(each).item()) for each in (start, stop))
+    return _each_text(lambda each: each[max(first - 1, 0) : max(last, 0)], x)
+
+
+@r_function("as.logical")
+def to_logical(x: Vector) -> Vector:
+    return as_logical(_each_text(TRUTH_OF_TEXT.get, x).astype(float) if is_text(x) or is_factor(x) else x)
+
+
+@r_function("%in%")
+def is_in(x: Vector, table: Vector) -> Vector:
+    convert = as_text if any(is_text(each) or is_factor(each) for each in (x, table)) else as_numeric
+    return logical(pd.Index(convert(x), dtype=object).isin(convert(table)))
 
 
 @r_function(":")
-def sequence(start: Vector, stop: Vector) -> Vector:
-    first, last = as_numeric(start).item(), as_numeric(stop).item()
-    limits.refuse_above(limits.TIPS, abs(last - first), "Length of the sequence", "Shorten it.")
-    return first + np.sign(last - first) * np.arange(int(abs(last - first) + 1e-10) + 1)
+def colon(start: Vector, stop: Vector) -> Vector:
+    return sequence(start, stop)
+
+
+@r_function("seq")
+def sequence(from_: Vector, to: Vector, by: Vector = None, length_out: Vector = None) -> Vector:
+    first, last = as_numeric(from_).item(), as_numeric(to).item()
+    step = (1 if last >= first else -1) if by is None else as_numeric(by).item()
+    count = np.floor(np.divide(last - first, step) + 1e-10) + 1 if length_out is None else as_numeric(length_out).item()
+    if not count >= 1 or (by is not None and length_out is not None):
+        raise PhyloformulaError("Give either `length.out`, or a step `by` that leads from the start to the end.")
+    limits.refuse_above(limits.SEQUENCE, count, "Length of the sequence", "Shorten it.")
+    if length_out is not None:
+        return np.linspace(first, last, int(np.ceil(count)))
+    return np.clip(first + step * np.arange(count), *sorted([first, last]))
+
+
+@r_function("diff")
+def difference(x: Vector) -> Vector:
+    return np.diff(as_numeric(x))
 
 
 @r_function("c")
 def combine(*vectors: Vector) -> Vector:
     present = [each for each in vectors if each is not None]
+    limits.refuse_above(limits.DESIGN_CELLS, sum(map(len, present)), "Values joined by c()", "Use fewer.")
     if any(is_text(each) or is_factor(each) for each in present):
         return np.concatenate([as_text(each) for each in present])
     joined = np.concatenate([as_numeric(each) for each in present]) if present else None
@@ -152,6 +190,7 @@ def combine(*vectors: Vector) -> Vector:
 @r_function("cbind")
 def bind_columns(*vectors: Vector, call: Call) -> Vector:
     names = [name or (value.name if isinstance(value, Name) else "") for name, value in call.arguments]
+    limits.refuse_large_matrix(max(map(len, vectors)), len(vectors))
     columns = np.column_stack(np.broadcast_arrays(*map(as_numeric, vectors)))
     return Matrix(columns, tuple(name or str(position + 1) for position, name in enumerate(names)))
 
@@ -163,10 +202,25 @@ def logarithm(x: Vector, base: Vector = None) -> Vector:
 
 @r_function("round")
 def round_to(x: Vector, digits: Vector = None) -> Vector:
-    return np.round(as_numeric(x), 0 if digits is None else int(as_numeric(digits).item()))
+    return _rounded(as_numeric(x), 0 if digits is None else np.round(as_numeric(digits)))
 
 
-@r_function("as.numeric", "as.double")
+@r_function("signif")
+def significant(x: Vector, digits: Vector = None) -> Vector:
+    numbers, count = as_numeric(x), 6 if digits is None else np.maximum(as_numeric(digits), 1)
+    power = 10 ** (count - 1 - np.floor(np.log10(np.abs(numbers))))
+    return np.where(np.isfinite(power) & (power > 0), np.round(numbers * power) / power, numbers)
+
+
+def _rounded(numbers: Floats, digits: Any) -> Floats:
+    """R takes whichever candidate is nearer in floating point, and the even one only in a tie: 0.15 gives 0.1."""
+    power = 10.0**digits
+    whole = np.floor(numbers * power)
+    down, up = whole / power, np.ceil(numbers * power) / power
+    is_down = (numbers - down < up - numbers) | ((numbers - down == up - numbers) & (whole % 2 == 0))
+    return np.where(np.isfinite(whole), np.where(is_down, down, up), numbers)
+
+
 def as_double(x: Vector) -> Vector:
     if is_factor(x):
         return np.where(x.codes < 0, np.nan, x.codes + 1.0)
@@ -179,12 +233,12 @@ def as_double(x: Vector) -> Vector:
     return numbers
 
 
-@r_function("as.integer")
-def as_integer(x: Vector) -> Vector:
-    return np.trunc(as_double(x))
+@r_function("if_else")
+def choose_keeping_labels(condition: Vector, true: Vector, false: Vector) -> Vector:
+    return choose(condition, *(as_text(each) if is_factor(each) else each for each in (true, false)))
 
 
-@r_function("ifelse", "if_else")
+@r_function("ifelse")
 def choose(test: Vector, yes: Vector, no: Vector) -> Vector:
     # R's ifelse() drops a factor's levels and keeps its codes.
     yes, no = (as_double(each) if is_factor(each) else each for each in (yes, no))
@@ -195,87 +249,11 @@ def choose(test: Vector, yes: Vector, no: Vector) -> Vector:
     return as_logical(chosen) if is_logical(yes) and is_logical(no) else chosen
 
 
-@r_function("factor", "as.factor", "C")
-def factor(
-    x: Vector, levels: Vector = None, labels: Vector = None, *, ordered: Vector = None, memory: dict[str, Any]
-) -> Vector:
-    if "levels" not in memory:
-        memory["levels"] = list(as_factor(x).categories if levels is None else as_text(levels))
-    # A value that the training data lacked is kept, for the caller to name or to allow.
-    unseen = (
-        [] if levels is not None else [each for each in as_factor(x).categories if each not in set(memory["levels"])]
-    )
-    result = with_levels(x, memory["levels"] + unseen, flag(ordered, is_factor(x) and x.ordered))
-    if labels is None:
-        return result
-    if len(labels) != len(memory["levels"]):
-        raise PhyloformulaError(f"There are {len(memory['levels'])} levels, so as many labels are needed.")
-    names = np.array([*as_text(labels), *unseen, None], dtype=object)
-    return with_levels(names[result.codes], dict.fromkeys(names[:-1]), result.ordered)
-
-
-@r_function("ordered", "as.ordered")
-def ordered_factor(x: Vector, levels: Vector = None, labels: Vector = None, *, memory: dict[str, Any]) -> Vector:
-    return factor(x, levels, labels, ordered=logical(True), memory=memory)
-
-
-@r_function("relevel")
-def relevel(x: Vector, ref: Vector, *, memory: dict[str, Any]) -> Vector:
-    result = factor(x, memory=memory)
-    levels = list(result.categories)
-    first = as_text(ref).item() if is_text(ref) else levels[int(as_numeric(ref).item()) - 1]
-    if first not in levels:
-        raise PhyloformulaError(f"'{first}' is not a level. {suggestion(first, levels)}")
-    return with_levels(result, dict.fromkeys([first, *levels]))
-
-
 @r_function("paste")
 def paste(*vectors: Vector, sep: Vector = None) -> Vector:
     parts = np.broadcast_arrays(*(np.where(is_missing(each), "NA", as_text(each)) for each in vectors))
-    return np.array(
-        [(" " if sep is None else as_text(sep).item()).join(row) for row in zip(*parts, strict=True)], dtype=object
-    )
+    separator = " " if sep is None else as_text(sep).item()
+    return np.array([separator.join(row) for row in zip(*parts, strict=True)], dtype=object)
 
 
-r_function("paste0")(lambda *vectors: paste(*vectors, sep=np.array([""], dtype=object)))
-
-
-@r_function("interaction")
-def interaction(*vectors: Vector, sep: Vector = None) -> Vector:
-    factors = [as_factor(each) for each in vectors]
-    joined = paste(*factors, sep=np.array(["."], dtype=object) if sep is None else sep)
-    joined[np.any([is_missing(each) for each in factors], axis=0)] = None
-    order = np.lexsort([each.codes for each in factors])
-    return with_levels(joined, [level for level in pd.unique(joined[order]) if level is not None])
-
-
-@r_function("cut")
-def cut(
-    x: Vector,
-    breaks: Vector,
-    labels: Vector = None,
-    include_lowest: Vector = None,
-    right: Vector = None,
-    *,
-    memory: dict[str, Any],
-) -> Vector:
-    numbers, edges = as_numeric(x), np.sort(as_numeric(breaks))
-    if len(edges) == 1 and "edges" not in memory:
-        limits.refuse_above(limits.COLUMNS, edges[0], "Intervals in cut()", "Use fewer.")
-        low, high = np.nanmin(numbers), np.nanmax(numbers)
-        edges = np.linspace(low, high, int(edges[0]) + 1)
-        edges[[0, -1]] += np.array([-1, 1]) * (high - low) / 1000
-    edges = memory.setdefault("edges", edges)
-    is_right, is_closed = flag(right, True), flag(include_lowest, False)
-    interval = np.searchsorted(edges, numbers, side="left" if is_right else "right") - 1
-    end = 0 if is_right else -1
-    interval[is_closed & (numbers == edges[end])] = end % (len(edges) - 1)
-    interval[np.isnan(numbers) | (interval >= len(edges) - 1)] = -1
-    if labels is not None and not is_text(labels):
-        raise PhyloformulaError("'labels' must be text, one for each interval.")
-    digits = next((n for n in range(3, 13) if len({f"{edge:.{n}g}" for edge in edges}) == len(edges)), 12)
-    shown = [f"{edge:.{digits}g}".replace("inf", "Inf") for edge in edges]
-    names = [f"({a},{b}]" if is_right else f"[{a},{b})" for a, b in pairwise(shown)]
-    if is_closed:
-        names[end] = f"[{names[end][1:-1]}]"
-    return pd.Categorical.from_codes(interval, names if labels is None else list(labels))
+r_function("paste0")(lambda *vectors: paste(*vectors, sep=text("")))

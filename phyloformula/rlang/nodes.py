@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from phyloformula.errors import PhyloformulaError, suggestion
 
@@ -19,7 +19,7 @@ UNARY = {"?": 1, "~": 5, "!": 8, "-": 14, "+": 14}
 POSTFIX_POWER = 16
 RIGHT_ASSOCIATIVE = {"=", "<-", "<<-", ":=", "^"}
 TIGHT = {":", "^", "$", "@", "::", ":::"}
-SYNTACTIC_NAME = re.compile(r"(?:[^\W\d_]|\.(?!\d))[\w.]*")
+SYNTACTIC_NAME = re.compile(r"(?:[^\W\d_]|\.(?!\d))[\w.\u0300-\u036f]*")
 EXCERPT = 60
 
 
@@ -117,6 +117,11 @@ class Call(Node):
     def is_binary(self) -> bool:
         return isinstance(self.function, Name) and len(self.arguments) == 2 and binary_power(self.name) is not None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A sum of a thousand terms is a thousand calls deep, so it is sent to a worker as a flat list."""
+        first, links = chain(self) if self.is_binary else (None, [self])
+        return _rebuild, (first, [(link.function, link.arguments[first is not None :], link.place) for link in links])
+
     def bind(self, parameters: Sequence[str], required: int = 0) -> tuple[dict[str, Node], list[Node]]:
         """Match arguments as R does: by name or its unique beginning, then by position.
 
@@ -143,6 +148,12 @@ class Call(Node):
             if name not in bound:
                 raise self.error(f"{self.name}() needs the argument '{name}'.")
         return bound, unnamed[len(free) :]
+
+
+def _rebuild(node: Node | None, links: list[tuple[Node, tuple[Argument, ...], Place]]) -> Node | None:
+    for function, arguments, place in links:
+        node = Call(function, arguments if node is None else (Argument(None, node), *arguments), place=place)
+    return node
 
 
 def call(name: str, *operands: Node, **named: Node) -> Call:

@@ -2,14 +2,17 @@
 
 numeric    float64 array, NaN for NA (int64 for a column of whole numbers, until arithmetic touches it)
 logical    pandas BooleanArray, whose three-valued logic is R's
+date       `Dates`
 character  object array, None for NA
 factor     pandas Categorical with text categories
 matrix     `Matrix`
 """
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -38,6 +41,10 @@ class Matrix:
         return Matrix(self.values[rows], self.names)
 
 
+class Dates(np.ndarray):
+    """Days since 1970, which are numbers in arithmetic and ISO dates as labels."""
+
+
 def is_logical(vector: Vector) -> bool:
     return isinstance(vector, pd.arrays.BooleanArray)
 
@@ -59,40 +66,51 @@ def logical(truth: Any, missing: Any = False) -> Vector:
     return pd.arrays.BooleanArray(truth.copy(), missing.copy())
 
 
+def text(value: str) -> Vector:
+    return np.array([value], dtype=object)
+
+
 def label(value: Any) -> str:
     """Return the text of one value, so that 7, 7.0 and "7" are the same level."""
     if isinstance(value, bool | np.bool_):
         return "TRUE" if value else "FALSE"
-    if isinstance(value, float | np.floating):
-        return (
-            f"{value + 0.0:.0f}"
-            if float(value).is_integer() and abs(float(value)) < 2**63
-            else format_number(float(value))
-        )
-    return str(value)
+    if isinstance(value, float | np.floating | Decimal):
+        # Through its shortest text, a float32 0.1 stays 0.1.
+        number = float(str(value)) + 0.0
+        return f"{number:.0f}" if number.is_integer() and abs(number) < 2**63 else format_number(number)
+    return str(value).removesuffix(" 00:00:00") if isinstance(value, datetime) else str(value)
 
 
 def from_column(column: pd.Series) -> Vector:
-    """Convert a pandas column of any type that R has a counterpart for."""
+    """Convert a pandas column of any type that R has a counterpart for. The result shares no memory with it."""
+    if isinstance(column.dtype, pd.ArrowDtype) and hasattr(column.dtype.pyarrow_dtype, "ordered"):
+        column = column.array.__arrow_array__().to_pandas()
     if isinstance(column.dtype, pd.CategoricalDtype):
-        names = [label(level) for level in column.cat.categories]
-        return pd.Categorical(as_text(column.array.astype(object)), list(dict.fromkeys(names)), column.cat.ordered)
-    kind = pd.api.types.infer_dtype(column if column.dtype.kind in "biufmM" else column.astype(object), skipna=True)
+        names = np.array([*map(label, column.cat.categories), None], dtype=object)
+        return with_levels(names[column.cat.codes], dict.fromkeys(names[:-1]), column.cat.ordered)
+    if column.dtype.kind not in "iufmM" or isinstance(column.dtype, pd.SparseDtype):
+        column = column.astype(object).where(column.notna(), None)
+    kind = pd.api.types.infer_dtype(column, skipna=True)
     if kind == "boolean":
-        return pd.array(column.astype(object).where(column.notna(), None).to_list(), dtype="boolean")
-    if kind == "integer" and not column.hasnans:
-        return column.to_numpy(dtype=np.int64)
+        return pd.array(column.to_list(), dtype="boolean")
+    if kind == "integer" and not column.hasnans and column.abs().lt(2**63).all():
+        return column.to_numpy(dtype=np.int64, copy=True)
     if kind in ("integer", "floating", "mixed-integer-float", "decimal", "empty"):
-        return column.to_numpy(dtype=float, na_value=np.nan)
+        return column.to_numpy(dtype=float, na_value=np.nan, copy=True)
     if kind in ("date", "datetime", "datetime64"):
-        return from_column(pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC"))
+        moments = pd.to_datetime(column.astype(object) if isinstance(column.dtype, pd.ArrowDtype) else column, utc=True)
+        return from_column(moments - pd.Timestamp("1970-01-01", tz="UTC")).view(Dates)
     if kind in ("timedelta", "timedelta64"):
         return (pd.to_timedelta(column) / pd.Timedelta(days=1)).to_numpy(dtype=float, na_value=np.nan)
+    if kind == "complex" or not all(map(pd.api.types.is_scalar, column if kind != "string" else ())):
+        raise PhyloformulaError("Its cells must be single real numbers, texts, truth values or dates. Convert it.")
     return as_text(column.to_numpy(dtype=object))
 
 
 def as_text(vector: Vector) -> np.ndarray:
-    codes, distinct = pd.factorize(vector if not isinstance(vector, Matrix) else as_numeric(vector))
+    codes, distinct = pd.factorize(as_numeric(vector) if isinstance(vector, Matrix | Dates) else vector)
+    if isinstance(vector, Dates):
+        distinct = np.round(distinct * 86_400_000).astype("datetime64[ms]").astype(object)
     return np.array([*(label(value) for value in distinct), None], dtype=object)[codes]
 
 
@@ -131,12 +149,19 @@ def as_factor(vector: Vector) -> pd.Categorical:
     """Return a factor of the levels that occur, in R's order."""
     if is_factor(vector):
         return vector.remove_unused_categories()
-    present = pd.unique(vector[~is_missing(vector)] if not isinstance(vector, Matrix) else as_numeric(vector))
-    ordered = sort_text(present) if is_text(vector) else [label(value) for value in sorted(present)]
-    return pd.Categorical(as_text(vector), list(dict.fromkeys(ordered)))
+    texts = as_text(vector)
+    if is_text(vector):
+        return with_levels(texts, sort_text(pd.unique(texts[~is_missing(texts)])))
+    ordered = texts[np.argsort(vector if isinstance(vector, np.ndarray) else as_numeric(vector))]
+    return with_levels(texts, pd.unique(ordered[~is_missing(ordered)]))
+
+
+def with_more_levels(vector: Vector, levels: Sequence[str], ordered: bool = False) -> pd.Categorical:
+    """Return a factor of these levels and then any others that occur, for the caller to name or to allow."""
+    return with_levels(vector, dict.fromkeys([*levels, *as_factor(vector).categories]), ordered)
 
 
 def with_levels(vector: Vector, levels: Iterable[str], ordered: bool = False) -> pd.Categorical:
     """Return a factor of exactly these levels, in which any other value is NA."""
     index = pd.Index(list(levels), dtype=object)
-    return pd.Categorical.from_codes(index.get_indexer(as_text(vector)), index, ordered=ordered)
+    return pd.Categorical.from_codes(index.get_indexer(pd.Index(as_text(vector), dtype=object)), index, ordered=ordered)

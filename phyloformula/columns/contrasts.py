@@ -1,0 +1,85 @@
+"""R's contrasts: how a factor's levels become one column fewer."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from phyloformula import limits
+from phyloformula.errors import PhyloformulaError, suggestion
+from phyloformula.ops import Floats
+from phyloformula.rlang.evaluate import Scope
+from phyloformula.rlang.factors import level_position
+from phyloformula.rlang.nodes import Call, Node, is_call
+from phyloformula.rlang.values import as_text
+
+MOST_ORDERED_LEVELS = 95  # as in R
+
+
+class Contrasts(NamedTuple):
+    suffixes: tuple[str, ...]  # of the columns' names
+    matrix: Floats | None = None  # (levels, columns); None if each column marks the level that it is named for
+
+
+def _numbered(matrix: Floats) -> Contrasts:
+    return Contrasts(tuple(str(column + 1) for column in range(matrix.shape[1])), matrix)
+
+
+def _treatment(levels: tuple[str, ...], base: int = 0) -> Contrasts:
+    return Contrasts(levels[:base] + levels[base + 1 :])
+
+
+def _sum(levels: tuple[str, ...]) -> Contrasts:
+    return _numbered(np.vstack([np.eye(len(levels) - 1), -np.ones(len(levels) - 1)]))
+
+
+def _helmert(levels: tuple[str, ...]) -> Contrasts:
+    return _numbered((np.diag(np.arange(len(levels))) - np.tri(len(levels), k=-1).T)[:, 1:])
+
+
+def _polynomial(levels: tuple[str, ...]) -> Contrasts:
+    size = len(levels)
+    limits.refuse_above(MOST_ORDERED_LEVELS, size, "Levels of an ordered factor", "Use it as a number.")
+    # Orthogonalising each power against the lower ones stays accurate where a Vandermonde matrix does not.
+    basis = np.full((size, size), size**-0.5)
+    for degree in range(1, size):
+        column = np.linspace(-1, 1, size) * basis[:, degree - 1]
+        column -= basis[:, :degree] @ (column @ basis[:, :degree])
+        basis[:, degree] = column / np.linalg.norm(column)
+    return Contrasts((".L", ".Q", ".C", *(f"^{degree}" for degree in range(4, size)))[: size - 1], basis[:, 1:])
+
+
+KINDS: dict[str, Callable[[tuple[str, ...]], Contrasts]] = {
+    "treatment": _treatment,
+    "sum": _sum,
+    "helmert": _helmert,
+    "poly": _polynomial,
+    "sas": lambda levels: _treatment(levels, len(levels) - 1),
+}
+
+
+def contrasts_of(node: Node, levels: tuple[str, ...], is_ordered: bool) -> Contrasts:
+    """Return the contrasts that `C(f, contr.sum)` or formulae's `C(f, Treatment("b"))` names, or else R's default."""
+    limits.refuse_above(limits.COLUMNS + 1, len(levels), f"Levels of {node}", f"Write (1|{node}) for a group term.")
+    arguments = node.bind(["x", "contr", "base", "levels"])[0] if isinstance(node, Call) and is_call(node, "C") else {}
+    chosen, base = arguments.get("contr"), arguments.get("base")
+    name = "poly" if is_ordered and base is None else "treatment"
+    if chosen is not None:
+        name = (chosen.name if isinstance(chosen, Call) else chosen.text).strip('"').removeprefix("contr.").lower()
+        if name not in KINDS:
+            raise chosen.error(
+                f"These contrasts are not known. {suggestion(name, (f'contr.{each}' for each in KINDS))}"
+            )
+        if isinstance(chosen, Call):
+            base = chosen.bind(["reference"] if chosen.name == "Treatment" else [])[0].get("reference", base)
+    if base is None:
+        return KINDS[name](levels)
+    if name != "treatment":
+        raise base.error("Only treatment contrasts have a reference level. Remove it.")
+    reference = Scope().evaluate(base)
+    if reference is not None and chosen is not None and is_call(chosen, "Treatment"):
+        reference = as_text(reference)  # To formulae a number is a level, and to R a position.
+    try:
+        return _treatment(levels, level_position(np.array([np.nan]) if reference is None else reference, list(levels)))
+    except PhyloformulaError as error:
+        raise base.error(str(error)) from None
