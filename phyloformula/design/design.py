@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,25 @@ import pandas as pd
 
 from phyloformula.columns.frame import Frame
 from phyloformula.covariance.source import Source
-from phyloformula.design.likelihood import Likelihood, State, likelihood_of
+from phyloformula.design.correlated import correlate, has_rescor
+from phyloformula.design.learning import learn_response
+from phyloformula.design.likelihood import COUPLINGS, Likelihood, State, likelihood_of
+from phyloformula.design.missing import learn_latents
+from phyloformula.design.nonlinear import guided_by_priors
 from phyloformula.design.plan import ResponsePlan, plan_responses
-from phyloformula.design.response import Observed, Predictor, Response, learn_response, subset_rows
+from phyloformula.design.response import Observed, Predictor, Response, subset_rows
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.formula.spec import Spec
-from phyloformula.ops import Array, Values
+from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.matching import Priors, match_priors
 from phyloformula.priors.parameter import Naming, Parameter
 from phyloformula.priors.user import Prior
-from phyloformula.terms.groups import Block, Loading, learn_blocks
+from phyloformula.rlang.nodes import Node
+from phyloformula.terms.grouping import learn_blocks
+from phyloformula.terms.groups import Block, Loading
+from phyloformula.terms.imputation import Imputation
+from phyloformula.terms.latent import Latent, randomness
+from phyloformula.terms.measurement import Measured
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,7 @@ class Design:
     blocks: tuple[Block, ...]
     parameters: tuple[Parameter, ...]  # in an order in which each can be derived from those before
     priors: Priors
+    latents: Mapping[Node, Latent]  # what each me() and mi() term stands for
 
     @property
     def predictors(self) -> dict[Naming, Predictor]:
@@ -68,6 +79,44 @@ class Design:
 
         Sampling passes random variables, and results pass draws.
         """
+        if rows.frame.scope is not self.frame.scope:
+            values = self._with_new_latents(rows, values)
+        return self._assemble(rows, values)
+
+    def _with_new_latents(self, rows: Rows, values: Values) -> Values:
+        """Draw the true values behind `me()` and `mi()` for new rows, once for all the terms that use them."""
+        used = dict.fromkeys(self.latents[term] for each in self.responses for term in each.plan.calls("me", "mi"))
+        drawn = {**values, **{each.new_key: np.zeros(len(rows.frame.scope.data)) for each in used}}
+        drawn |= {each.new_key: each.for_new_rows(rows.frame, values) for each in used if isinstance(each, Measured)}
+        imputed = {each.variable: each for each in used if isinstance(each, Imputation)}
+        for each in (imputed[variable] for variable in self._causal_order() if variable in imputed):
+            frame = each.rows_in(rows.frame)
+            is_missing = np.isnan(each.measurements(frame)[0])
+            predicted = self._predict_missing(each, rows, drawn) if is_missing.any() else np.array(np.nan)
+            drawn[each.new_key] = each.for_new_rows(frame, values, predicted)
+        return drawn
+
+    def _causal_order(self) -> list[Node]:
+        """Return the responses' variables, each after those that its `mi()` terms read."""
+        reads = {each.plan.spec.variable: each.plan.imputed_predictors for each in self.responses}
+        try:
+            return list(TopologicalSorter(reads).static_order())
+        except CycleError:
+            raise PhyloformulaError(
+                "The mi() terms predict each other in a circle. For new data, pick one response with resp=."
+            ) from None
+
+    def _predict_missing(self, imputation: Imputation, rows: Rows, values: Values) -> Floats:
+        response = next((each for each in self.responses if each.name == imputation.naming.resp), None)
+        if response is None:
+            raise PhyloformulaError(
+                f"{imputation.variable} is missing in new data. Fill it in, or add '{imputation.naming.resp}' to "
+                "resp= so that its model predicts it."
+            )
+        rng, draws = randomness(values)
+        return likelihood_of(response).simulate(self._assemble(rows, values), draws, rng)
+
+    def _assemble(self, rows: Rows, values: Values) -> State:
         linear = {}
         for naming, predictor in self.predictors.items():
             parts = [
@@ -93,7 +142,16 @@ def build_design(
 ) -> Design:
     plans = plan_responses(spec, family, list(data.columns))
     frame, dropped = complete_rows(plans, Frame.whole(data))
-    responses = tuple(learn_response(plan, frame, sources) for plan in plans)
+    rescor = has_rescor(plans, spec.rescor)
+    is_coupled = [
+        rescor or bool(plan.calls(*(name for kind in COUPLINGS for name in kind.functions))) for plan in plans
+    ]
+    imputations, latents = learn_latents(plans, frame, is_coupled, spec.mecor is not False)
+    responses = [learn_response(plan, frame, sources, latents, imputations.get(plan.name)) for plan in plans]
+    likelihoods = tuple(likelihood_of(response) for response in responses)
+    if rescor:
+        likelihoods = (correlate(responses),)
+        responses = list(likelihoods[0].responses)
     written = [
         (group, each.context)
         for response in responses
@@ -101,11 +159,10 @@ def build_design(
         for group in each.plan.groups
     ]
     blocks = learn_blocks(written, frame, sources)
-    likelihoods = _likelihoods(spec, responses)
-    parameters = tuple(parameter for owner in (*responses, *blocks, *likelihoods) for parameter in owner.parameters)  # type: ignore[attr-defined]
-    _refuse_name_clashes(parameters)
-    matched = match_priors(parameters, priors, len(frame))
-    design = Design(spec, frame, dropped, responses, likelihoods, blocks, matched.parameters, matched)
+    measured = [each for each in latents.values() if isinstance(each, Measured)]
+    parameters = _parameters([*responses, *blocks, *likelihoods, *measured])
+    matched = guided_by_priors(match_priors(parameters, priors, len(frame)))
+    design = Design(spec, frame, dropped, tuple(responses), likelihoods, blocks, matched.parameters, matched, latents)
     design.rows  # noqa: B018 (encoding checks the data)
     return design
 
@@ -128,13 +185,10 @@ def complete_rows(plans: Sequence[ResponsePlan], frame: Frame) -> tuple[Frame, d
     return frame, dropped
 
 
-def _likelihoods(spec: Spec, responses: tuple[Response, ...]) -> tuple[Likelihood, ...]:
-    if len(responses) > 1 and spec.rescor is not False:
-        raise PhyloformulaError("Correlated residuals are not supported. Add set_rescor(FALSE).")
-    return tuple(likelihood_of(response) for response in responses)
-
-
-def _refuse_name_clashes(parameters: Sequence[Parameter]) -> None:
+def _parameters(owners: Sequence[Any]) -> list[Parameter]:
+    """List the parameters of all their owners, those that are shared once."""
+    parameters = list(dict.fromkeys(parameter for owner in owners for parameter in owner.parameters))
     for names in ([name for each in parameters for name in each.names], [each.key for each in parameters]):
         if clashes := [name for name, count in Counter(names).items() if count > 1]:
             raise PhyloformulaError(f"Several parameters would be named {listing(clashes)}. Rename a variable.")
+    return parameters

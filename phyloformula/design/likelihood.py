@@ -1,16 +1,22 @@
 """A likelihood covers a set of responses, since correlated residuals couple them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
+from phyloformula import ops
+from phyloformula.design.missing import ERRORS
 from phyloformula.design.response import Observed, Response
-from phyloformula.formula.spec import MAIN
 from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.parameter import Naming, Parameter
+from phyloformula.terms.autoregression import Autoregression
 from phyloformula.terms.base import Term
+
+# The true value behind a measurement is integrated over this grid, in standard errors.
+ERROR_GRID = np.linspace(-6, 6, 121)
 
 
 class NormalForm(NamedTuple):
@@ -43,7 +49,8 @@ class Likelihood:
         return [predictor.naming for response in self.responses for predictor in response.predictors.values()]
 
     def outcome(self, state: State) -> Array:
-        return state.observed[self.responses[0].name].y
+        """Return the response, with its latent true values where it has any."""
+        return self.responses[0].outcome(state.observed[self.responses[0].name], state.values)
 
     def pointwise(self, y: Array, state: State) -> Array:
         """Return each row's log-likelihood at the outcome `y`, with shape (*draws, rows)."""
@@ -53,6 +60,24 @@ class Likelihood:
     def log_density(self, y: Array, state: State) -> Array:
         """Return terms whose sum along the last axis is the log-likelihood."""
         return self.pointwise(y, state)
+
+    def log_lik(self, state: State) -> Floats:
+        """Return the pointwise log-likelihood of what was measured, for draws. It is NaN where that is missing."""
+        response = self.responses[0]
+        observed, imputation = state.observed[response.name], response.imputation
+        if imputation is None:
+            return self.pointwise(self.outcome(state), state)
+        assert observed.y is not None
+        y, errors = observed.y, observed.data[ERRORS]
+        if imputation.is_absorbed or not errors.any():
+            return np.where(np.isnan(y), np.nan, self.pointwise(y, state))
+        bounds, total = imputation.bounds(observed.frame), np.array(-np.inf)
+        with np.errstate(all="ignore"):
+            for step, weight in zip(ERROR_GRID, special.log_softmax(-(ERROR_GRID**2) / 2), strict=True):
+                true = y + step * errors
+                is_possible = ((true > bounds.lower) & (true < bounds.upper)) | (errors == 0)
+                total = np.logaddexp(total, np.where(is_possible, weight + self.pointwise(true, state), -np.inf))
+        return np.where(np.isnan(y), np.nan, total)
 
     def simulate(self, state: State, draws: tuple[int, ...], rng: np.random.Generator) -> Floats:
         """Return random outcomes, with shape (*draws, rows) and then any axis that the outcome has."""
@@ -64,15 +89,54 @@ class Likelihood:
         """Return the form that lets effects be integrated out, if there is one."""
         (response,) = self.responses
         observed = state.observed[response.name]
-        form = response.distribution.normal_form(observed.y, response.given(observed, *state[1:]))
-        if form is None:
+        if response.autoregression is not None:
             return None
-        naming = response.predictors[MAIN].naming
-        return NormalForm({naming: form[0]}, {(naming, naming): form[1]})
+        form = response.distribution.normal_form(self.outcome(state), response.given(observed, *state[1:]))
+        return None if form is None else self.in_predictors(state, [form[0]], [[form[1]]])
+
+    def in_predictors(
+        self, state: State, targets: Sequence[Array], precision: Sequence[Sequence[Array]]
+    ) -> NormalForm | None:
+        """Restate a normal form for the responses' means as one for the linear predictors that they are affine in."""
+        target: dict[Naming, Array] = {}
+        slopes: dict[Naming, tuple[int, Array]] = {}
+        for i, response in enumerate(self.responses):
+            affine = response.affine_mean(state.observed[response.name], state.linear)
+            if affine is None:
+                return None
+            constant, own = affine
+            # Any target that gives the right mean will do. This is the shortest.
+            length = sum(slope * slope for slope in own.values())
+            unit = (targets[i] - constant) / ops.where(length > 0, length, 1.0)
+            target |= {naming: slope * unit for naming, slope in own.items()}
+            slopes |= {naming: (i, slope) for naming, slope in own.items()}
+        pairs = {
+            (one, other): precision[i][j] * (left * right)
+            for one, (i, left) in slopes.items()
+            for other, (j, right) in slopes.items()
+        }
+        return NormalForm(target, pairs)
+
+
+@dataclass(frozen=True)
+class Serial(Likelihood):
+    """A response under `ar()`. Each row's density is given the rows before it."""
+
+    def simulate(self, state: State, draws: tuple[int, ...], rng: np.random.Generator) -> Floats:
+        (response,) = self.responses
+        observed = state.observed[response.name]
+        mean = response.given(observed, *state[1:])["mu"]
+        return mean + response.carry_forward(observed, super().simulate(state, draws, rng) - mean, state.values)
+
+
+def _serial(response: Response, term: Autoregression) -> Likelihood:
+    if any(addition.name == "se" for addition in response.additions):
+        raise term.node.error("ar() cannot be combined with se(). Write the known errors as mi(se) instead.")
+    return Serial((response,))
 
 
 # A kind of term that couples the rows of its response, such as fcor() -> what makes that likelihood.
-COUPLINGS: dict[type[Term], Callable[[Response, Any], Likelihood]] = {}
+COUPLINGS: dict[type[Term], Callable[[Response, Any], Likelihood]] = {Autoregression: _serial}
 
 
 def likelihood_of(response: Response) -> Likelihood:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from phyloformula.columns.matrix import INTERCEPT, variables_of
+from phyloformula.design.missing import Missing
+from phyloformula.design.nonlinear import read_nonlinear, uses
 from phyloformula.errors import PhyloformulaError, listing, suggestion
 from phyloformula.families.additions import ADDITIONS, Addition
 from phyloformula.families.base import Family
@@ -14,8 +16,25 @@ from phyloformula.formula.algebra import Terms, expand
 from phyloformula.formula.groups import GroupSpec, is_group_term, read_group_term
 from phyloformula.formula.spec import MAIN, Formula, ResponseSpec, Spec, response_name
 from phyloformula.rlang.nodes import Call, Name, Node, walk
+from phyloformula.terms.arithmetic import Arithmetic
 from phyloformula.terms.base import KINDS, Term
+from phyloformula.terms.grouping import require_supported
 from phyloformula.terms.groups import group_variables
+from phyloformula.terms.imputation import imputed_variable
+from phyloformula.terms.stand_ins import by_first_mention
+
+ROW_ADDITIONS = ("subset", "index")  # they pick and name rows, and leave the distribution alone
+_IN_TIME = "Use ar(), or a smooth or gp() of time."
+_IN_SPACE = "Use a group term with a covariance, or gp()."
+# brms's terms that are not supported -> what to do instead
+ABSENT = {
+    **dict.fromkeys(["ma", "arma"], _IN_TIME),
+    **dict.fromkeys(["car", "sar"], _IN_SPACE),
+    "cosy": "Use a group term, (1|gr).",
+    "unstr": "Use a group term such as (0 + factor(time)|gr), or one response for each time.",
+    **dict.fromkeys(["te", "ti"], "Use t2(), as in brms."),
+    "mmc": "It belongs in a group term with mm(), as in (mmc(x1, x2)|mm(g1, g2)).",
+}
 
 
 @dataclass(frozen=True)
@@ -39,16 +58,38 @@ class ResponsePlan:
     family: Family
     additions: list[Addition]  # innermost first; not yet wrapped around anything
     subset: Node | None
-    predictors: dict[str, PredictorPlan]  # by the names in `spec.formulas`
+    index: Node | None
+    # By the names in `spec.formulas`: the linear ones, and the others.
+    predictors: dict[str, PredictorPlan]
+    nonlinear: dict[str, Arithmetic]
+
+    @property
+    def missing(self) -> Missing | None:
+        return next((addition for addition in self.additions if isinstance(addition, Missing)), None)
+
+    @property
+    def imputed_predictors(self) -> list[Node]:
+        """The variables in `mi()` terms, which may be missing."""
+        return [imputed_variable(term) for term in self.calls("mi")]
+
+    def calls(self, *names: str) -> list[Call]:
+        """Return the special terms that call one of these functions."""
+        terms = [term for each in self.predictors.values() for terms in each.special.values() for term in terms]
+        nodes = [node for variable in variables_of(tuple(terms)) for node in walk(variable)]
+        return [node for node in nodes if isinstance(node, Call) and node.name in names]
 
     @property
     def predictor_variables(self) -> list[Node]:
-        return [node for predictor in self.predictors.values() for node in predictor.variables]
+        return [node for each in (*self.predictors.values(), *self.nonlinear.values()) for node in each.variables]
 
     @property
     def variables(self) -> list[Node]:
         added = [node for addition in self.additions for node in addition.variables]
-        return [self.spec.variable, *added, *self.predictor_variables]
+        return [self.spec.variable] * (self.missing is None) + [
+            *added,
+            *filter(None, [self.index]),
+            *self.predictor_variables,
+        ]
 
 
 def plan_responses(spec: Spec, family: Any, columns: Sequence[str]) -> list[ResponsePlan]:
@@ -69,14 +110,32 @@ def plan_responses(spec: Spec, family: Any, columns: Sequence[str]) -> list[Resp
 
 
 def _plan_response(name: str, spec: ResponseSpec, family: Family, columns: Sequence[str]) -> ResponsePlan:
+    calls = _addition_calls(spec, family)
+    subset, index = (calls.pop(each).bind(["x"], 1)[0]["x"] if each in calls else None for each in ROW_ADDITIONS)
+    kinds = sorted((ADDITIONS[addition] for addition in calls), key=lambda kind: kind.order)
+    additions = [kind(None, calls[kind.name].bind(kind.signature, kind.required)[0]) for kind in kinds]
+    on_the_left = {each.name for each in walk(spec.left) if isinstance(each, Name)}
+    dot = [column for column in columns if column not in on_the_left]
+    nonlinear = read_nonlinear(spec.formulas)
+    nlpars = {used for each in nonlinear.values() for used in uses(each)}
+    predictors = {
+        parameter: _plan_predictor(formula, dot, parameter in nlpars)
+        for parameter, formula in spec.formulas.items()
+        if parameter not in nonlinear
+    }
+    if MAIN in predictors and (spec.variable,) in predictors[MAIN].population.terms:
+        raise spec.variable.error(f"{spec.variable} is on both sides of the formula. Remove it from the right.")
+    return ResponsePlan(name, spec, family, additions, subset, index, predictors, nonlinear)
+
+
+def _addition_calls(spec: ResponseSpec, family: Family) -> dict[str, Call]:
     calls: dict[str, Call] = {}
+    known = [*ADDITIONS, *ROW_ADDITIONS]
     for node in spec.additions:
         addition = node.name.removeprefix("resp_") if isinstance(node, Call) else node.text
-        if not isinstance(node, Call) or addition not in (*ADDITIONS, "subset"):
-            raise node.error(
-                f"The addition '{addition}' is not supported. {suggestion(addition, [*ADDITIONS, 'subset'])}"
-            )
-        if addition not in family.additions:
+        if not isinstance(node, Call) or addition not in known:
+            raise node.error(f"The addition '{addition}' is not supported. {suggestion(addition, known)}")
+        if addition not in (*family.additions, *ROW_ADDITIONS):
             raise node.error(
                 f"{addition}() cannot be used with the family {family.name}, which takes {listing(family.additions)}."
             )
@@ -86,38 +145,37 @@ def _plan_response(name: str, spec: ResponseSpec, family: Family, columns: Seque
         raise spec.left.error(
             f"The family {family.name} needs {addition}(), as in `{spec.variable} | {addition}(n) ~ ...`."
         )
-    subset = calls.pop("subset").bind(["x"], 1)[0]["x"] if "subset" in calls else None
-    kinds = sorted((ADDITIONS[addition] for addition in calls), key=lambda kind: kind.order)
-    additions = [kind(None, calls[kind.name].bind(kind.signature, kind.required)[0]) for kind in kinds]
-    on_the_left = {each.name for each in walk(spec.left) if isinstance(each, Name)}
-    dot = [column for column in columns if column not in on_the_left]
-    predictors = {parameter: _plan_predictor(formula, dot) for parameter, formula in spec.formulas.items()}
-    if (spec.variable,) in predictors[MAIN].population.terms:
-        raise spec.variable.error(f"{spec.variable} is on both sides of the formula. Remove it from the right.")
-    return ResponsePlan(name, spec, family, additions, subset, predictors)
+    return calls
 
 
-def _plan_predictor(formula: Formula, dot: Sequence[str]) -> PredictorPlan:
-    if formula.is_nonlinear:
-        raise formula.right.error("Non-linear formulas are not supported.")
+def _kinds_of(term: algebra.Term) -> set[type[Term]]:
+    kinds = set()
+    for variable in term:
+        for node in () if is_group_term(variable) else walk(variable):
+            if isinstance(node, Call) and node.name in ABSENT:
+                raise node.error(f"{node.name}() is not supported here. {ABSENT[node.name]}")
+            if isinstance(node, Call) and node.name in KINDS and (node is variable or KINDS[node.name].may_be_nested):
+                kinds.add(KINDS[node.name])
+    return kinds
+
+
+def _plan_predictor(formula: Formula, dot: Sequence[str], is_nlpar: bool) -> PredictorPlan:
     if is_group_term(formula.right):
         raise formula.right.error("Write a group term in parentheses, as in `y ~ x + (1|g)`.")
     expanded = expand(formula.right, dot)
-    population, groups = [], []
+    plain, groups = [], []
     special: dict[type[Term], list[algebra.Term]] = {}
     for term in expanded.terms:
-        kinds = {KINDS[node.name] for node in term if isinstance(node, Call) and node.name in KINDS}
+        kinds = _kinds_of(term)
         if len(kinds) > 1 or (len(term) > 1 and any(map(is_group_term, term))):
             raise term[-1].error(f"These terms cannot be multiplied: {algebra.term_label(term)}. Add them with '+'.")
         if is_group_term(term[0]):
-            groups += read_group_term(term[0])
+            groups += map(require_supported, read_group_term(term[0]))
         elif kinds:
             special.setdefault(kinds.pop(), []).append(term)
         else:
-            population.append(term)
-    # brms writes these terms out and reads them again, which can reorder the variables of an interaction.
-    mention = {node: position for position, node in enumerate(variables_of(tuple(population)))}
-    population = [tuple(sorted(term, key=mention.__getitem__)) for term in population]
+            plain.append(term)
+    population = by_first_mention(plain)
     # `0 + Intercept` is an ordinary intercept, contrasts and all, that is neither centred nor a class of its own.
     reserved = (Name(INTERCEPT),)
     if not expanded.has_intercept and reserved in population:
@@ -128,4 +186,5 @@ def _plan_predictor(formula: Formula, dot: Sequence[str]) -> PredictorPlan:
         raise formula.right.error(
             "'Intercept' is reserved. Write `0 + Intercept` for an intercept that is not centred."
         )
-    return PredictorPlan(Terms(expanded.has_intercept, tuple(population)), formula.is_centered, special, groups)
+    is_centered = not is_nlpar if formula.is_centered is None else formula.is_centered
+    return PredictorPlan(Terms(expanded.has_intercept, population), is_centered, special, groups)

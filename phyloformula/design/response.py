@@ -1,25 +1,28 @@
 """One response: its distribution, and a predictor, a single number or a fixed value for each parameter."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from phyloformula.columns.frame import Frame
-from phyloformula.covariance.source import Source
+from phyloformula.design.nonlinear import Nonlinear
 from phyloformula.design.plan import PredictorPlan, ResponsePlan
-from phyloformula.errors import PhyloformulaError, listing, suggestion
+from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.families.additions import Addition
-from phyloformula.families.base import Dpar, Family, Given
-from phyloformula.families.scale import Scale
+from phyloformula.families.base import Family, Given
 from phyloformula.formula.spec import MAIN
 from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.parameter import Naming, Parameter
-from phyloformula.rlang.values import as_logical, as_text
+from phyloformula.rlang.nodes import Node
+from phyloformula.rlang.values import as_text
+from phyloformula.terms import imputation
+from phyloformula.terms.autoregression import Autoregression, Series
 from phyloformula.terms.base import Context, Term
-from phyloformula.terms.offset import Offset
-from phyloformula.terms.population import Population, learn_population
+from phyloformula.terms.imputation import Imputation
+from phyloformula.terms.population import Population
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class Observed:
     positions: Indices  # among all the rows; fewer under subset()
     y: Floats | None
     data: dict[str, Floats]  # of the additions
+    covariates: dict[Node, Floats] = field(default_factory=dict)  # of non-linear formulas
+    series: Series | None = None  # under ar()
 
 
 @dataclass(frozen=True)
@@ -53,9 +58,11 @@ class Response:
     plan: ResponsePlan
     family: Family
     additions: tuple[Addition, ...]  # each wraps the one before, and the first the family
-    predictors: dict[str, Predictor]  # by distributional parameter
+    predictors: dict[str, Predictor]  # the linear ones, by distributional or non-linear parameter
     own: dict[str, Parameter]  # the other estimated parameters, by their names in `Given`
     fixed: dict[str, float]
+    nonlinear: Nonlinear
+    imputation: Imputation | None
 
     @property
     def name(self) -> str:
@@ -69,27 +76,94 @@ class Response:
     @property
     def parameters(self) -> list[Parameter]:
         terms = [term for predictor in self.predictors.values() for term in predictor.terms]
-        return [*(parameter for term in terms for parameter in term.parameters), *self.own.values()]
+        latent = self.imputation.parameters if self.imputation else ()
+        return [*(parameter for term in terms for parameter in term.parameters), *self.own.values(), *latent]
+
+    @property
+    def autoregression(self) -> Autoregression | None:
+        special = self.predictors[MAIN].special if MAIN in self.predictors else ()
+        return next((term for term in special if isinstance(term, Autoregression)), None)
 
     def observe(self, frame: Frame, with_response: bool) -> Observed:
         positions = subset_rows(self.plan, frame)
         frame = frame.take(positions)
         y = encode_response(self.plan, self.family, frame) if with_response else None
         additions = [each for each in self.additions if with_response or each.is_needed_to_predict]
-        return Observed(
-            frame, positions, y, {key: data for each in additions for key, data in each.read(frame, y).items()}
-        )
+        data = {key: data for each in additions for key, data in each.read(frame, y).items()}
+        series = self.autoregression.encode(frame) if self.autoregression else None
+        return Observed(frame, positions, y, data, self.nonlinear.covariates.encode(frame), series)
+
+    def outcome(self, observed: Observed, values: Values) -> Array:
+        """Return the response, with the latent true values of the training rows in place."""
+        if self.imputation is None or not self.imputation.is_training(observed.frame):
+            return observed.y
+        fitted = self.imputation.fitted(values)
+        return fitted[..., np.searchsorted(self.imputation.frame.rows, observed.frame.rows)]
+
+    def link_scale(self, observed: Observed, linear: Mapping[Naming, Array]) -> dict[str, Array]:
+        """Return every parameter that has a formula, linear or not, before its link is undone."""
+        predicted = {name: linear[predictor.naming] for name, predictor in self.predictors.items()}
+        return self.nonlinear.evaluate(predicted, observed.covariates, len(observed.frame))
 
     def given(self, observed: Observed, linear: Mapping[Naming, Array], values: Values) -> Given:
         """Return what the distribution needs, from the linear predictors and the other parameters."""
-        predicted = {name: linear[predictor.naming] for name, predictor in self.predictors.items()}
+        formulas = self.link_scale(observed, linear)
+        predicted = {dpar.name: formulas[dpar.name] for dpar in self.family.dpars if dpar.name in formulas}
         extras = {name: array for (resp, name), array in extras_of(linear) if resp == self.name}
-        own = {name: values[parameter.key] for name, parameter in self.own.items()}
+        own = {name: values[parameter.key] for name, parameter in self.own.items() if parameter.is_needed}
         fixed = {name: np.array([value]) for name, value in self.fixed.items()}
-        return Given(
+        given = Given(
             {**observed.data, **fixed, **own, **extras, **predicted},
             {name: self.family.link(name) for name in predicted},
         )
+        if self.autoregression is None or observed.series is None:
+            return given
+        y, is_unknown = self._history(observed, values)
+        if is_unknown.any():
+            residuals = np.where(is_unknown, 0, y - given[MAIN])
+            shift = self.autoregression.forecast(observed.series, residuals, is_unknown, values)
+        else:
+            shift = self.autoregression.shift(observed.series, y - given[MAIN], values)
+        return given.with_value(MAIN, given[MAIN] + shift)
+
+    def _history(self, observed: Observed, values: Values) -> tuple[Array, np.ndarray]:
+        """Return the responses that `ar()` looks back on, and where new data leave them unknown."""
+        frame, variable = observed.frame, self.plan.spec.variable
+        if self.imputation is not None and self.imputation.is_training(frame):
+            return self.outcome(observed, values), np.zeros(len(frame), bool)
+        y = imputation.numbers_if_present(variable, frame, self.predictors[MAIN].context.frame)
+        return y, np.isnan(y)
+
+    def carry_forward(self, observed: Observed, innovations: Floats, values: Values) -> Floats:
+        """Return simulated residuals. Under `ar()`, those of rows without a response move the rows after them."""
+        if self.autoregression is None or observed.series is None:
+            return innovations
+        is_unknown = self._history(observed, values)[1]
+        return innovations + self.autoregression.forecast(observed.series, innovations * is_unknown, is_unknown, values)
+
+    @cached_property
+    def _affine_nlpars(self) -> list[str]:
+        """Those with group effects that the mean is jointly affine in. Terms with a covariance have first choice."""
+        groups = {name: each.plan.groups for name, each in self.predictors.items() if each.naming.nlpar}
+        chosen: list[str] = []
+        for name in sorted(groups, key=lambda name: not any("cov" in group.options for group in groups[name])):
+            if groups[name] and self.nonlinear.is_affine([*chosen, name], [dpar.name for dpar in self.family.dpars]):
+                chosen.append(name)
+        return chosen
+
+    def affine_mean(
+        self, observed: Observed, linear: Mapping[Naming, Array]
+    ) -> tuple[Array, dict[Naming, Array]] | None:
+        """Return `mu` on the link scale as a constant and the slopes of some linear predictors, if it has that form."""
+        if MAIN in self.predictors:
+            return 0.0, {self.predictors[MAIN].naming: 1.0}
+        namings = [self.predictors[name].naming for name in self._affine_nlpars]
+
+        def mean_at(unit: Naming | None) -> Array:
+            return self.link_scale(observed, {**linear, **{each: np.float64(each == unit) for each in namings}})[MAIN]
+
+        constant = mean_at(None)
+        return (constant, {naming: mean_at(naming) - constant for naming in namings}) if namings else None
 
 
 def extras_of(linear: Mapping[Naming, Array]) -> list[tuple[tuple[str, str], Array]]:
@@ -98,9 +172,7 @@ def extras_of(linear: Mapping[Naming, Array]) -> list[tuple[tuple[str, str], Arr
 
 
 def subset_rows(plan: ResponsePlan, frame: Frame) -> Indices:
-    if plan.subset is None:
-        return np.arange(len(frame))
-    return np.flatnonzero(as_logical(frame.numbers(plan.subset)).to_numpy(dtype=bool, na_value=False))
+    return imputation.subset_rows(plan.subset, frame)
 
 
 def encode_response(plan: ResponsePlan, family: Family, frame: Frame) -> Floats:
@@ -118,66 +190,3 @@ def encode_response(plan: ResponsePlan, family: Family, frame: Frame) -> Floats:
             f"{node} is {shown} in {frame.describe(wrong)}. Correct the values or choose another family."
         )
     return y
-
-
-def learn_response(plan: ResponsePlan, frame: Frame, sources: Mapping[str, Source]) -> Response:
-    frame = frame.take(subset_rows(plan, frame))
-    if not len(frame):
-        raise plan.spec.left.error("subset() leaves no rows. Correct its condition.")
-    try:
-        family = plan.family.learn(frame[plan.spec.variable])
-    except PhyloformulaError as error:
-        raise plan.spec.variable.error(f"The response {plan.spec.variable} does not suit the family. {error}") from None
-    scale = Scale.of(family, encode_response(plan, family, frame))
-    additions: list[Addition] = []
-    for addition in plan.additions:
-        additions.append(replace(addition, inner=additions[-1] if additions else family))
-    fixed = _fixed_values(plan, family, additions)
-    predictors, own = {}, {}
-    for dpar in family.dpars:
-        formula = plan.predictors.get(dpar.name) or (plan.predictors[MAIN] if dpar.is_main else None)
-        if formula is not None and dpar.name not in fixed:
-            predictors[dpar.name] = _learn_predictor(
-                formula, Naming(plan.name, dpar.name * (dpar.name != MAIN)), dpar, family, frame, scale, sources
-            )
-        elif dpar.name not in fixed:
-            own[dpar.name] = scale.single_number(dpar, plan.name)
-    own |= family.own_parameters(plan.name, {name: each.population for name, each in predictors.items()})
-    return Response(plan, family, tuple(additions), predictors, own, fixed)
-
-
-def _fixed_values(plan: ResponsePlan, family: Family, additions: list[Addition]) -> dict[str, float]:
-    dpars = {dpar.name: dpar for dpar in family.dpars}
-    for name in {*plan.spec.formulas, *plan.spec.fixed} - {MAIN, *dpars}:
-        raise PhyloformulaError(f"The family {family.name} has no parameter '{name}'. {suggestion(name, dpars)}")
-    for name, value in plan.spec.fixed.items():
-        if not dpars[name].lb < value < dpars[name].ub:
-            raise PhyloformulaError(f"{name} = {value:g} must lie between {dpars[name].lb:g} and {dpars[name].ub:g}.")
-    defaults = {
-        name: dpar.fixed for name, dpar in dpars.items() if dpar.fixed is not None and name not in plan.spec.formulas
-    }
-    for addition in additions:
-        for name in set(addition.fixed) & {*plan.spec.formulas, *plan.spec.fixed}:
-            raise plan.spec.left.error(
-                f"{addition.name}() holds {name} fixed. Add `{name} = TRUE` to it to model {name}."
-            )
-        defaults |= addition.fixed
-    return defaults | plan.spec.fixed
-
-
-def _learn_predictor(
-    plan: PredictorPlan,
-    naming: Naming,
-    dpar: Dpar,
-    family: Family,
-    frame: Frame,
-    scale: Scale,
-    sources: Mapping[str, Source],
-) -> Predictor:
-    offset = float(np.mean(Offset(Offset.variables(plan.special.get(Offset, []))).encode(frame)))
-    prior, guess, spread = scale.intercept(dpar, family.link(dpar.name), offset)
-    context = Context(naming, frame, scale.prior, guess, spread, family, sources)
-    population = learn_population(plan.population, context, plan.is_centered, prior if dpar.has_intercept else None)
-    return Predictor(
-        plan, context, population, tuple(kind.learn(terms, context) for kind, terms in plan.special.items())
-    )

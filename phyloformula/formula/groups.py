@@ -83,4 +83,5 @@ def _read_grouping(grouping: Term) -> tuple[tuple[Term, ...], dict[str, Node]]:
         if len(terms) != 1:
             raise variable.error(f"{wrapper.name}() takes a variable or an interaction such as g:h. Split this term.")
         members.append(terms[0])
-    return tuple(members), {name: unwrap(value) for name, value in options.items() if value.text != "NULL"}
+    defaults = ("NULL", '"gaussian"')
+    return tuple(members), {name: unwrap(value) for name, value in options.items() if value.text not in defaults}

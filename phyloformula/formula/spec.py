@@ -6,16 +6,18 @@ parses back to the same `Spec`.
 
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from numbers import Real
 from typing import Any
 
-from phyloformula.errors import PhyloformulaError
-from phyloformula.rlang.evaluate import option
+from phyloformula.errors import PhyloformulaError, suggestion
+from phyloformula.rlang.evaluate import constant, option
 from phyloformula.rlang.nodes import Argument, Call, Name, Node, Number, Text, call, is_call, split, unwrap
 from phyloformula.rlang.parser import parse
 
 MAIN = "mu"
 # Arguments of bf() and lf() that only choose how Stan computes the same model.
 STAN_ONLY = ("sparse", "decomp", "loop")
+SETTINGS = ("rescor", "mecor")
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,11 @@ class Formula:
 
     right: Node
     is_nonlinear: bool = False
-    is_centered: bool = True
+    is_centered: bool | None = None  # by default, all but non-linear parameters are
+
+    @property
+    def options(self) -> str:
+        return "" if self.is_centered is None else f", center = {str(self.is_centered).upper()}"
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,7 @@ class ResponseSpec:
     formulas: dict[str, Formula]  # by parameter; the response's own formula is under MAIN
     fixed: dict[str, float] = field(default_factory=dict)
     family: Any = None  # R text as a node, or a Family
+    equated: dict[str, str] = field(default_factory=dict)  # parameter -> the one that it repeats
 
     @property
     def variable(self) -> Node:
@@ -45,15 +52,15 @@ class ResponseSpec:
     def __str__(self) -> str:
         main = self.formulas[MAIN]
         parts = [f"{self.left} ~ {main.right}", *(f"{name} = {value!r}" for name, value in self.fixed.items())]
-        parts += ["nl = TRUE"] * main.is_nonlinear + ["center = FALSE"] * (not main.is_centered)
+        parts += [f"{name} = {Text(other)}" for name, other in self.equated.items()]
+        parts += ["nl = TRUE"] * main.is_nonlinear
         parts += [f"family = {self.family}"] * (self.family is not None)
         others = [
-            f"{'nlf' if each.is_nonlinear else 'lf'}({Name(name)} ~ {each.right}"
-            f"{', center = FALSE' * (not each.is_centered)})"
+            f"{'nlf' if each.is_nonlinear else 'lf'}({Name(name)} ~ {each.right}{each.options})"
             for name, each in self.formulas.items()
             if name != MAIN
         ]
-        return " + ".join([f"bf({', '.join(parts)})", *others])
+        return " + ".join([f"bf({', '.join(parts)}{main.options})", *others])
 
 
 @dataclass(frozen=True)
@@ -63,19 +70,26 @@ class Spec:
     responses: tuple[ResponseSpec, ...] = ()
     rescor: bool | None = None
     # What lf(), set_nl() or a family add, while there is no response yet to add it to.
-    pending: tuple[Any, ...] = ()
+    pending: tuple["_Change", ...] = ()
+    mecor: bool | None = None
 
     def __add__(self, other: Any) -> "Spec":
         other = as_spec(other)
-        rescor = self.rescor if other.rescor is None else other.rescor
+        settings = {name: getattr(other, name) for name in SETTINGS if getattr(other, name) is not None}
         if not self.responses:
-            return _settle(Spec(other.responses, rescor, self.pending + other.pending), 0)
-        joined = _settle(Spec(self.responses, rescor, other.pending), len(self.responses) - 1)
+            return _settle(
+                replace(self, responses=other.responses, pending=self.pending + other.pending, **settings), 0
+            )
+        joined = _settle(replace(self, pending=other.pending, **settings), len(self.responses) - 1)
         return replace(joined, responses=joined.responses + other.responses)
 
+    def __radd__(self, other: Any) -> "Spec":
+        return as_spec(other) + self
+
     def __str__(self) -> str:
-        rescor = [] if self.rescor is None else [f"set_rescor({str(self.rescor).upper()})"]
-        return " + ".join([*map(str, self.responses), *rescor])
+        settings = [(name, getattr(self, name)) for name in SETTINGS]
+        chosen = [f"set_{name}({str(value).upper()})" for name, value in settings if value is not None]
+        return " + ".join([*map(str, self.responses), *(change.text for change in self.pending), *chosen])
 
     __repr__ = __str__
 
@@ -84,25 +98,32 @@ class Spec:
 class _Change:
     """A change to a response that is named by `resp`, or else stands to the left of the `+`."""
 
+    text: str
     formulas: tuple[tuple[str, Formula], ...] = ()
     family: Any = None
-    nonlinear: bool | None = None
+    nonlinear: tuple[str, bool] | None = None  # a parameter, and whether its formula is
+    autocor: Node | None = None
     resp: str | None = None
 
     def apply(self, response: ResponseSpec) -> ResponseSpec:
         formulas = dict(response.formulas)
         for name, formula in self.formulas:
-            if name in formulas or name in response.fixed:
+            if name in (*formulas, *response.fixed, *response.equated):
                 raise formula.right.error(f"'{name}' is given more than one formula or value. Keep one.")
             formulas[name] = formula
         if self.nonlinear is not None:
-            formulas[MAIN] = replace(formulas[MAIN], is_nonlinear=self.nonlinear)
+            name, is_nonlinear = self.nonlinear
+            if name not in formulas:
+                raise PhyloformulaError(f"'{name}' has no formula to make non-linear. {suggestion(name, formulas)}")
+            formulas[name] = replace(formulas[name], is_nonlinear=is_nonlinear)
+        if self.autocor is not None:
+            formulas[MAIN] = replace(formulas[MAIN], right=call("+", formulas[MAIN].right, self.autocor))
         return replace(response, formulas=formulas, family=response.family if self.family is None else self.family)
 
 
-def response_name(variable: Node) -> str:
+def response_name(variable: Node | str) -> str:
     """Return the name that brms gives a response in a multivariate model."""
-    return "".join(character for character in variable.text if character.isalnum())
+    return "".join(character for character in str(variable) if character.isalnum())
 
 
 def _settle(spec: Spec, last: int) -> Spec:
@@ -110,18 +131,30 @@ def _settle(spec: Spec, last: int) -> Spec:
         return spec
     responses = list(spec.responses)
     for change in spec.pending:
-        # The responses of one mvbind() share their formula, and so share what is added to it.
-        shared = responses[last].formulas[MAIN].right
-        targets = [
-            position
-            for position, each in enumerate(responses)
-            if (response_name(each.variable) == change.resp if change.resp else each.formulas[MAIN].right is shared)
-        ]
-        if not targets:
-            raise PhyloformulaError(f"resp = '{change.resp}' names no response before it. Correct the name.")
-        for position in targets:
+        for position in _targets(change, responses, last):
             responses[position] = change.apply(responses[position])
-    return Spec(tuple(responses), spec.rescor)
+    return replace(spec, responses=tuple(responses), pending=())
+
+
+def _targets(change: _Change, responses: list[ResponseSpec], last: int) -> list[int]:
+    if change.resp:
+        names = [response_name(each.variable) for each in responses]
+        if response_name(change.resp) not in names:
+            raise PhyloformulaError(
+                f"resp = '{change.resp}' names no response before it. {suggestion(change.resp, names)}"
+            )
+        return [names.index(response_name(change.resp))]
+    # The responses of one mvbind() share their formula, and so share what is added to it.
+    shared = responses[last].formulas[MAIN].right
+    targets = [position for position, each in enumerate(responses) if each.formulas[MAIN].right is shared]
+    if change.family is None or len(targets) == len(responses):
+        return targets
+    if any(each.family is not None and str(each.family) != str(change.family) for each in responses):
+        raise PhyloformulaError(
+            f"As in brms, `+ {change.family}` would replace the family of every response before it. "
+            "Give each response its own, as in bf(y ~ x, family = poisson)."
+        )
+    return list(range(len(responses)))
 
 
 def as_spec(formula: Any) -> Spec:
@@ -131,7 +164,7 @@ def as_spec(formula: Any) -> Spec:
     if isinstance(formula, str | Node):
         return _read(parse(formula) if isinstance(formula, str) else formula)
     if hasattr(formula, "log_density"):
-        return Spec(pending=(_Change(family=formula),))
+        return Spec(pending=(_Change(str(formula), family=formula),))
     raise PhyloformulaError(f"A formula must be text or come from bf(), not {type(formula).__name__}.")
 
 
@@ -146,7 +179,7 @@ def _sides(node: Node) -> tuple[Node, Node]:
     return node.operands[0], node.operands[1]
 
 
-def _parameter_formulas(nodes: list[Node], **settings: bool) -> tuple[tuple[str, Formula], ...]:
+def _parameter_formulas(nodes: list[Node], **settings: Any) -> tuple[tuple[str, Formula], ...]:
     found = []
     for node in nodes:
         left, right = _sides(node)
@@ -180,37 +213,71 @@ def _read(node: Node) -> Spec:
 def _read_added(node: Node) -> Spec:
     if is_call(node, *READERS, "(", "~"):
         return _read(node)
-    return Spec(pending=(_Change(family=node),))
+    return Spec(pending=(_Change(node.text, family=node),))
+
+
+def _given(node: Call, parameters: list[str], required: int = 0) -> tuple[dict[str, Node], list[Node]]:
+    """Bind a call, leaving out what is NULL. The formulas in `flist` join the unnamed ones."""
+    bound, rest = node.bind(parameters, required)
+    arguments = {name: value for name, value in bound.items() if value.text != "NULL"}
+    if (listed := arguments.pop("flist", None)) is not None:
+        if not isinstance(listed, Call) or listed.name not in ("list", "c"):
+            raise listed.error("'flist' must be a list of formulas, as in list(a ~ 1, b ~ 1).")
+        rest += listed.operands
+    if "unused" in arguments:
+        raise arguments["unused"].error("The argument 'unused' is not supported. Remove it.")
+    if not option(arguments, "cmc", True):
+        raise arguments["cmc"].error("cmc = FALSE is not supported. Add the dummy columns you want to the data.")
+    return arguments, rest
+
+
+def _right_side(node: Node) -> Node:
+    """Return the terms of a one-sided formula."""
+    node = unwrap(parse(node.value) if isinstance(node, Text) else node)
+    if not isinstance(node, Call) or node.name not in ("~", "acformula") or len(node.operands) != 1:
+        raise node.error("Autocorrelation is written as a term of the formula, as in `y ~ x + ar(time, g)`.")
+    return node.operands[0] if node.name == "~" else _right_side(node.operands[0])
 
 
 def _read_bf(node: Call) -> Spec:
     options = ("formula", "family", "nl", "center", "cmc", "autocor", "flist", "unused", *STAN_ONLY)
-    fixed = {name: value for name, value in node.arguments if name is not None and name not in options}
-    rest = replace(node, arguments=tuple(each for each in node.arguments if each.name not in fixed))
-    arguments, others = rest.bind(["formula", "...", *options[1:]], required=1)
-    for name in ("autocor", "flist", "unused"):
-        if name in arguments and arguments[name].text != "NULL":
-            raise arguments[name].error(f"The argument '{name}' of bf() is not supported. Write it in the formula.")
-    if not option(arguments, "cmc", True):
-        raise arguments["cmc"].error("cmc = FALSE is not supported. Add the dummy columns you want to the data.")
-    others += [value for value in fixed.values() if is_call(value, "~")]
-    values = {name: option(fixed, name, 0.0) for name, value in fixed.items() if not is_call(value, "~")}
-    if is_call(arguments["formula"], "bf", "brmsformula"):
-        responses = _read(arguments["formula"]).responses
-    else:
-        left, right = _sides(arguments["formula"])
-        responses = tuple(ResponseSpec(each, {MAIN: Formula(right)}) for each in _each_response(left))
-    is_centered = option(arguments, "center", True)
+    named = {name: value for name, value in node.arguments if name is not None and name not in options}
+    rest = replace(node, arguments=tuple(each for each in node.arguments if each.name not in named))
+    arguments, others = _given(rest, ["formula", "...", *options[1:]], required=1)
+    others += [value for value in named.values() if is_call(value, "~")]
+    nonlinear, center = option(arguments, "nl", None, bool), option(arguments, "center", None, bool)
     change = _Change(
+        node.text,
         _parameter_formulas([each for each in others if not is_call(each, *READERS)]),
-        arguments.get("family") if str(arguments.get("family")) != "NULL" else None,
-        option(arguments, "nl", None, bool),
+        arguments.get("family"),
+        None if nonlinear is None else (MAIN, nonlinear),
     )
-    updated = []
-    for each in responses:
-        main = replace(each.formulas[MAIN], is_centered=is_centered and each.formulas[MAIN].is_centered)
-        updated.append(change.apply(replace(each, formulas={**each.formulas, MAIN: main}, fixed=each.fixed | values)))
-    return reduce(Spec.__add__, [_read(each) for each in others if is_call(each, *READERS)], Spec(tuple(updated)))
+    first = arguments.get("formula", Name("NULL"))
+    if is_call(first, *READERS) or (is_call(first, "+") and is_call(split(first, "+")[0], *READERS)):
+        spec = _read(first)
+    else:
+        left, right = _sides(first)
+        right = call("+", right, _right_side(arguments.pop("autocor"))) if "autocor" in arguments else right
+        spec = Spec(tuple(ResponseSpec(each, {MAIN: Formula(right)}) for each in _each_response(left)))
+    values = {name: value for name, value in named.items() if not is_call(value, "~")}
+    responses = tuple(change.apply(_with_settings(each, values, center)) for each in spec.responses)
+    added = [_read(each) for each in others if is_call(each, *READERS)]
+    added += [_read_acformula(call("acformula", arguments["autocor"]))] if "autocor" in arguments else []
+    return reduce(Spec.__add__, added, replace(spec, responses=responses))
+
+
+def _with_settings(response: ResponseSpec, values: dict[str, Node], center: bool | None) -> ResponseSpec:
+    fixed, equated, formulas = dict(response.fixed), dict(response.equated), dict(response.formulas)
+    for name, node in values.items():
+        value = constant(node)
+        if name in formulas:
+            raise node.error(f"'{name}' is given more than one formula or value. Keep one.")
+        if not isinstance(value, float | str):
+            raise node.error(f"bf() has no option '{name}'. To fix a parameter of that name, give it a number.")
+        (fixed if isinstance(value, float) else equated)[name] = value  # type: ignore[index]
+    if center is not None:
+        formulas[MAIN] = replace(formulas[MAIN], is_centered=center)
+    return replace(response, formulas=formulas, fixed=fixed, equated=equated)
 
 
 def _each_response(left: Node) -> list[Node]:
@@ -222,21 +289,29 @@ def _each_response(left: Node) -> list[Node]:
 
 
 def _read_lf(node: Call) -> Spec:
-    arguments, formulas = node.bind(["...", "resp", "center", *STAN_ONLY])
-    settings = {"is_nonlinear": node.name == "nlf", "is_centered": option(arguments, "center", True)}
-    return Spec(
-        pending=(_Change(_parameter_formulas(formulas, **settings), resp=option(arguments, "resp", None, str)),)
-    )
+    arguments, nodes = _given(node, ["...", "flist", "resp", "center", "cmc", *STAN_ONLY])
+    # As in brms, the formulas after the first of nlf() are linear ones for its parameters.
+    count = int(node.name == "nlf")
+    formulas = _parameter_formulas(nodes[:count], is_nonlinear=True)
+    formulas += _parameter_formulas(nodes[count:], is_centered=option(arguments, "center", None, bool))
+    return Spec(pending=(_Change(node.text, formulas, resp=option(arguments, "resp", None, str)),))
 
 
 def _read_mvbf(node: Call) -> Spec:
-    arguments, formulas = node.bind(["...", "rescor"])
-    return reduce(Spec.__add__, map(_read, formulas), Spec(rescor=option(arguments, "rescor", None, bool)))
+    arguments, formulas = _given(node, ["...", "flist", "rescor"])
+    return reduce(Spec.__add__, [*map(_read, formulas), Spec(rescor=option(arguments, "rescor", None, bool))])
 
 
 def _read_set_nl(node: Call) -> Spec:
-    arguments, _ = node.bind(["nl", "...", "resp"])
-    return Spec(pending=(_Change(nonlinear=option(arguments, "nl", True), resp=option(arguments, "resp", None, str)),))
+    arguments, _ = _given(node, ["nl", "dpar", "resp"])
+    nonlinear = option(arguments, "dpar", MAIN), option(arguments, "nl", True)
+    return Spec(pending=(_Change(node.text, nonlinear=nonlinear, resp=option(arguments, "resp", None, str)),))
+
+
+def _read_acformula(node: Call) -> Spec:
+    arguments, _ = node.bind(["autocor", "resp"], 1)
+    autocor = _right_side(arguments["autocor"])
+    return Spec(pending=(_Change(node.text, autocor=autocor, resp=option(arguments, "resp", None, str)),))
 
 
 READERS = {
@@ -244,7 +319,9 @@ READERS = {
     **dict.fromkeys(["lf", "nlf"], _read_lf),
     **dict.fromkeys(["mvbf", "mvbrmsformula"], _read_mvbf),
     "set_rescor": lambda node: Spec(rescor=option(node.bind(["rescor"])[0], "rescor", True)),
+    "set_mecor": lambda node: Spec(mecor=option(node.bind(["mecor"])[0], "mecor", True)),
     "set_nl": _read_set_nl,
+    "acformula": _read_acformula,
 }
 
 
@@ -252,8 +329,11 @@ def _as_call(name: str, formulas: tuple[Any, ...], options: dict[str, Any]) -> C
     def literal(value: Any) -> Node:
         if isinstance(value, bool):
             return Name(str(value).upper())
-        return Number(float(value)) if isinstance(value, int | float) else Text(str(value))
+        return Number(float(value)) if isinstance(value, Real) else Text(str(value))
 
+    for each in formulas:
+        if not isinstance(each, str | Spec):
+            raise PhyloformulaError(f'{name}() takes formulas as text, such as "y ~ x", not {type(each).__name__}.')
     arguments = [Argument(None, parse(str(each))) for each in formulas]
     arguments += [Argument(key, literal(value)) for key, value in options.items() if value is not None]
     return Call(Name(name), tuple(arguments))
@@ -277,9 +357,11 @@ def bf(formula: str | Spec, *formulas: str | Spec, family: Any = None, nl: bool 
     """
     texts = tuple(each for each in formulas if not isinstance(each, Spec))
     spec = _read_bf(_as_call("bf", (formula, *texts), {"nl": nl, **options}))
-    family = parse(family) if isinstance(family, str) else family
-    added = [each for each in formulas if isinstance(each, Spec)]
-    return reduce(Spec.__add__, [*added, Spec(pending=(_Change(family=family),))], spec)
+    if family is not None:
+        # As in R, the text "Gamma" and the bare function Gamma have different default links.
+        family = Text(family) if isinstance(family, str) else family
+        spec = replace(spec, responses=tuple(replace(each, family=family) for each in spec.responses))
+    return reduce(Spec.__add__, [each for each in formulas if isinstance(each, Spec)], spec)
 
 
 def lf(*formulas: str, resp: str | None = None, center: bool | None = None) -> Spec:
@@ -288,7 +370,7 @@ def lf(*formulas: str, resp: str | None = None, center: bool | None = None) -> S
 
 
 def nlf(*formulas: str, resp: str | None = None) -> Spec:
-    """Non-linear formulas for parameters, to be added to `bf(...)` with `+`."""
+    """A non-linear formula for a parameter, then any linear ones that it uses. Add it to `bf(...)` with `+`."""
     return _read_lf(_as_call("nlf", formulas, {"resp": resp}))
 
 

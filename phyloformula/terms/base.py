@@ -1,16 +1,17 @@
 """What a kind of term must declare. To add one, subclass `Term` and decorate it with `register`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from phyloformula.columns.frame import Frame
 from phyloformula.covariance.source import Source
 from phyloformula.families.base import Family
 from phyloformula.formula import algebra
-from phyloformula.ops import Array, Values
+from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.parameter import Naming, Parameter
 from phyloformula.rlang.nodes import Node
+from phyloformula.terms.latent import Latent
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,12 @@ class Context:
         brms's default prior for standard deviations, which is scaled to the response.
     guess, spread
         The rough level of this predictor, and how much it varies.
+    latents
+        What each `me()` and `mi()` of the model stands for.
+    working
+        The response on this predictor's scale, where it has one. It only guides the sampler.
+    population
+        The predictor's population-level term, which is learned first.
     """
 
     naming: Naming
@@ -34,6 +41,9 @@ class Context:
     spread: float
     family: Family
     sources: Mapping[str, Source]
+    latents: Mapping[Node, Latent] = field(default_factory=dict)
+    working: Floats | None = None
+    population: "Term | None" = None
 
 
 class Term:
@@ -41,6 +51,8 @@ class Term:
 
     # A term of the formula is of this kind when one of its variables calls one of these.
     functions: ClassVar[tuple[str, ...]] = ()
+    # Whether such a call may also stand inside arithmetic, as in I(me(x, se)^2).
+    may_be_nested: ClassVar[bool] = False
 
     parameters: Sequence[Parameter] = ()
 

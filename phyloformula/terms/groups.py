@@ -3,30 +3,29 @@
 Blocks belong to the model and not to a predictor, because `|ID|` joins terms across predictors.
 """
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from phyloformula import ops
 from phyloformula.columns.frame import Frame
-from phyloformula.columns.matrix import ModelMatrix, learn_matrix, variables_of
+from phyloformula.columns.matrix import Coding, ModelMatrix, variables_of
 from phyloformula.covariance.base import Covariance
-from phyloformula.covariance.choose import Grouping, build_covariance, covariance_name, covariance_variables
+from phyloformula.covariance.choose import covariance_variables
+from phyloformula.covariance.grouping import Grouping
+from phyloformula.covariance.independent import Independent
 from phyloformula.covariance.source import Source
-from phyloformula.errors import listing
-from phyloformula.formula import algebra
 from phyloformula.formula.groups import GroupSpec
 from phyloformula.ops import Array, Floats, Indices, Values
-from phyloformula.priors.parameter import Element, Naming, Parameter, Slot, correlation
-from phyloformula.rlang.nodes import Node
-from phyloformula.rlang.values import as_factor, as_text, sort_text
-from phyloformula.terms.base import Context
-
-SECTION = "Multilevel Hyperparameters"
+from phyloformula.priors.parameter import Naming, Parameter
+from phyloformula.rlang.evaluate import option
+from phyloformula.rlang.nodes import Call, Node
+from phyloformula.terms.group_scales import Strata, Tails, strata_variables
+from phyloformula.terms.levels import level_labels, member_codes
+from phyloformula.terms.stand_ins import StandIn, recode
+from phyloformula.trees import passes
 
 
 class Part(NamedTuple):
@@ -34,6 +33,16 @@ class Part(NamedTuple):
 
     naming: Naming
     matrix: ModelMatrix
+
+    def of_member(self, member: int) -> ModelMatrix:
+        """Return the columns for one membership, in which each `mmc()` is its variable for that membership."""
+
+        def own(coding: Coding) -> Coding:
+            if isinstance(coding, StandIn) and isinstance(coding.node, Call):
+                return Coding(coding.node.operands[member], coding.suffixes)
+            return coding
+
+        return recode(self.matrix, own)
 
 
 class Loading(NamedTuple):
@@ -61,7 +70,9 @@ class Block:
     covariance: Covariance
     parts: tuple[Part, ...]
     sd: Parameter
-    cor: Parameter | None
+    cors: tuple[Parameter, ...]  # none, or one for each stratum
+    strata: Strata | None = None  # under by=; `sd` then lists the columns of one stratum after another
+    tails: Tails | None = None  # under dist = "student"
 
     @property
     def levels(self) -> tuple[str, ...]:
@@ -72,164 +83,133 @@ class Block:
         return [(part.naming, coef) for part in self.parts for coef in part.matrix.names]
 
     @property
+    def cor(self) -> Parameter | None:
+        """The correlations among the columns, where all levels share them."""
+        return self.cors[0] if self.cors and self.strata is None else None
+
+    @property
     def parameters(self) -> list[Parameter]:
-        return [self.sd, *filter(None, [self.cor]), *self.covariance.parameters]
+        return [self.sd, *self.cors, *(self.tails.parameters if self.tails else ()), *self.covariance.parameters]
+
+    @property
+    def has_one_factor(self) -> bool:
+        """Whether the effects are `factor` times the covariance's process, the same for every level."""
+        return self.strata is None and self.tails is None
 
     @property
     def is_tree_shaped(self) -> bool:
-        """Whether each row sees one level, and the effects are `factor` times the covariance's process."""
-        return True
+        """Whether it has one factor, and each row sees one level."""
+        return self.has_one_factor and len(self.spec.members) == 1
 
-    def factor(self, values: Values) -> Array:
-        """Return the Cholesky factor of the covariance among one level's effects: (*draws, columns, columns)."""
-        return values[self.sd.key][..., None] * (values[self.cor.key] if self.cor else np.eye(len(self.columns)))
+    def factor(self, values: Values, stratum: int | None = None) -> Array:
+        """Return the Cholesky factor of the covariance among one level's effects: (*draws, columns, columns).
+
+        Under `by=`, it needs a stratum. For Student effects, it is their scale.
+        """
+        size = len(self.columns)
+        if stratum is None and self.strata is not None:
+            raise self.spec.node.error("This needs one standard deviation for the term, but `by` gives it several.")
+        start = size * (stratum or 0)
+        sd = values[self.sd.key][..., start : start + size, None]
+        return sd * (values[self.cors[stratum or 0].key] if self.cors else np.eye(size))
+
+    def level_factors(self, values: Values, rng: np.random.Generator) -> Floats:
+        """Return each level's factor, (draws, levels or 1, columns, columns), drawing any new level's Student scale."""
+        factors = np.stack([self.factor(values, i) for i in range(self.sd.shape[0] // len(self.columns))], axis=-3)
+        if self.strata is not None:
+            factors = factors[..., self.strata.codes, :, :]
+        if self.tails is None:
+            return factors
+        if self.tails.key not in values and not isinstance(self.covariance, Independent):
+            raise self.spec.node.error(
+                f"New levels need the draws {self.tails.key}[...], which are absent. Refit here."
+            )
+        return factors * self.tails.extended_scales(values, len(self.levels), rng)[..., None, None]
+
+    def _scaled(self, values: Values, standard: Array) -> Array:
+        """Return the effects from columns that are independent, each with the block's covariance among levels."""
+        if self.strata is None:
+            effects = standard @ self.factor(values).mT
+        else:
+            masks = self.strata.codes == np.arange(len(self.strata.suffixes))[:, None]
+            effects = sum(standard @ self.factor(values, i).mT * mask[:, None] for i, mask in enumerate(masks * 1.0))
+        return effects if self.tails is None else effects * values[self.tails.key][..., None]
 
     def effects_from(self, values: Values, noise: Array) -> Array:
         """Return the effects for standard normal noise of their shape: the plain, non-centred form."""
-        return self.covariance.colour(values, noise) @ self.factor(values).mT
+        return self._scaled(values, self.covariance.colour(values, noise))
+
+    def step_shape(self, values: Values) -> tuple[int, int]:
+        """Return the shape of the noise that `effects_from_steps` takes."""
+        process = None if isinstance(self.covariance, Independent) else self.covariance.process(values)
+        return len(self.levels) if process is None else len(process.parent), len(self.columns)
+
+    def effects_from_steps(self, values: Values, noise: Array) -> Array:
+        """Like `effects_from`, but with noise for each branch of a tree, so that the time is linear in its size."""
+        process = None if isinstance(self.covariance, Independent) else self.covariance.process(values)
+        if process is None:
+            return self.effects_from(values, noise)
+        nothing = np.zeros((len(process.parent), 1))
+        tree = passes.Field(process.parent, process.scale[..., None, None], process.carry, nothing[..., None], nothing)
+        nodes = [passes.transport(tree, noise[..., column, None])[0] for column in range(len(self.columns))]
+        standard = ops.take(ops.concatenate(nodes), process.levels, -2)
+        return self._scaled(
+            values, standard if process.basis is None else ops.apply_matrix(process.basis, standard.mT).mT
+        )
+
+    def labels(self, frame: Frame) -> np.ndarray:
+        """Return the label of each row's level; under mm(), those of one membership after another."""
+        return np.concatenate([level_labels(member, frame) for member in self.spec.members])
 
     def codes(self, frame: Frame) -> Indices:
-        """Return each row's position in `levels`; -1 where it is not there."""
-        return pd.Index(self.levels, dtype=object).get_indexer(level_labels(self.spec.members[0], frame))
+        """Return each row's position in `levels`, for its first membership; -1 where it is not there."""
+        return member_codes(self.spec, self.levels, frame)[0]
+
+    def grouping(self, levels: tuple[str, ...], frame: Frame, sources: Mapping[str, Source]) -> Grouping:
+        codes = member_codes(self.spec, levels, frame)[0]
+        return Grouping(self.name, levels, frame, codes, sources, self.spec.members[0])
+
+    def extended(self, levels: tuple[str, ...], frame: Frame, sources: Mapping[str, Source]) -> "Block":
+        """Return this block over `levels`: its own, then new ones that `frame` has."""
+        covariance = self.covariance.extended(self.grouping(levels, frame, sources))
+        return replace(self, covariance=covariance, strata=self.strata and self.strata.extended(levels, frame))
 
     def encode(self, frames: Mapping[str, Frame]) -> list[Loading]:
         """`frames` has the rows of each response that is wanted."""
         loadings, start = [], 0
-        for naming, matrix in self.parts:
-            columns = range(start, start := start + len(matrix.names))
-            if naming.resp in frames:
-                frame = frames[naming.resp]
-                loadings.append(Loading(naming, columns, self.codes(frame), matrix.encode(frame)))
+        for part in self.parts:
+            columns = range(start, start := start + len(part.matrix.names))
+            if (frame := frames.get(part.naming.resp)) is None:
+                continue
+            weights = _membership_weights(self.spec, frame)
+            for member, codes in enumerate(member_codes(self.spec, self.levels, frame)):
+                matrix = part.of_member(member).encode(frame) * weights[:, member, None]
+                loadings.append(Loading(part.naming, columns, codes, matrix))
         return loadings
 
 
 def group_variables(spec: GroupSpec) -> list[Node]:
     """Return the expressions whose missing values drop a row."""
-    return variables_of(spec.effects.terms + spec.members) + covariance_variables(spec.options.get("cov"))
-
-
-def level_labels(member: algebra.Term, frame: Frame) -> np.ndarray:
-    labels = as_text(frame[member[0]])
-    for variable in member[1:]:
-        labels = labels + "_" + as_text(frame[variable])
-    return labels
-
-
-def _learn_levels(spec: GroupSpec, frame: Frame) -> tuple[str, ...]:
-    member = spec.members[0]
-    if len(member) == 1:
-        return tuple(as_factor(frame[member[0]]).categories)
-    combinations = pd.DataFrame({i: as_text(frame[variable]) for i, variable in enumerate(member)}).drop_duplicates()
-    labels = Counter(level_labels(member, frame)[combinations.index])
-    if clashes := [label for label, count in labels.items() if count > 1]:
-        raise spec.node.error(
-            f"Different combinations in {spec.name} would all be named {listing(clashes)}. Rename a level."
-        )
-    return tuple(sort_text(labels))
-
-
-type Written = tuple[GroupSpec, Context]
-
-
-def learn_blocks(terms: Sequence[Written], frame: Frame, sources: Mapping[str, Source]) -> tuple[Block, ...]:
-    """Join the group terms of all predictors into blocks, in brms's order."""
-    joined: dict[object, list[tuple[GroupSpec, Context, ModelMatrix]]] = {}
-    for position, (spec, context) in enumerate(terms):
-        _refuse_unsupported(spec)
-        members = joined.setdefault(position if spec.id is None else spec.id, [])
-        if members and (members[0][0].members, members[0][0].options, members[0][0].is_correlated) != (
-            spec.members,
-            spec.options,
-            spec.is_correlated,
-        ):
-            raise spec.node.error(
-                f"The terms with the ID '{spec.id}' differ in grouping or covariance. Give them different IDs."
-            )
-        members.append((spec, context, learn_matrix(spec.effects, context.frame)))
-    groups = list(joined.values())
-    names = _group_names(groups, sources)
-    rank = {name: position for position, name in enumerate(sort_text(set(names)))}
-    keys: Counter[str] = Counter()
-    blocks = []
-    for name, members in sorted(zip(names, groups, strict=True), key=lambda item: rank[item[0]]):
-        keys[name] += 1
-        blocks.append(_learn_block(name, name if keys[name] == 1 else f"{name}__{keys[name]}", members, frame, sources))
-    return tuple(blocks)
-
-
-def _refuse_unsupported(spec: GroupSpec) -> None:
-    for name, node in spec.options.items():
-        if name != "cov" and (name, node.text) != ("dist", '"gaussian"'):
-            raise node.error(f"The argument '{name}' of a group term is not supported.")
-    if len(spec.members) > 1:
-        raise spec.node.error("mm() is not supported.")
-
-
-def _group_names(
-    groups: list[list[tuple[GroupSpec, Context, ModelMatrix]]], sources: Mapping[str, Source]
-) -> list[str]:
-    """Where terms give the same effect to one column, those with a covariance take its name."""
-
-    def repeats(names: list[str]) -> dict[tuple[str, Naming, str], GroupSpec]:
-        effects = [
-            ((name, context.naming, coef), spec)
-            for name, members in zip(names, groups, strict=True)
-            for spec, context, matrix in members
-            for coef in matrix.names
-        ]
-        counts = Counter(effect for effect, _ in effects)
-        return {effect: spec for effect, spec in effects if counts[effect] > 1}
-
-    specs = [members[0][0] for members in groups]
-    shared = {name for name, _, _ in repeats([spec.name for spec in specs])}
-    names = [
-        f"{spec.name}_{covariance_name(spec.options['cov'], sources)}"
-        if spec.name in shared and "cov" in spec.options
-        else spec.name
-        for spec in specs
+    nodes = [
+        operand
+        for node in variables_of(spec.effects.terms + spec.members)
+        for operand in (node.operands if isinstance(node, Call) and node.name == "mmc" else [node])
     ]
-    for (name, _, coef), spec in repeats(names).items():
-        raise spec.node.error(f"The effect {coef} is given to {name} twice. Remove one, as in (0 + x|{spec.name}).")
-    return names
+    nodes += [*filter(None, [spec.options.get("weights")]), *strata_variables(spec)]
+    return nodes + covariance_variables(spec.options.get("cov"))
 
 
-def _learn_block(
-    name: str,
-    stem: str,
-    members: list[tuple[GroupSpec, Context, ModelMatrix]],
-    frame: Frame,
-    sources: Mapping[str, Source],
-) -> Block:
-    spec = members[0][0]
-    levels = _learn_levels(spec, frame)
-    codes = pd.Index(levels, dtype=object).get_indexer(level_labels(spec.members[0], frame))
-    covariance = build_covariance(
-        spec.options.get("cov"), Grouping(name, levels, frame, codes, sources, spec.members[0])
-    )
-    columns = [(context, coef) for _, context, matrix in members for coef in matrix.names]
-    labels = [context.naming.name(coef=coef) for context, coef in columns]
-    sizes = np.concatenate(
-        [np.sqrt(np.mean(matrix.encode(context.frame) ** 2, axis=0)) for _, context, matrix in members]
-    )
-    spreads = np.array([context.spread for context, _ in columns])
-    sd = Parameter(
-        f"sd_{stem}",
-        (len(columns),),
-        elements=tuple(
-            Element(context.naming.slot("sd", coef, name), context.scale_prior, lb=0) for context, coef in columns
-        ),
-        names=tuple(f"sd_{name}__{label}" for label in labels),
-        section=SECTION,
-        guess=spreads / 2 / np.where(sizes > 0, sizes, 1) / np.sqrt(covariance.typical_variance),
-    )
-    is_correlated = spec.is_correlated and len(columns) > 1
-    cor = correlation(f"L_{stem}", Slot("cor", group=name), f"cor_{name}", labels, SECTION) if is_correlated else None
-    return Block(
-        f"r_{stem}",
-        name,
-        spec,
-        covariance,
-        tuple(Part(context.naming, matrix) for _, context, matrix in members),
-        sd,
-        cor,
-    )
+def _membership_weights(spec: GroupSpec, frame: Frame) -> Floats:
+    count, node = len(spec.members), spec.options.get("weights")
+    if node is None:
+        return np.full((len(frame), count), 1 / count)
+    weights = frame.numbers(node)
+    if weights.shape[1:] != (count,):
+        raise node.error(f"mm() needs a column of weights for each of its {count} memberships, as in cbind(w1, w2).")
+    if not option(spec.options, "scale", True):
+        return weights
+    if (wrong := (weights < 0).any(axis=1) | (weights.sum(axis=1) == 0)).any():
+        raise node.error(
+            f"Negative or all-zero weights cannot be scaled. Correct {frame.describe(wrong)}, or add scale = FALSE."
+        )
+    return weights / weights.sum(axis=1, keepdims=True)

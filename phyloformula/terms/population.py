@@ -47,9 +47,10 @@ class Population(Term):
 def learn_population(terms: Terms, context: Context, is_centered: bool, intercept_prior: str | None) -> Population:
     """`intercept_prior` is None when the family has thresholds in the intercept's place."""
     naming, matrix = context.naming, learn_matrix(terms, context.frame)
+    has_means = is_centered
     is_centered = terms.has_intercept and (is_centered or intercept_prior is None)
     columns = matrix.encode(context.frame)[:, is_centered:]
-    bare = Population(naming, matrix, is_centered, columns.mean(axis=0))
+    bare = Population(naming, matrix, is_centered, columns.mean(axis=0) * (has_means or intercept_prior is not None))
     parameters = []
     if bare.names:
         size = np.sqrt(np.mean((columns - is_centered * bare.means) ** 2, axis=0))

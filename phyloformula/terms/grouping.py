@@ -1,0 +1,138 @@
+"""Joins the group terms of all predictors into blocks."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from phyloformula.columns.frame import Frame
+from phyloformula.columns.matrix import ModelMatrix, variables_of
+from phyloformula.covariance.choose import build_covariance, covariance_name, covariance_variables
+from phyloformula.covariance.grouping import Grouping
+from phyloformula.covariance.source import Source
+from phyloformula.formula.groups import GroupSpec
+from phyloformula.priors.parameter import Element, Naming, Parameter, Slot, correlation
+from phyloformula.rlang.evaluate import option
+from phyloformula.rlang.nodes import Call, is_call, walk
+from phyloformula.rlang.values import sort_text
+from phyloformula.terms.base import KINDS, Context
+from phyloformula.terms.group_scales import SECTION, Strata, Tails
+from phyloformula.terms.groups import Block, Part
+from phyloformula.terms.levels import learn_levels, member_codes
+from phyloformula.terms.stand_ins import learn_with_stand_ins
+
+type Written = tuple[GroupSpec, Context]
+type Member = tuple[GroupSpec, Context, ModelMatrix]
+
+
+def require_supported(spec: GroupSpec) -> GroupSpec:
+    if "pw" in spec.options:
+        raise spec.options["pw"].error("The argument 'pw' of a group term is not supported. Remove it.")
+    if option(spec.options, "dist", "gaussian") not in ("gaussian", "student"):
+        raise spec.options["dist"].error("""'dist' must be "gaussian" or "student".""")
+    if len(spec.members) > 1 and covariance_variables(spec.options.get("cov")):
+        raise spec.options["cov"].error("Under mm(), a covariance cannot read the data. Name a matrix in data2.")
+    for variable in variables_of(spec.effects.terms):
+        for node in (each for each in walk(variable) if isinstance(each, Call)):
+            if node.name in KINDS:
+                raise node.error(f"{node.name}() is not supported inside a group term. Use the variable itself there.")
+            if node.name == "mmc" and (len(spec.members) == 1 or len(node.operands) != len(spec.members)):
+                raise node.error(
+                    "mmc() needs one variable for each membership of mm(), as in (mmc(x1, x2)|mm(g1, g2))."
+                )
+    return spec
+
+
+def learn_blocks(terms: Sequence[Written], frame: Frame, sources: Mapping[str, Source]) -> tuple[Block, ...]:
+    """Return the blocks in brms's order."""
+    groups = _join_by_id(terms)
+    names = _group_names(groups, sources)
+    rank = {name: position for position, name in enumerate(sort_text(set(names)))}
+    modelled = Counter(
+        name for name, each in zip(names, groups, strict=True) if isinstance(each[0][0].options.get("cov"), Call)
+    )
+    keys: Counter[str] = Counter()
+    tails: dict[str, Tails] = {}
+    blocks = []
+    for name, members in sorted(zip(names, groups, strict=True), key=lambda item: rank[item[0]]):
+        keys[name] += 1
+        spec, context, matrix = members[0]
+        levels = learn_levels(spec, frame)
+        effect = (context.naming, matrix.names[0]) if modelled[name] > 1 else None
+        codes = member_codes(spec, levels, frame)[0]
+        grouping = Grouping(name, levels, frame, codes, sources, spec.members[0], effect=effect)
+        # As in brms, the Student terms of one group share their degrees of freedom and each level's scale.
+        is_student = option(spec.options, "dist", "gaussian") == "student"
+        own_tails = tails.setdefault(name, Tails.learn(name, levels)) if is_student else None
+        blocks.append(_learn_block(name if keys[name] == 1 else f"{name}__{keys[name]}", members, grouping, own_tails))
+    return tuple(blocks)
+
+
+def _join_by_id(terms: Sequence[Written]) -> list[list[Member]]:
+    joined: dict[object, list[Member]] = {}
+    for position, (spec, context) in enumerate(terms):
+        members = joined.setdefault(position if spec.id is None else spec.id, [])
+        first = members[0][0] if members else spec
+        if (first.members, first.options, first.is_correlated) != (spec.members, spec.options, spec.is_correlated):
+            raise spec.node.error(
+                f"The terms with the ID '{spec.id}' differ in grouping or covariance. Give them different IDs."
+            )
+        matrix = learn_with_stand_ins(spec.effects, context.frame, lambda node: is_call(node, "mmc"))
+        members.append((spec, context, matrix))
+    return list(joined.values())
+
+
+def _group_names(groups: list[list[Member]], sources: Mapping[str, Source]) -> list[str]:
+    """Where terms give the same effect to one column, those with a covariance take its name."""
+
+    def repeats(names: list[str]) -> dict[tuple[str, Naming, str], GroupSpec]:
+        effects = [
+            ((name, context.naming, coef), spec)
+            for name, members in zip(names, groups, strict=True)
+            for spec, context, matrix in members
+            for coef in matrix.names
+        ]
+        counts = Counter(effect for effect, _ in effects)
+        return {effect: spec for effect, spec in effects if counts[effect] > 1}
+
+    specs = [members[0][0] for members in groups]
+    shared = {name for name, _, _ in repeats([spec.name for spec in specs])}
+    names = [
+        f"{spec.name}_{covariance_name(spec.options['cov'], sources)}"
+        if spec.name in shared and "cov" in spec.options
+        else spec.name
+        for spec in specs
+    ]
+    for (name, _, coef), spec in repeats(names).items():
+        raise spec.node.error(f"The effect {coef} is given to {name} twice. Remove one, as in (0 + x|{spec.name}).")
+    return names
+
+
+def _learn_block(stem: str, members: list[Member], grouping: Grouping, tails: Tails | None) -> Block:
+    spec, name = members[0][0], grouping.name
+    covariance = build_covariance(spec.options.get("cov"), grouping)
+    strata = Strata.learn(spec, grouping.levels, grouping.frame) if "by" in spec.options else None
+    columns = [(context, coef) for _, context, matrix in members for coef in matrix.names]
+    labels = [
+        [context.naming.name(coef=coef) + suffix for context, coef in columns]
+        for suffix in (strata.suffixes if strata else [""])
+    ]
+    sizes = np.concatenate(
+        [np.sqrt(np.mean(matrix.encode(context.frame) ** 2, axis=0)) for _, context, matrix in members]
+    )
+    guess = np.array([context.spread for context, _ in columns]) / 2 / np.where(sizes > 0, sizes, 1)
+    elements = tuple(Element(each.naming.slot("sd", coef, name), each.scale_prior, lb=0) for each, coef in columns)
+    sd = Parameter(
+        f"sd_{stem}",
+        (len(labels) * len(columns),),
+        elements=elements * len(labels),
+        names=tuple(f"sd_{name}__{label}" for stratum in labels for label in stratum),
+        section=SECTION,
+        guess=np.tile(guess / np.sqrt(covariance.typical_variance), len(labels)),
+    )
+    cors = tuple(
+        correlation(f"L_{stem}" + f"_{number}" * bool(strata), Slot("cor", group=name), f"cor_{name}", stratum, SECTION)
+        for number, stratum in enumerate(labels if spec.is_correlated and len(columns) > 1 else [], start=1)
+    )
+    parts = tuple(Part(context.naming, matrix) for _, context, matrix in members)
+    return Block(f"r_{stem}", name, spec, covariance, parts, sd, cors, strata, tails)

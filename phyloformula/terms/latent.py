@@ -1,0 +1,64 @@
+"""Predictors whose true values are parameters: what `me()` and `mi()` have in common."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from phyloformula.columns.frame import Frame
+from phyloformula.ops import Array, Floats, Indices, Values
+from phyloformula.priors.parameter import Parameter
+from phyloformula.rlang.nodes import Call, Node
+
+
+class Latent:
+    """A vector of true values. For new data, `values[new_key]` holds one for each of their rows instead."""
+
+    key: str
+    variable: Node
+    frame: Frame  # the training rows
+    parameters: Sequence[Parameter]
+
+    @property
+    def new_key(self) -> str:
+        return f"{self.key}.new"
+
+    def is_training(self, frame: Frame) -> bool:
+        return frame.scope is self.frame.scope
+
+    def positions(self, term: Call, frame: Frame) -> Indices:
+        """Return where in the vector each row finds its value."""
+        raise NotImplementedError
+
+    def fitted(self, values: Values) -> Array:
+        """Return the vector for the training data."""
+        return values[self.key]
+
+    def vector(self, values: Values) -> Array:
+        return values[self.new_key] if self.new_key in values else self.fitted(values)
+
+
+def randomness(values: Values) -> tuple[np.random.Generator, tuple[int, ...]]:
+    """Return the generator that results supply for new data, and the shape of their draws."""
+    return values.get(".rng") or np.random.default_rng(0), (values[".draws"],) if ".draws" in values else ()
+
+
+def fresh_noise(values: Values, size: int) -> Floats:
+    rng, draws = randomness(values)
+    return rng.standard_normal((*draws, size))
+
+
+def spread_over(frame: Frame, true: Floats) -> Floats:
+    """Return the values of some rows at their places among all the rows of their data."""
+    everywhere = np.full((*true.shape[:-1], len(frame.scope.data)), np.nan)
+    everywhere[..., frame.rows] = true
+    return everywhere
+
+
+def standard_normals(key: str, shape: tuple[int, ...], density: Callable[[Values], Array] | None = None) -> Parameter:
+    """Return what the sampler moves in place of some latent values. It is neither reported nor stored."""
+    return Parameter(key, shape, "normal", is_needed=False, density=density)
+
+
+def indexed(stem: str, labels: int | Sequence[object]) -> tuple[str, ...]:
+    """Return names such as `stem[1]`, for a count or for given labels."""
+    return tuple(f"{stem}[{label}]" for label in (range(1, labels + 1) if isinstance(labels, int) else labels))

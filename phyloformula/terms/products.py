@@ -1,0 +1,224 @@
+"""`mo()`, `me()` and `mi()`: predictors that depend on parameters, alone or in products with others."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from phyloformula import limits, ops
+from phyloformula.columns.frame import Frame
+from phyloformula.columns.matrix import ModelMatrix, brms_name, level_codes, variables_of
+from phyloformula.formula import algebra
+from phyloformula.ops import Array, Floats, Indices, Values
+from phyloformula.priors.parameter import Element, Naming, Parameter
+from phyloformula.rlang.nodes import Call, Name, Node, is_call, walk
+from phyloformula.rlang.values import as_factor, is_factor, is_text
+from phyloformula.terms import population
+from phyloformula.terms.arithmetic import Arithmetic, Covariates
+from phyloformula.terms.base import Context, Term, register
+from phyloformula.terms.imputation import imputed_index
+from phyloformula.terms.latent import Latent, indexed
+from phyloformula.terms.measurement import read_measurement
+from phyloformula.terms.stand_ins import StandIn, by_first_mention, learn_with_stand_ins
+
+SECTION = "Monotonic Simplex Parameters"
+SPECIAL = ("mo", "me", "mi")
+
+
+def _is_special(node: Node) -> bool:
+    return is_call(node, *SPECIAL)
+
+
+def _has_special(node: Node) -> bool:
+    return any(map(_is_special, walk(node)))
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """The ordered values of a monotonic predictor: a factor's levels, or the whole numbers from `lowest`."""
+
+    variable: Node
+    steps: int
+    levels: tuple[str, ...] = ()
+    lowest: float = 0.0
+
+    @classmethod
+    def learn(cls, term: Call, frame: Frame) -> "Ladder":
+        variable = term.bind(["x", "id"], 1)[0]["x"]
+        value = frame[variable]
+        if is_factor(value) and value.ordered:
+            levels = tuple(as_factor(value).categories)
+            ladder = cls(variable, len(levels) - 1, levels)
+        elif is_factor(value) or is_text(value) or (frame.numbers(variable) % 1).any():
+            raise variable.error(f"mo() needs whole numbers or an ordered factor. Convert {variable} to one of them.")
+        else:
+            numbers = frame.numbers(variable)
+            ladder = cls(variable, int(np.ptp(numbers)), lowest=numbers.min())
+        if ladder.steps < 1:
+            raise variable.error(f"{variable} has one value in the rows used. Remove it from the formula.")
+        limits.refuse_above(limits.COLUMNS, ladder.steps, f"Steps in {term}", "Number the categories 1, 2, 3, ...")
+        return ladder
+
+    def positions(self, term: Call, frame: Frame) -> Indices:
+        if self.levels:
+            return level_codes(frame, self.variable, self.levels)
+        steps = frame.numbers(self.variable) - self.lowest
+        if (wrong := ~((steps >= 0) & (steps <= self.steps) & (steps % 1 == 0))).any():
+            raise self.variable.error(
+                f"{term} was fitted to whole numbers from {self.lowest:g} to {self.lowest + self.steps:g}. "
+                f"Correct {frame.describe(wrong)}."
+            )
+        return steps.astype(np.int64)
+
+
+class Monotonic(NamedTuple):
+    """A simplex that shares the whole rise of a ladder among its steps."""
+
+    simplex: Parameter
+
+    def vector(self, values: Values) -> Array:
+        (steps,) = self.simplex.shape
+        return steps * ops.concatenate([np.zeros(1), ops.cumsum(values[self.simplex.key], axis=-1)])
+
+
+class Column(NamedTuple):
+    """What multiplies one coefficient, besides its column of the matrix."""
+
+    factors: list[Arithmetic]
+    vectors: dict[Node, Monotonic | Latent]  # by the call that stands for it
+
+
+class Encoded(NamedTuple):
+    matrix: Floats
+    positions: dict[Node, Indices]
+    covariates: dict[Node, Floats]
+
+
+@register
+@dataclass(frozen=True)
+class Products(Term):
+    functions = SPECIAL
+    may_be_nested = True
+
+    naming: Naming
+    matrix: ModelMatrix
+    columns: list[Column]
+    readers: dict[Call, Ladder | Latent]
+    covariates: Covariates
+    parameters: Sequence[Parameter] = ()
+
+    @staticmethod
+    def variables(terms: Sequence[algebra.Term]) -> list[Node]:
+        found: list[Node] = []
+        for node in variables_of(tuple(terms)):
+            arithmetic = Arithmetic.read(node, _is_special) if _has_special(node) else None
+            found += [node] if arithmetic is None else arithmetic.variables
+            for term in _calls(arithmetic) if arithmetic else ():
+                found += _variables_of_call(term)
+        return found
+
+    @classmethod
+    def learn(cls, terms: Sequence[algebra.Term], context: Context) -> Term:
+        naming, frame = context.naming, context.frame
+        with_intercept = learn_with_stand_ins(algebra.Terms(True, by_first_mention(terms)), frame, _has_special)
+        matrix = ModelMatrix(False, with_intercept.terms)
+        factors = [
+            [Arithmetic.read(coding.node, _is_special) for coding in term if isinstance(coding, StandIn)]
+            for term in matrix.terms
+            for _ in range(math.prod(len(coding.suffixes) for coding in term))
+        ]
+        everything = [factor for column in factors for factor in column]
+        readers = {term: _reader(term, context) for factor in everything for term in _calls(factor)}
+        simplexes: dict[str, Parameter] = {}
+        columns = [
+            Column(column, _vectors(naming, coef, column, readers, simplexes))
+            for coef, column in zip(matrix.names, factors, strict=True)
+        ]
+        slopes = Parameter(
+            naming.name("bsp"),
+            (len(columns),),
+            elements=tuple(Element(naming.slot("b", coef)) for coef in matrix.names),
+            names=tuple(naming.name("bsp", coef) for coef in matrix.names),
+            section=population.SECTION,
+            spread=context.spread / _sizes(matrix.encode(frame), factors, readers),
+        )
+        covariates = Covariates.learn(tuple(node for factor in everything for node in factor.covariates), frame)
+        return cls(naming, matrix, columns, readers, covariates, (slopes, *simplexes.values()))
+
+    def encode(self, frame: Frame) -> Encoded:
+        positions: dict[Node, Indices] = {term: each.positions(term, frame) for term, each in self.readers.items()}
+        return Encoded(np.asfortranarray(self.matrix.encode(frame)), positions, self.covariates.encode(frame))
+
+    def contribute(self, encoded: Encoded, values: Values) -> Array:
+        total = 0.0
+        for position, (factors, vectors) in enumerate(self.columns):
+            leaves = {term: ops.take(each.vector(values), encoded.positions[term]) for term, each in vectors.items()}
+            product = math.prod(factor.evaluate(leaves | encoded.covariates) for factor in factors)
+            total = total + values[self.naming.name("bsp")][..., position, None] * encoded.matrix[:, position] * product
+        return total
+
+
+def _calls(arithmetic: Arithmetic) -> list[Call]:
+    return [term for term in arithmetic.unknowns if isinstance(term, Call)]
+
+
+def _variables_of_call(term: Call) -> list[Node]:
+    if any(map(_has_special, term.operands)):
+        raise term.error("mo(), me() and mi() cannot be put inside each other. Multiply them with ':'.")
+    if term.name == "me":
+        return list(read_measurement(term).values())
+    if term.name == "mo":
+        return [term.bind(["x", "id"], 1)[0]["x"]]
+    return list(filter(None, [imputed_index(term)]))
+
+
+def _reader(term: Call, context: Context) -> Ladder | Latent:
+    return Ladder.learn(term, context.frame) if term.name == "mo" else context.latents[term]
+
+
+def _vectors(
+    naming: Naming,
+    coef: str,
+    factors: list[Arithmetic],
+    readers: dict[Call, Ladder | Latent],
+    simplexes: dict[str, Parameter],
+) -> dict[Node, Monotonic | Latent]:
+    """Each `mo()` of each column has its own simplex, unless an `id` ties it to an earlier one in `simplexes`."""
+    vectors: dict[Node, Monotonic | Latent] = {}
+    count = 0
+    for term in dict.fromkeys(term for factor in factors for term in _calls(factor)):
+        reader = readers[term]
+        if isinstance(reader, Latent):
+            vectors[term] = reader
+            continue
+        count += 1
+        shared = term.bind(["x", "id"], 1)[0].get("id", Name("NA"))
+        label = f"{coef}{count}" if shared == Name("NA") else brms_name(shared.text)
+        simplex = simplexes.setdefault(label, _simplex(naming, label, reader.steps))
+        if simplex.shape != (reader.steps,):
+            raise term.error(f"The variables with id = {shared} differ in their number of values. Use separate ids.")
+        vectors[term] = Monotonic(simplex)
+    return vectors
+
+
+def _simplex(naming: Naming, coef: str, steps: int) -> Parameter:
+    key = naming.name("simo", coef)
+    if steps == 1:
+        return Parameter(key, (1,), "derived", names=indexed(key, 1), derive=lambda _: np.ones(1))
+    element = Element(naming.slot("simo", coef), "dirichlet(1)", has_own_default=True)
+    return Parameter(key, (steps,), "simplex", (element,), indexed(key, steps), SECTION)
+
+
+def _sizes(matrix: Floats, factors: list[list[Arithmetic]], readers: dict[Call, Ladder | Latent]) -> Floats:
+    """Return the rough size of what multiplies each coefficient."""
+
+    def size(reader: Ladder | Latent) -> float:
+        if isinstance(reader, Ladder):
+            return reader.steps
+        return float(np.nanstd(reader.frame.numbers(reader.variable)))
+
+    special = [math.prod(size(readers[term]) for each in column for term in _calls(each)) for column in factors]
+    sizes = np.sqrt(np.mean(matrix**2, axis=0)) * special
+    return np.where(sizes > 0, sizes, 1)
