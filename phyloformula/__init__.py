@@ -2,5 +2,9 @@
 
 import lazy_loader
 
+from phyloformula import environment
+
+environment.provide_cache_folders()
+
 # The public names are listed in __init__.pyi, and each module is imported when first used.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

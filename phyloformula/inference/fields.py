@@ -11,6 +11,7 @@ from phyloformula.covariance.base import Process
 from phyloformula.covariance.independent import Independent
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import Likelihood, State
+from phyloformula.inference.sites import Sites
 from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.parameter import Naming
 from phyloformula.priors.simulate import starting_values
@@ -42,14 +43,6 @@ class Attachment(NamedTuple):
     matrix: Floats
 
 
-class Sites(NamedTuple):
-    """Gaussian stand-ins for a likelihood. Any values give the exact posterior; good ones give it sooner."""
-
-    precision: Array  # (nodes, k, k)
-    information: Array  # (nodes, k), with every other term of the predictors at zero if `weights` are given
-    weights: Mapping[Naming, Array]  # the precision of each row, for predictors whose other terms it follows
-
-
 @dataclass(frozen=True, eq=False)
 class Field:
     layers: tuple[Layer, ...]
@@ -79,9 +72,7 @@ class Field:
         return [naming for naming in self.attachments if naming not in exact]
 
     def no_sites(self) -> Sites:
-        followed = self.approximated if self.role == "leading" else []
-        weights = {naming: np.zeros(len(self.attachments[naming].places)) for naming in followed}
-        return Sites(np.zeros((*self.shape, self.shape[1])), np.zeros(self.shape), weights)
+        return Sites(np.zeros((*self.shape, self.shape[1])), np.zeros(self.shape), {})
 
     def _to_nodes(self, rows: Array, places: Indices, power: int) -> Array:
         if self.basis is None:
@@ -127,7 +118,9 @@ class Field:
     def conditioned(self, state: State, sites: Sites) -> passes.Field:
         """Return the field given its rows. `state` has every other term, but not this field's effects."""
         precision, information = sites.precision, sites.information
-        rows = {naming: -weight * state.linear[naming] for naming, weight in sites.weights.items()}
+        rows = {naming: site.information - site.precision * state.linear[naming] for naming, site in sites.rows.items()}
+        if rows:
+            precision = self.gather_precision({(naming, naming): site.precision for naming, site in sites.rows.items()})
         for likelihood in self.exact:
             form = likelihood.normal_form(state)
             assert form is not None

@@ -1,5 +1,6 @@
 """The two PyMC models of a design, which have the same posterior: the plain one and the accelerated one."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,8 +11,9 @@ import pytensor.tensor as pt
 
 from phyloformula.design.design import Design, add_effects
 from phyloformula.design.likelihood import Likelihood, State
-from phyloformula.inference.fields import Field, Sites
+from phyloformula.inference.fields import Field
 from phyloformula.inference.regression import condensed_log_likelihood
+from phyloformula.inference.sites import Settable, Sites
 from phyloformula.inference.variables import Variables, safe_name
 from phyloformula.ops import Array
 from phyloformula.priors.parameter import Naming
@@ -27,7 +29,7 @@ class Built:
     variables: Variables
     values: dict[str, Array]  # the parameters, and the effects that are not integrated out
     noise: dict[str, Any] = field(default_factory=dict)  # by field key: the variables that are transported
-    sites: dict[str, Sites] = field(default_factory=dict)  # by field key: data that the pilot sets
+    sites: Settable | None = None  # data that the pilot sets
 
 
 def plain_model(design: Design, with_likelihood: bool = True) -> Built:
@@ -111,8 +113,9 @@ def accelerated_model(design: Design, fields: Sequence[Field]) -> Built:
                 noise = variables.standard_normal(f"z{block.key[1:]}", (len(block.levels), len(block.columns)))
                 built.values[block.key] = block.effects_from(built.values, noise)
         state = design.state(design.rows, dict(built.values))
+        sites = _declare_sites(built, design, fields)
         for each in fields:
-            state = add_effects(state, design.rows, _draw_field(built, each, state))
+            state = add_effects(state, design.rows, _draw_field(built, each, state, sites[each.key]))
         for number, likelihood in enumerate(design.likelihoods):
             density = condensed_log_likelihood(design, likelihood, state)
             if density is None:
@@ -121,20 +124,27 @@ def accelerated_model(design: Design, fields: Sequence[Field]) -> Built:
     return built
 
 
-def _draw_field(built: Built, each: Field, state: State) -> dict[str, Array]:
-    name, sites = safe_name(each.key), each.no_sites()
+def _declare_sites(built: Built, design: Design, fields: Sequence[Field]) -> dict[str, Sites]:
+    sites, blank = {each.key: each.no_sites() for each in fields}, Settable.blank(design, fields)
+    if not (blank.rows or blank.trailing):
+        return sites
+    numbers = itertools.count()
+    built.sites = data = blank.map(lambda array: pm.Data(f"sites{next(numbers)}", array, shape=array.shape))
+    ratios = data.motion.ratios(design, built.values)
+    for each in fields:
+        if each.role == "leading":
+            sites[each.key] = sites[each.key]._replace(
+                rows={naming: data.rows[naming].at(ratios) for naming in each.approximated}
+            )
+    return sites | data.trailing
+
+
+def _draw_field(built: Built, each: Field, state: State, sites: Sites) -> dict[str, Array]:
+    name = safe_name(each.key)
     if each.role == "integrated":
         nodes, density = passes.integrate(each.conditioned(state, sites))
         pm.Potential(f"{name}_density", density)
         return each.effects(nodes)
-    if each.approximated:
-
-        def settable(part: str, array: np.ndarray) -> Any:
-            return pm.Data(f"{name}_{part}", array, shape=array.shape)
-
-        weights = {naming: settable(f"weights{i}", array) for i, (naming, array) in enumerate(sites.weights.items())}
-        sites = Sites(settable("precision", sites.precision), settable("information", sites.information), weights)
-        built.sites[each.key] = sites
     built.noise[each.key] = pm.Flat(f"{name}_noise", shape=each.shape)
     nodes, density = passes.transport(each.conditioned(state, sites), built.noise[each.key])
     pm.Potential(f"{name}_density", density)

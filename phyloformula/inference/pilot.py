@@ -9,7 +9,8 @@ import numpy as np
 from scipy.optimize import minimize
 
 from phyloformula.errors import PhyloformulaError
-from phyloformula.inference.sites import SiteFitter
+from phyloformula.inference.site_fitting import SiteFitter
+from phyloformula.inference.sites import Settable, log_scales
 from phyloformula.inference.target import Target
 from phyloformula.inference.whitening import MOST_COUPLED, Whitening, find_drag
 from phyloformula.ops import Floats
@@ -131,7 +132,8 @@ def _settle(search: _Search, fitter: SiteFitter | None, rng: np.random.Generator
     for number in range(MOST_ROUNDS):
         if fitter is not None:
             at = fitter.refine(target.values(search.whitening.centre), steps=8)
-            target.set_sites(fitter.sites(at, trust_effects=number > 0))
+            sites = fitter.settings(at, trust_effects=number > 0)
+            target.set_sites(sites)
             search.whitening.centre[target.parameters :] = 0
         if not search.scatter(rng, width=0):
             raise PhyloformulaError(
@@ -139,7 +141,26 @@ def _settle(search: _Search, fitter: SiteFitter | None, rng: np.random.Generator
                 "mean or a probability leave its range: use the family's default link, or bound the coefficients."
             )
         if search.advance(number):
-            return
+            break
+    if fitter is not None and sites.rows and target.parameters <= MOST_COUPLED:
+        _set_sites_in_motion(search, fitter, sites)
+
+
+def _set_sites_in_motion(search: _Search, fitter: SiteFitter, sites: Settable) -> None:
+    """Refit the sites on either side of each scale, with the other parameters following as the posterior has them."""
+
+    def values(u: Floats) -> dict[str, Floats]:
+        move = search.whitening.step(u)
+        return search.target.values(search.whitening.centre + np.pad(move, (0, len(search.target.guess) - len(move))))
+
+    axes = 1e-3 * np.eye(search.target.parameters)
+    centre = values(0 * axes[0])
+    slopes = np.array([log_scales(fitter.design, values(u)) - log_scales(fitter.design, centre) for u in axes]) / 1e-3
+    if not slopes.any() or not np.isfinite(slopes).all():
+        return
+    steps = np.linalg.pinv(slopes) * np.linalg.norm(slopes, axis=0).clip(0.15, 0.6)[:, None]
+    search.target.set_sites(fitter.set_in_motion(sites, centre, [(values(-u), values(u)) for u in steps]))
+    search.advance(0)
 
 
 def _other_modes(search: _Search, rng: np.random.Generator) -> list[_Search]:

@@ -21,7 +21,7 @@ from phyloformula.inference.models import accelerated_model, plain_model
 from phyloformula.inference.pilot import run_pilot
 from phyloformula.inference.progress import progress_bar
 from phyloformula.inference.settings import CONTROL, Settings
-from phyloformula.inference.sites import SiteFitter
+from phyloformula.inference.site_fitting import SiteFitter
 from phyloformula.inference.target import Target
 from phyloformula.inference.whitening import Whitening, whitening_from_draws
 from phyloformula.ops import Floats

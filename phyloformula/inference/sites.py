@@ -1,127 +1,128 @@
-"""Fits Gaussian sites to a likelihood: each row's slope and curvature, averaged over its predictor's posterior."""
+"""Sites: Gaussian stand-ins for a likelihood. Any values give the exact posterior; good ones give it sooner."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from phyloformula.design.design import Design, add_effects
-from phyloformula.design.likelihood import State
-from phyloformula.inference.fields import Field, Sites
-from phyloformula.ops import Floats, Values
+from phyloformula import ops
+from phyloformula.design.design import Design
+from phyloformula.ops import Array, Floats, Values
+from phyloformula.priors.distributions import CONSTANT
 from phyloformula.priors.parameter import Naming
-from phyloformula.trees import passes
 
-NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(13)
-# By Stein's lemma these give the expected slope and curvature from values alone, also at a kink.
-SLOPE = _WEIGHTS / _WEIGHTS.sum() * NODES
-CURVATURE = _WEIGHTS / _WEIGHTS.sum() * (1 - NODES**2)
-LONGEST_MOVE = 1.5  # of a predictor in one step, in units of its spread
-DAMPING = 0.8
+MOST_SCALES = 8
 
 
-class Approximation(NamedTuple):
-    """The predictors' means, and their variances under the leading fields."""
+class RowSites(NamedTuple):
+    """For each row of a predictor: `exp(information * linear - precision * linear^2 / 2)`."""
 
-    state: State
-    variance: dict[Naming, Floats]
-
-
-class Rows(NamedTuple):
-    """A predictor's sites: `exp(information * linear - precision * linear^2 / 2)`."""
-
-    precision: Floats
-    information: Floats
+    precision: Array
+    information: Array
 
 
-class SiteFitter:
-    def __init__(self, design: Design, fields: Sequence[Field]) -> None:
-        self.design, self.fields = design, list(fields)
-        sizes = {naming: len(attachment.places) for each in fields for naming, attachment in each.attachments.items()}
-        self.rows = {naming: Rows(np.zeros(size), np.zeros(size)) for naming, size in sizes.items()}
-        self.spread = {naming: design.predictors[naming].context.spread for naming in sizes}
+class Sites(NamedTuple):
+    """A field's sites: at its nodes if it is trailing, and at its rows, which follow the other terms, if leading."""
 
-    def _leading_sites(self, each: Field, rows: dict[Naming, Rows]) -> Sites:
-        used = {naming: rows[naming] for naming in each.approximated}
-        return Sites(
-            each.gather_precision({(naming, naming): site.precision for naming, site in used.items()}),
-            each.gather_information({naming: site.information for naming, site in used.items()}),
-            {naming: site.precision for naming, site in used.items()},
+    precision: Array  # (nodes, k, k)
+    information: Array  # (nodes, k)
+    rows: Mapping[Naming, RowSites]
+
+
+def _scale_places(design: Design) -> list[tuple[str, int, float]]:
+    places = [
+        (parameter.key, position, element.lb)
+        for parameter in design.parameters
+        if parameter.kind == "real" and parameter.names
+        for position, (element, prior) in enumerate(
+            zip(parameter.elements, design.priors.by_key[parameter.key], strict=True)
+        )
+        if np.isfinite(element.lb) and np.isinf(element.ub) and prior.name != CONSTANT
+    ]
+    return places if len(places) <= MOST_SCALES else []
+
+
+def log_scales(design: Design, values: Values) -> Array:
+    """Return the logarithms of the standard deviations, shapes and the like, with which sites move."""
+    scales = [values[key].ravel()[position] - lb for key, position, lb in _scale_places(design)]
+    return ops.log(ops.stack(scales or [1.0]))
+
+
+class Motion(NamedTuple):
+    centre: Array  # the log scales at which the sites were fitted
+    power: Array
+
+    def ratios(self, design: Design, values: Values) -> Array:
+        return ops.exp(self.power * (log_scales(design, values) - self.centre))
+
+
+class MovingSites(NamedTuple):
+    """Row sites whose variance is a sum of parts, each proportional to a power of one scale.
+
+    That is right at both extremes. A binary row says less as `sd` grows, until only the sign of its predictor
+    counts, and then its pseudo-response grows with `sd` too. A Student row's variance follows `sigma` squared.
+    With fixed sites either makes a funnel.
+    """
+
+    precision: Array
+    information: Array
+    drift: Array  # the part of the information whose pseudo-response grows with the site's standard deviation
+    fixed_share: Array
+    shares: Array  # (scales, rows)
+
+    @classmethod
+    def through(
+        cls, site: RowSites, log_variance_slopes: Floats, information_slopes: Floats, power: Floats
+    ) -> "MovingSites":
+        """Match a site and its slopes, each (rows, scales), with respect to the log scales."""
+        shares = (log_variance_slopes / power).clip(0)
+        shares /= shares.sum(axis=1, keepdims=True).clip(1)
+        slopes = shares * power
+        unexplained = information_slopes + slopes * site.information[:, None]
+        drift = 2 * (slopes * unexplained).sum(axis=1) / ((slopes**2).sum(axis=1) + 0.01)
+        return cls(site.precision, site.information, drift, (1 - shares.sum(axis=1)).clip(0), shares.T)
+
+    def at(self, ratios: Array) -> RowSites:
+        sharpness = 1 / (self.fixed_share + ratios @ self.shares)
+        root = ops.sqrt(sharpness)
+        return RowSites(self.precision * sharpness, self.information * sharpness + self.drift * (root - sharpness))
+
+
+class Settable(NamedTuple):
+    """Everything about a model's sites that the pilot sets."""
+
+    motion: Motion
+    rows: dict[Naming, MovingSites]
+    trailing: dict[str, Sites]  # by field key
+
+    @classmethod
+    def blank(cls, design: Design, fields: Sequence[Any]) -> "Settable":
+        scales = max(1, len(_scale_places(design)))
+        sizes = {
+            naming: len(each.attachments[naming].places)
+            for each in fields
+            if each.role == "leading"
+            for naming in each.approximated
+        }
+        rows = {
+            naming: MovingSites(np.zeros(size), np.zeros(size), np.zeros(size), np.ones(size), np.zeros((scales, size)))
+            for naming, size in sizes.items()
+        }
+        trailing = {each.key: each.no_sites() for each in fields if each.role == "trailing"}
+        return cls(Motion(np.zeros(scales), np.zeros(scales)), rows, trailing)
+
+    def map(self, function: Callable[[Array], Array]) -> "Settable":
+        return Settable(
+            Motion(*map(function, self.motion)),
+            {naming: MovingSites(*map(function, site)) for naming, site in self.rows.items()},
+            {
+                key: Sites(function(each.precision), function(each.information), {})
+                for key, each in self.trailing.items()
+            },
         )
 
-    def _approximate(self, state: State, rows: dict[Naming, Rows]) -> Approximation:
-        variance = {naming: np.zeros(len(site.precision)) for naming, site in rows.items()}
-        for each in self.fields:
-            if each.role != "trailing":
-                mean, variances = passes.moments(each.conditioned(state, self._leading_sites(each, rows)))
-                state = add_effects(state, self.design.rows, each.effects(mean))
-                variance |= each.row_variances(variances)
-        return Approximation(state, variance)
-
-    def _linearise(self, at: Approximation, naming: Naming) -> Rows:
-        mean = at.state.linear[naming]
-        width = np.sqrt(at.variance[naming].clip(0) + (1e-4 * self.spread[naming]) ** 2)
-        state = at.state._replace(linear={**at.state.linear, naming: mean + width * NODES[:, None]})
-        likelihood = next(each for each in self.design.likelihoods if naming in each.predictors)
-        density = likelihood.pointwise(likelihood.outcome(at.state), state)
-        density = density - density[len(NODES) // 2]
-        precision, slope = (CURVATURE @ density / width**2).clip(0), SLOPE @ density / width
-        is_usable = np.isfinite(precision) & np.isfinite(slope)
-        return Rows(np.where(is_usable, precision, 0), np.where(is_usable, slope + precision * mean, 0))
-
-    def refine(self, values: Values, steps: int) -> Approximation:
-        """Improve the rows' sites for these parameters and trailing effects."""
-        leading = {block.key for each in self.fields if each.role != "trailing" for block in each.blocks}
-        base = self.design.state(self.design.rows, {key: value for key, value in values.items() if key not in leading})
-        current = self._approximate(base, self.rows)
-        is_exact = not any(each.approximated for each in self.fields if each.role != "trailing")
-        for _ in range(1 if is_exact else steps):
-            wanted = {naming: self._linearise(current, naming) for naming in self.rows}
-            for share in (1.0 if is_exact else DAMPING) / 3.0 ** np.arange(30):
-                rows = {
-                    naming: Rows(*(old + share * (new - old) for old, new in zip(site, wanted[naming], strict=True)))
-                    for naming, site in self.rows.items()
-                }
-                proposed = self._approximate(base, rows)
-                moves = {
-                    naming: np.abs(proposed.state.linear[naming] - current.state.linear[naming]) for naming in rows
-                }
-                widths = {naming: np.sqrt(proposed.variance[naming].clip(0)) for naming in rows}
-                if all(
-                    (moves[naming] <= LONGEST_MOVE * (widths[naming] + self.spread[naming])).all() for naming in rows
-                ):
-                    self.rows, current = rows, proposed
-                    break
-            if share >= DAMPING and all(np.mean(moves[naming] > 0.03 * widths[naming]) < 0.01 for naming in rows):
-                break
-        return current
-
-    def sites(self, at: Approximation, trust_effects: bool) -> dict[str, Sites]:
-        """Return every field's sites. Without `trust_effects`, trailing fields are given no information."""
-        return {
-            each.key: self._leading_sites(each, self.rows)
-            if each.role != "trailing"
-            else self._trailing_sites(each, at, trust_effects)
-            for each in self.fields
-        }
-
-    def marginal_precision(self, at: Approximation) -> dict[Naming, Floats]:
-        """Return what each row's precision is worth to a trailing field, once the leading one has had its share."""
-        return {
-            naming: site.precision * (1 - site.precision * at.variance[naming]).clip(0)
-            for naming, site in self.rows.items()
-        }
-
-    def _trailing_sites(self, each: Field, at: Approximation, trust_effects: bool) -> Sites:
-        """The information keeps the field's mean at its present effects, if those are at their mode."""
-        weights = self.marginal_precision(at)
-        information = {}
-        for naming in each.attachments if trust_effects else ():
-            loadings = [
-                (block.key, loading) for block in each.blocks for loading in self.design.rows.loadings[block.key]
-            ]
-            own = sum(loading.contribute(at.state.values[key]) for key, loading in loadings if loading.naming == naming)
-            slope = self.rows[naming].information - self.rows[naming].precision * at.state.linear[naming]
-            information[naming] = slope + weights[naming] * own
-        precision = each.gather_precision({(naming, naming): weight for naming, weight in weights.items()})
-        return Sites(precision, each.gather_information(information), {})
+    @property
+    def arrays(self) -> list[Array]:
+        found: list[Array] = []
+        self.map(found.append)
+        return found

@@ -1,22 +1,19 @@
 """A PyMC model as a function of one flat vector, in machine code."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pytensor
 
-from phyloformula.inference.fields import Field, Sites
+from phyloformula.inference.fields import Field
 from phyloformula.inference.models import Built
+from phyloformula.inference.sites import Settable
 from phyloformula.native.lowering import lower
 from phyloformula.native.program import Machine, Program
 from phyloformula.native.tape import Tape
 from phyloformula.ops import Floats
-
-
-def _flatten(sites: Mapping[str, Sites]) -> list[Any]:
-    return [array for each in sites.values() for array in (each.precision, each.information, *each.weights.values())]
 
 
 class Target:
@@ -54,16 +51,15 @@ class Target:
         density = model.logp()
         gradient = pytensor.grad(density, list(inputs), disconnected_inputs="ignore")
         values = model.replace_rvs_by_values([built.values[key] for key in kept])
-        self._site_keys = list(built.sites)
+        sites = built.sites.arrays if built.sites else []
         self.program = Program(
-            {"position": inputs, "sites": {each: each.get_value().shape for each in _flatten(built.sites)}},
+            {"position": inputs, "sites": {each: each.get_value().shape for each in sites}},
             {"density": [density, *gradient], "values": values},
         )
         self._machine = Machine(self.program)
 
-    def set_sites(self, sites: Mapping[str, Sites]) -> None:
-        arrays = _flatten({key: sites[key] for key in self._site_keys})
-        self._machine["sites"][:] = np.concatenate([np.zeros(0), *(array.ravel() for array in arrays)])
+    def set_sites(self, sites: Settable) -> None:
+        self._machine["sites"][:] = np.concatenate([array.ravel() for array in sites.arrays])
 
     def machine(self) -> Machine:
         """Return memory for one more thread, with the current sites."""

@@ -1,0 +1,159 @@
+"""Fits Gaussian sites to a likelihood: each row's slope and curvature, averaged over its predictor's posterior."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from phyloformula.design.design import Design, add_effects
+from phyloformula.design.likelihood import State
+from phyloformula.inference.fields import Field
+from phyloformula.inference.sites import Motion, MovingSites, RowSites, Settable, Sites, log_scales
+from phyloformula.ops import Floats, Values
+from phyloformula.priors.parameter import Naming
+from phyloformula.trees import passes
+
+NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(13)
+# By Stein's lemma these give the expected slope and curvature from values alone, also at a kink.
+SLOPE = _WEIGHTS / _WEIGHTS.sum() * NODES
+CURVATURE = _WEIGHTS / _WEIGHTS.sum() * (1 - NODES**2)
+LONGEST_MOVE = 1.5  # of a predictor in one step, in units of its spread
+DAMPING = 0.8
+
+
+class Approximation(NamedTuple):
+    """The predictors' means, and their variances under the leading fields."""
+
+    state: State
+    variance: dict[Naming, Floats]
+
+
+class SiteFitter:
+    def __init__(self, design: Design, fields: Sequence[Field]) -> None:
+        self.design, self.fields = design, list(fields)
+        sizes = {naming: len(attachment.places) for each in fields for naming, attachment in each.attachments.items()}
+        self.rows = {naming: RowSites(np.zeros(size), np.zeros(size)) for naming, size in sizes.items()}
+        self.spread = {naming: design.predictors[naming].context.spread for naming in sizes}
+
+    def _leading_sites(self, each: Field, rows: dict[Naming, RowSites]) -> Sites:
+        return each.no_sites()._replace(rows={naming: rows[naming] for naming in each.approximated})
+
+    def _approximate(self, state: State, rows: dict[Naming, RowSites]) -> Approximation:
+        variance = {naming: np.zeros(len(site.precision)) for naming, site in rows.items()}
+        for each in self.fields:
+            if each.role != "trailing":
+                mean, variances = passes.moments(each.conditioned(state, self._leading_sites(each, rows)))
+                state = add_effects(state, self.design.rows, each.effects(mean))
+                variance |= each.row_variances(variances)
+        return Approximation(state, variance)
+
+    def _linearise(self, at: Approximation, naming: Naming) -> RowSites:
+        mean = at.state.linear[naming]
+        width = np.sqrt(at.variance[naming].clip(0) + (1e-4 * self.spread[naming]) ** 2)
+        state = at.state._replace(linear={**at.state.linear, naming: mean + width * NODES[:, None]})
+        likelihood = next(each for each in self.design.likelihoods if naming in each.predictors)
+        density = likelihood.pointwise(likelihood.outcome(at.state), state)
+        density = density - density[len(NODES) // 2]
+        precision, slope = (CURVATURE @ density / width**2).clip(0), SLOPE @ density / width
+        is_usable = np.isfinite(precision) & np.isfinite(slope)
+        return RowSites(np.where(is_usable, precision, 0), np.where(is_usable, slope + precision * mean, 0))
+
+    def refine(self, values: Values, steps: int, least: int = 1) -> Approximation:
+        """Improve the rows' sites for these parameters and trailing effects."""
+        leading = {block.key for each in self.fields if each.role != "trailing" for block in each.blocks}
+        base = self.design.state(self.design.rows, {key: value for key, value in values.items() if key not in leading})
+        current = self._approximate(base, self.rows)
+        is_exact = not any(each.approximated for each in self.fields if each.role != "trailing")
+        for step in range(1, 2 if is_exact else steps + 1):
+            wanted = {naming: self._linearise(current, naming) for naming in self.rows}
+            for share in (1.0 if is_exact else DAMPING) / 3.0 ** np.arange(30):
+                rows = {
+                    naming: RowSites(
+                        *(old + share * (new - old) for old, new in zip(site, wanted[naming], strict=True))
+                    )
+                    for naming, site in self.rows.items()
+                }
+                proposed = self._approximate(base, rows)
+                moves = {
+                    naming: np.abs(proposed.state.linear[naming] - current.state.linear[naming]) for naming in rows
+                }
+                widths = {naming: np.sqrt(proposed.variance[naming].clip(0)) for naming in rows}
+                if all(
+                    (moves[naming] <= LONGEST_MOVE * (widths[naming] + self.spread[naming])).all() for naming in rows
+                ):
+                    self.rows, current = rows, proposed
+                    break
+            if (
+                step >= least
+                and share >= DAMPING
+                and all(np.mean(moves[naming] > 0.03 * widths[naming]) < 0.01 for naming in rows)
+            ):
+                break
+        return current
+
+    def settings(self, at: Approximation, trust_effects: bool) -> Settable:
+        """Return sites that do not move. Without `trust_effects`, trailing fields are given no information."""
+        still = Settable.blank(self.design, self.fields)
+        trailing = {
+            each.key: self._trailing_sites(each, at, trust_effects)
+            for each in self.fields
+            if each.key in still.trailing
+        }
+        rows = {naming: site._replace(**self.rows[naming]._asdict()) for naming, site in still.rows.items()}
+        return Settable(still.motion, rows, trailing)
+
+    def set_in_motion(self, still: Settable, centre: Values, pairs: list[tuple[Values, Values]]) -> Settable:
+        """Fit how the sites change between the two values in `pairs[i]`, which differ in the `i`-th scale."""
+        self.refine(centre, steps=10, least=5)
+        home, changes = self.rows, []
+        for i, pair in enumerate(pairs):
+            ends = []
+            for values in pair:
+                self.refine(values, steps=10, least=5)
+                ends.append(self.rows)
+                self.rows = home
+            changes.append((*ends, (log_scales(self.design, pair[1]) - log_scales(self.design, pair[0]))[i]))
+        variance, information = {}, {}
+        for naming in still.rows:
+            variance[naming] = np.column_stack(
+                [np.log(low[naming].precision / high[naming].precision) / step for low, high, step in changes]
+            )
+            variance[naming][~np.isfinite(variance[naming])] = 0
+            information[naming] = np.column_stack(
+                [(high[naming].information - low[naming].information) / step for low, high, step in changes]
+            )
+        power = _powers(
+            np.concatenate(list(variance.values())), np.concatenate([home[naming].precision for naming in variance])
+        )
+        rows = {
+            naming: MovingSites.through(home[naming], variance[naming], np.nan_to_num(information[naming]), power)
+            for naming in still.rows
+        }
+        return still._replace(motion=Motion(log_scales(self.design, centre), power), rows=rows)
+
+    def marginal_precision(self, at: Approximation) -> dict[Naming, Floats]:
+        """Return what each row's precision is worth to a trailing field, once the leading one has had its share."""
+        return {
+            naming: site.precision * (1 - site.precision * at.variance[naming]).clip(0)
+            for naming, site in self.rows.items()
+        }
+
+    def _trailing_sites(self, each: Field, at: Approximation, trust_effects: bool) -> Sites:
+        """The information keeps the field's mean at its present effects, if those are at their mode."""
+        weights = self.marginal_precision(at)
+        information = {}
+        for naming in each.attachments if trust_effects else ():
+            loadings = [
+                (block.key, loading) for block in each.blocks for loading in self.design.rows.loadings[block.key]
+            ]
+            own = sum(loading.contribute(at.state.values[key]) for key, loading in loadings if loading.naming == naming)
+            slope = self.rows[naming].information - self.rows[naming].precision * at.state.linear[naming]
+            information[naming] = slope + weights[naming] * own
+        precision = each.gather_precision({(naming, naming): weight for naming, weight in weights.items()})
+        return Sites(precision, each.gather_information(information), {})
+
+
+def _powers(slopes: Floats, weights: Floats) -> Floats:
+    """Return the power of each scale that the sites' variances follow: 2 for a standard deviation, -1 for a shape."""
+    typical = weights @ slopes / (weights.sum() or 1)
+    return np.where(typical >= 0, 2.0, np.where(typical < -1.3, -2.0, -1.0))

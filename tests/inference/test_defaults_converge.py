@@ -1,0 +1,98 @@
+"""Hard posteriors, on simulated data, that must converge with no tuning."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import phyloformula as pf
+from benchmarks.simulate import brownian, coalesce, newick
+from phyloformula.inference import sampling
+
+FORMULA = "y ~ x + (1|gr(sp, cov=A))"
+
+
+def simulated(respond, tips=150, seed=0, x_scale=1, x_shift=0, depth=1):
+    rng = np.random.default_rng(seed)
+    parent, length = coalesce(tips, rng)
+    labels = [f"t{tip}" for tip in range(tips)]
+    x = rng.normal(size=tips)
+    y = respond(x, brownian(parent, length, rng), rng)
+    data = pd.DataFrame({"sp": labels, "x": x_shift + x * x_scale, "y": y})
+    return data, {"A": pf.vcv(pf.read_tree(newick(parent, depth * length, labels)))}
+
+
+def gaussian(signal, noise, scale=1, shift=0):
+    return lambda x, u, rng: shift + scale * (1 + x + signal * u + noise * rng.normal(size=len(x)))
+
+
+def bernoulli(signal, intercept=0):
+    return lambda x, u, rng: rng.binomial(1, expit(intercept + 0.5 * x + signal * (u - u.mean())))
+
+
+def poisson(signal, intercept):
+    return lambda x, u, rng: rng.poisson(np.exp(intercept + 0.5 * x + signal * (u - u.mean())))
+
+
+HARD = {
+    "no signal": ("gaussian", gaussian(0, 1), {}),
+    "near-zero sigma": ("gaussian", gaussian(1, 1e-6), {}),
+    "tiny response": ("gaussian", gaussian(1, 0.5, 1e-6), {}),
+    "huge response": ("gaussian", gaussian(1, 0.5, 1e6), {}),
+    "distant response": ("gaussian", gaussian(1, 0.5, shift=1e6), {}),
+    "tiny predictor": ("gaussian", gaussian(1, 0.5), {"x_scale": 1e-6}),
+    "huge predictor": ("gaussian", gaussian(1, 0.5), {"x_scale": 1e6, "x_shift": 1e9}),
+    "deep tree": ("gaussian", gaussian(1, 0.5), {"depth": 1e8}),
+    "student, tiny response": ("student", gaussian(1, 0.5, 1e-6), {}),
+    "student, huge response": ("student", gaussian(1, 0.5, 1e6), {}),
+    "student, near-zero sigma": ("student", gaussian(1, 1e-6), {}),
+    "binary, no signal": ("bernoulli", bernoulli(0), {}),
+    "binary, strong signal": ("bernoulli", bernoulli(8), {}),
+    "binary, rare": ("bernoulli", bernoulli(1, -4), {}),
+    "binary, tiny predictor": ("bernoulli", bernoulli(1), {"x_scale": 1e-6}),
+    "binary, huge predictor": ("bernoulli", bernoulli(1), {"x_scale": 1e6}),
+    "counts, no signal": ("poisson", poisson(0, 1), {}),
+    "counts, strong signal": ("poisson", poisson(3, 2), {}),
+    "counts, rare": ("poisson", poisson(1, -3.5), {}),
+    "counts, huge": ("poisson", poisson(1, 14), {}),
+    "overdispersed counts": ("negbinomial", poisson(1, 3), {}),
+}
+
+
+@pytest.mark.filterwarnings("error::phyloformula.PhyloformulaWarning")
+@pytest.mark.parametrize("name", HARD)
+def test_hard_posteriors(name):
+    family, respond, options = HARD[name]
+    data, data2 = simulated(respond, **options)
+    fit = pf.brm(FORMULA, data, family, data2=data2, seed=1)
+    summary = fit.summary()
+    assert fit.sampled.attempts[-1].divergences == 0
+    assert summary["Rhat"].max() < 1.01
+    assert summary["Bulk_ESS"].min() > 400
+
+
+@pytest.mark.filterwarnings("ignore::phyloformula.PhyloformulaWarning")
+def test_divergences_bring_bounded_retries_unless_the_user_chose_the_step(monkeypatch):
+    # With this limit on the energy error, almost every trajectory counts as divergent.
+    monkeypatch.setitem(sampling.CONTROL, "stepsize", "max_energy_error")
+    data, data2 = simulated(gaussian(1, 0.5), tips=20)
+    model = pf.Model(FORMULA, data, data2=data2)
+    retried = model.fit(seed=1, iter=200, control={"stepsize": 1e-4}).sampled
+    assert [attempt.adapt_delta for attempt in retried.attempts] == [0.8, 0.95, 0.99]
+    assert retried.count == 400
+    assert retried.statistics["diverging"].sum() == retried.attempts[-1].divergences > 0
+    chosen = model.fit(seed=1, iter=200, control={"stepsize": 1e-4, "adapt_delta": 0.7}).sampled
+    assert [attempt.adapt_delta for attempt in chosen.attempts] == [0.7]
+
+
+def test_a_second_mode_is_reported():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"y": 4 + 0.1 * rng.normal(size=50)})
+    model = pf.Model(pf.bf("y ~ a^2", "a ~ 1", nl=True), data, prior=pf.prior("normal(0, 3)", nlpar="a"))
+    with pytest.warns(pf.PhyloformulaWarning):
+        assert model.fit(seed=1).summary().loc["b_a_Intercept", "Rhat"] > 1.1
+
+
+def test_draws_that_cannot_fit_in_memory_are_refused():
+    with pytest.raises(pf.PhyloformulaError, match="GB"):
+        pf.brm("Reaction ~ Days", pf.datasets.load("sleepstudy"), iter=10**12)
