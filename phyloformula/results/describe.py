@@ -2,12 +2,15 @@
 
 from phyloformula.design.design import Design
 from phyloformula.design.identification import identification_warnings
+from phyloformula.design.residual_term import Fcor
 from phyloformula.design.response import Response
 from phyloformula.errors import listing
 from phyloformula.formula.spec import MAIN
 from phyloformula.priors.parameter import Slot
 from phyloformula.results.display import Facts, Page, Remark, Table, as_html, as_text, counted
+from phyloformula.results.variance_components import residual_term
 from phyloformula.rlang.nodes import Name
+from phyloformula.terms.groups import Block
 
 
 def _formulas(response: Response) -> list[str]:
@@ -51,8 +54,8 @@ def model_warnings(design: Design) -> Page:
 
 
 def model_notes(design: Design) -> Page:
-    notes = [note for block in design.blocks for note in block.covariance.notes]
-    notes += [note for likelihood in design.likelihoods for note in getattr(likelihood, "notes", ())]
+    owners: list[Block | Fcor] = [*design.blocks, *filter(None, map(residual_term, design.responses))]
+    notes = [note for owner in owners for note in owner.covariance.notes]
     return [Remark(note) for note in dict.fromkeys(notes)]
 
 

@@ -48,7 +48,7 @@ class _OnDemand(BackendArray):
 
 
 def _lazy(sizes: dict[str, int], read: Callable[..., Floats]) -> xarray.Variable:
-    array = indexing.LazilyIndexedArray(_OnDemand(tuple(sizes.values()), read))
+    array: Any = indexing.LazilyIndexedArray(_OnDemand(tuple(sizes.values()), read))
     return xarray.Variable(list(sizes), indexing.MemoryCachedArray(indexing.CopyOnWriteArray(array)))
 
 
@@ -91,7 +91,8 @@ def _effects(fit: Posterior, taken: set[str]) -> tuple[dict[str, Any], dict[str,
         stems = np.array([effect_stem(block, naming) for naming, _ in block.columns])
         for stem in dict.fromkeys(stems.tolist()):
             pieces.setdefault(_safe(stem), []).append((block, np.flatnonzero(stems == stem)))
-    arrays, coords = {}, {}
+    arrays: dict[str, Any] = {}
+    coords: dict[str, Any] = {}
     for stem, own in pieces.items():
         block, columns = own[0]
         group = _safe(block.name) + "_level" * (block.name in taken or block.name in pieces)
@@ -140,7 +141,7 @@ def _outcome(fit: Posterior, response: Response) -> tuple[str, xarray.DataArray]
     name += "_response" * (name in RESERVED)
     rows = "obs" if len(observed.frame) == len(fit.design.frame) else f"{name}_obs"
     coords: dict[str, Any] = {rows: _row_labels(fit)[observed.positions]}
-    if np.ndim(observed.y) == 2:
+    if np.asarray(observed.y).ndim == 2:
         coords[f"{name}_category"] = list(response.family.categories)
     return name, xarray.DataArray(np.array(observed.y), coords, list(coords))
 

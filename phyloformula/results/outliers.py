@@ -11,29 +11,42 @@ from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError
 from phyloformula.ops import Floats
 from phyloformula.results.posterior import Posterior
-from phyloformula.results.selection import response_label, response_named, select_responses
+from phyloformula.results.selection import response_named, select_responses
 from phyloformula.results.states import training_states
+from phyloformula.results.variance_components import residual_term
 
 
-def _chances(response: Response, state: State, tail: float) -> tuple[Floats, Floats]:
-    """Return the chance that each row's probability integral transform is below `tail`, and above `1 - tail`."""
+def _step(response: Response, state: State) -> tuple[Floats, Floats]:
+    """Return the distribution function just below and at each row's value, or at the ends of its censored range."""
     observed, family = state.observed[response.name], response.family
     given, y = response.given(observed, state.linear, state.values), np.asarray(observed.y)
+    if term := residual_term(response):
+        given = given.with_value(
+            "sigma", given["sigma"] * np.sqrt(term.covariance.variances(state.values)[..., term.codes])
+        )
+    if family.kind in ("binary", "category"):
+        codes = range(0 if family.kind == "binary" else family.first_code, int(y.max()) + 1)
+        chances = {code: np.exp(family.log_density(np.full(len(y), float(code)), given)) for code in codes}
+        lower = sum((chance * (code < y) for code, chance in chances.items()), np.zeros(len(y)))
+        return lower, lower + np.exp(family.log_density(y, given))
 
     def cdf(at: Floats) -> Floats:
-        return np.exp(response.distribution.log_cdf(at, given))
+        return np.exp(response.distribution.log_between(np.full(len(y), -np.inf), at, given))
 
-    upper = lower = cdf(y)
-    support = family.support
-    if family.kind != "continuous" or np.isin(y, [support.lb, support.ub]).any():
-        # A value that has a probability of its own stands for the whole step of the distribution function.
-        before = np.nextafter(y, -np.inf) if family.kind == "continuous" else y - 1
-        lower = np.where(y > support.lb, cdf(np.maximum(before, support.lb)), 0.0)
-    step = upper - lower
-    return (
-        np.where(step > 0, ((tail - lower) / step).clip(0, 1), upper < tail),
-        np.where(step > 0, ((upper - 1 + tail) / step).clip(0, 1), lower > 1 - tail),
-    )
+    before, at = np.nextafter(y, -np.inf), y
+    if "cens" in given:
+        before, at = np.where(given["cens"], [given["cens_lower"], given["cens_upper"]], [before, at])
+    elif not family.support.is_whole and not np.isin(y, [family.support.lb, family.support.ub]).any():
+        return (cdf(at),) * 2
+    return cdf(before), cdf(at)
+
+
+def _chances(response: Response, state: State, tail: float) -> list[Floats]:
+    """Return the chance that a point drawn evenly from each row's step is below `tail`, and above `1 - tail`."""
+    with np.errstate(all="ignore"):
+        lower, upper = _step(response, state)
+        width = np.maximum(upper - lower, np.finfo(float).tiny)
+        return [((tail - lower) / width).clip(0, 1), ((upper - 1 + tail) / width).clip(0, 1)]
 
 
 def outliers(fit: Posterior, k: float = 2, resp: str | None = None) -> pd.DataFrame:
@@ -59,24 +72,18 @@ def outliers(fit: Posterior, k: float = 2, resp: str | None = None) -> pd.DataFr
     names = select_responses(fit.design, resp)
     if len(names) > 1:
         raise PhyloformulaError(f"The model has several responses. Choose one, as in resp='{names[0]}'.")
-    totals: list[Floats | float] = [0.0, 0.0]
+    family = response_named(fit.design, names[0]).family
+    if family.kind in ("category", "composition") and not family.threshold_count:
+        raise PhyloformulaError(
+            f"The values of the family {family.name} have no order, so they have no residuals. "
+            "The pointwise values of fit.loo() show which rows are hard to predict."
+        )
+    observed = fit.design.rows.observed[names[0]]
+    totals = np.zeros((2, len(observed.frame)))
     for part in fit.parts:
-        response = response_named(part.design, names[0])
-        frame = part.design.rows.observed[response.name].frame
         for count, state in training_states(part):
-            try:
-                with np.errstate(all="ignore"):
-                    chances = _chances(response, state, float(special.ndtr(-k)))
-            except NotImplementedError:
-                raise PhyloformulaError(
-                    f"The family {response.family.name} gives {response_label(response)} no order, so it has no "
-                    "residuals. The pointwise values of fit.loo() show which rows are hard to predict."
-                ) from None
-            totals = [
-                total + np.broadcast_to(chance, (count, len(frame))).sum(axis=0)
-                for total, chance in zip(totals, chances, strict=True)
-            ]
-    below, above = (total / fit.sampled.count for total in totals)
-    return pd.DataFrame(
-        {"Probability": below + above, "Below": below, "Above": above}, frame.scope.data.index[frame.rows]
-    )
+            chances = _chances(response_named(part.design, names[0]), state, float(special.ndtr(-k)))
+            totals += [np.broadcast_to(each, (count, totals.shape[1])).sum(axis=0) for each in chances]
+    below, above = np.where(np.isnan(np.asarray(observed.y)), np.nan, totals / fit.sampled.count)
+    index = observed.frame.scope.data.index[observed.frame.rows]
+    return pd.DataFrame({"Probability": below + above, "Below": below, "Above": above}, index)

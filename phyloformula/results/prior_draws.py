@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from phyloformula.design.design import Design
-from phyloformula.ops import Floats
+from phyloformula.ops import Array, Floats
 from phyloformula.priors.distributions import CONSTANT, Distribution
 from phyloformula.priors.parameter import Naming, Parameter, partial_correlation_shapes
 from phyloformula.results.posterior import Posterior
@@ -18,10 +18,13 @@ def prior_columns(design: Design, drawn: Mapping[str, Floats]) -> dict[str, Floa
     """Return draws from the prior under the parameters' own names, leaving out those whose prior is improper."""
     if not drawn:
         return {}
-    count, values, found = len(next(iter(drawn.values()))), dict(drawn), {}
+    count, values, rng = len(next(iter(drawn.values()))), dict(drawn), np.random.default_rng(0)
+    found: dict[str, Floats] = {}
     for parameter in design.parameters:
         shape = (count, *parameter.shape)
-        if parameter.key not in values:
+        if parameter.key not in values and parameter.draw:
+            values[parameter.key] = parameter.draw(values, count, rng)
+        elif parameter.key not in values:
             values[parameter.key] = np.broadcast_to(parameter.derive(values) if parameter.derive else np.nan, shape)
         if parameter.names:
             found |= dict(zip(parameter.names, parameter.to_columns(values[parameter.key]).T, strict=True))
@@ -53,9 +56,14 @@ def parameters_with_priors(fit: Posterior) -> list[Parameter]:
     return [each for each in fit.design.parameters if each.elements and each.key in fit.sampled.stored]
 
 
+def unstored_priors(fit: Posterior) -> list[str]:
+    """Return the parameters that have a prior but no draws, such as the local scales of a horseshoe."""
+    return [each.key for each in fit.design.parameters if each.elements and each.key not in fit.sampled.stored]
+
+
 def log_prior(fit: Posterior, parameter: Parameter) -> Floats:
     """Return a parameter's log prior density at each draw, as it enters brms's `lprior`."""
-    found = []
+    found: list[Array] = []
     for part in fit.parts:
         priors, value = part.design.priors.by_key[parameter.key], part.sampled.stored[parameter.key]
         if parameter.kind == "correlation":

@@ -1,18 +1,19 @@
 """How much the priors matter: sensitivity by power scaling, and contraction from prior to posterior."""
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from phyloformula.errors import PhyloformulaError
+from phyloformula.errors import PhyloformulaError, PhyloformulaWarning, listing
 from phyloformula.ops import Floats
 from phyloformula.priors.simulate import draw_proper_priors
 from phyloformula.results.convergence import is_prior_only
 from phyloformula.results.estimates import Estimator, probability
 from phyloformula.results.posterior import Posterior
-from phyloformula.results.prior_draws import prior_columns, total_log_prior
+from phyloformula.results.prior_draws import prior_columns, total_log_prior, unstored_priors
 from phyloformula.results.states import training_states
 from phyloformula.results.variables import Catalogue, reported_names, stacked
 
@@ -76,6 +77,9 @@ def prior_sensitivity(
     threshold, catalogue = probability("threshold", threshold), Catalogue(fit)
     names = reported_names(fit) if variable is None else catalogue.select(variable, regex)
     draws = catalogue.draws(names)
+    if unstored := unstored_priors(fit):
+        message = f"The priors of {listing(unstored)} are not scaled, because the fit has no draws of them."
+        warnings.warn(message, PhyloformulaWarning, stacklevel=2)
     varies = np.ptp(draws, axis=0) > 0
     prior = _sensitivity(fit, draws[:, varies], total_log_prior(fit))
     likelihood = _sensitivity(fit, draws[:, varies], _total_log_likelihood(fit))

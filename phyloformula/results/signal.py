@@ -13,19 +13,26 @@ from phyloformula.results.estimates import PROBS, Estimator
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.variance_components import RESIDUAL, Undefined, is_related, variance_components
 
+MOST_INFINITE = 0.5
+
 
 def _shares(fit: Posterior, position: int, needs_tree: bool) -> dict[str, Floats]:
     each = [variance_components(part, part.design.responses[position], needs_tree) for part in fit.parts]
     variances = {name: np.concatenate([own[name] for own in each]) for name in each[0]}
     total = sum(variances.values())
-    if not np.all((total > 0) & np.isfinite(total)):
-        raise Undefined("its variance is zero or infinite in some draws")
-    return {name: variance / total for name, variance in variances.items()}
+    if not np.all(total > 0):
+        raise Undefined("nothing makes it vary in some draws")
+    # A t distribution with nu <= 2 has no finite variance. In the limit, the residuals take everything.
+    is_infinite = np.isinf(variances[RESIDUAL])
+    if is_infinite.mean() > MOST_INFINITE:
+        raise Undefined(f"its residuals have infinite variance in {is_infinite.mean():.0%} of the draws")
+    with np.errstate(invalid="ignore"):
+        return {name: np.where(is_infinite, name == RESIDUAL, each / total) for name, each in variances.items()}
 
 
 def _correlations(fit: Posterior, needs_tree: bool) -> dict[str, Floats]:
     """Return the correlations between different responses' effects."""
-    found = {}
+    found: dict[str, Floats] = {}
     for block in fit.design.blocks:
         if block.cor is not None and (is_related(block.covariance) or not needs_tree):
             responses = np.array([naming.resp for naming, _ in block.columns])
@@ -40,21 +47,27 @@ def _row(name: str, response: Response) -> str:
 
 
 def _table(fit: Posterior, estimator: Estimator, summary: bool, needs_tree: bool) -> pd.DataFrame:
-    found, sources, refusals = {}, {}, []
+    found: dict[str, Floats] = {}
+    sources, remarks = {}, []
     for position, response in enumerate(fit.design.responses):
         label = response.plan.spec.variable.text
         try:
             shares = _shares(fit, position, needs_tree)
         except Undefined as reason:
-            refusals.append(f"No share of variance is given for {label}: {reason}.")
+            remarks.append(f"No share of variance is given for {label}: {reason}.")
             continue
+        if len(shares) == 2 and not shares[RESIDUAL].any():
+            remarks.append(
+                f"The share of 1 for {label} is an assumption, not an estimate: the model has no other source of "
+                "variance. Add one, with pagel() in fcor() or with sigma = TRUE in se()."
+            )
         found |= {_row(name, response): share for name, share in shares.items()}
         sources[_row(RESIDUAL, response)] = response.distribution.latent_variance_source
     correlations = _correlations(fit, needs_tree)
     if not found and not correlations:
-        raise PhyloformulaError(" ".join(refusals))
-    if refusals:
-        warnings.warn(" ".join(refusals), PhyloformulaWarning, stacklevel=3)
+        raise PhyloformulaError(" ".join(remarks))
+    if remarks:
+        warnings.warn(" ".join(remarks), PhyloformulaWarning, stacklevel=3)
     found |= correlations
     table = estimator.table(np.column_stack([*found.values()]), list(found), summary)
     table.attrs["sources"] = sources

@@ -16,11 +16,11 @@ from phyloformula.results.effects import gather_effects
 from phyloformula.results.estimates import as_names
 from phyloformula.results.naming import effect_names
 from phyloformula.results.posterior import Posterior
-from phyloformula.results.prior_draws import PREFIX, brms_prior_names, prior_columns, total_log_prior
+from phyloformula.results.prior_draws import PREFIX, brms_prior_names, prior_columns, total_log_prior, unstored_priors
 
 COEFFICIENTS = ("b", "bs", "bcs", "bsp")
 # Classes of parameter in the order that they are listed. The blank stands for any other, such as `sigma`.
-CLASSES = (*COEFFICIENTS, "ar", "ma", "sd", "cor", "df", "sds", "sdgp", "lscale", "", "Intercept", "rescor", "simo")
+CLASSES = (*COEFFICIENTS, "ar", "ma", "sd", "cor", "df", "sds", "sdgp", "lscale", "", "rescor", "delta", "simo")
 LOG_PRIOR = "lprior"
 COUNTERS = (".chain", ".iteration", ".draw")
 _INTERCEPT = re.compile(r"b_(.*_)?Intercept(\[.*\])?")
@@ -86,11 +86,13 @@ class Catalogue:
 
     @property
     def names(self) -> list[str]:
-        return [*self.scalars, *self.effects, *self.prior_names, LOG_PRIOR]
+        return [*self.scalars, *self.effects, *self.prior_names, *[LOG_PRIOR] * (LOG_PRIOR in self)]
 
     def __contains__(self, name: str) -> bool:
-        if name in self.scalars or name == LOG_PRIOR:
+        if name in self.scalars:
             return True
+        if name == LOG_PRIOR:
+            return not unstored_priors(self.fit)
         if name.startswith(PREFIX):
             return name in self.prior_names or name.removeprefix(PREFIX) in self.priors
         return name.startswith("r_") and name in self.effects

@@ -109,3 +109,49 @@ def test_the_brms_vignette(name):
     np.testing.assert_allclose(fit.signal(summary=False)["phylo"], by_hand, 1e-5)
     if name == "model_simple":
         np.testing.assert_allclose(fit.signal().loc["phylo"], list(case["phylogenetic_signal"].values()), atol=0.02)
+
+
+@pytest.mark.parametrize("name", ["stem and singletons", "not ultrametric"])
+@pytest.mark.parametrize("structure", ["ou", "eb", "pagel"])
+def test_models_of_evolution_equal_their_formulas(structure, name):
+    tree = pf.read_tree(AWKWARD_TREES[name])
+    fit = with_draws(pf.Model(f"y ~ (1|gr(sp, cov = {structure}(A)))", tips_table(), data2={"A": pf.vcv(tree)}))
+    d, depth = fit.draws(), pf.vcv(tree).to_pandas().max()[tips_table()["sp"]].to_numpy()[:, None]
+    since = without_stem(tree)[:, None]
+    rate = d.filter(regex="^(alpha|rate|lambda)_sp$").iloc[:, 0].to_numpy()
+    rows = {
+        "ou": lambda: {"sp": -np.expm1(-2 * rate * since) / (2 * rate)},
+        "eb": lambda: {"sp": (np.exp(rate * depth) - np.exp(rate * (depth - since))) / rate},
+        "pagel": lambda: {"sp": rate * since, "sp_unrelated": (1 - rate) * depth},
+    }[structure]()
+    variances = {key: d["sd_sp__Intercept"] ** 2 * each.mean(axis=0) for key, each in rows.items()}
+    assert_shares(fit, variances | {"residual": d["sigma"] ** 2})
+
+
+def test_the_signal_of_pgls_is_lambda():
+    data, data2 = tips_table(repeats=1), {"A": pf.vcv(pf.read_tree(AWKWARD_TREES["not ultrametric"]))}
+    fit = with_draws(pf.Model("y ~ fcor(pagel(A), gr = sp)", data, data2=data2))
+    assert_shares(fit, {"sp": fit.draws()["lambda"], "residual": 1 - fit.draws()["lambda"]})
+    with pytest.warns(pf.PhyloformulaWarning, match="an assumption"):
+        assert with_draws(pf.Model("y ~ fcor(A, gr = sp)", data, data2=data2)).signal().loc["sp", "Estimate"] == 1
+
+
+@pytest.mark.parametrize(
+    ("response", "family", "values", "residual"),
+    [
+        ("ybin", "bernoulli", {}, np.pi**2 / 3),
+        ("yord", "cumulative(probit)", {}, 1),
+        ("y", "student", {"nu": 4.0, "sigma": 3.0}, 18),
+        ("y | se(sei, sigma = TRUE)", "gaussian", {"sigma": 3.0}, 9),
+    ],
+)
+def test_each_family_has_its_latent_variance(response, family, values, residual):
+    fit = with_draws(conformance_model(f"{response} ~ (1|gr(phylo, cov = A))", family), sd_phylo=2.0, **values)
+    assert_shares(fit, {"phylo": 4, "residual": residual})
+    assert fit.signal().attrs["sources"]["residual"]
+
+
+def test_counts_use_the_mean_count():
+    fit = with_draws(conformance_model("cnt ~ (1|gr(phylo, cov = A))", "poisson"), sd_phylo=0.5, b_Intercept=1.0)
+    count = fit.posterior_epred().mean("obs").to_numpy()[0]
+    assert_shares(fit, {"phylo": 0.25, "residual": np.log1p(1 / count)})
