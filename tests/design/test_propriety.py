@@ -1,0 +1,137 @@
+"""All data here are simulated."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import phyloformula as pf
+from phyloformula.design.cones import find_direction
+from phyloformula.design.propriety import require_posterior
+from tests.support import conformance_cases, conformance_objects
+
+WIDE = 'prior(normal(0, 1), class = "b"{})'
+
+
+def simulated(size=90):
+    rng = np.random.default_rng(1)
+    d = pd.DataFrame({name: rng.normal(size=size) for name in "xzy"}).assign(g=np.resize(list("abc"), size))
+    coin, count, is_c = rng.integers(2, size=size), rng.poisson(3, size), d["g"] == "c"
+    return d.assign(
+        x2=2 * d["x"] + 1,
+        one=0.1,
+        year=rng.integers(1990, 2020, size),
+        coin=coin,
+        by_x=(d["x"] > 0.5) * 1,
+        by_sum=(d["x"] + d["z"] > 0) * 1,
+        nearly=((d["x"] > 0.5) & (d["x"] < d["x"].max())) * 1,
+        c_all_ones=np.where(is_c, 1, coin),
+        count=count,
+        c_all_zeros=count * ~is_c,
+        n=12,
+        n_none_in_c=12 * ~is_c,
+        not_c=1.0 * ~is_c,
+        not_last=1.0 * (d["x"] < d["x"].max()),
+        c_censored=np.where(is_c, "right", "none"),
+        c_on_top=np.where(is_c, 3, rng.integers(1, 4, size)),
+        c_never_first=np.where(is_c, coin + 2, rng.integers(1, 4, size)),
+        step=rng.integers(4, size=size),
+        steep=10 * d["x"] + d["y"] / 10,
+        outlier=np.where(np.arange(size) == 0, 1e9, d["y"]),
+        is_first=np.arange(size) == 0,
+    )
+
+
+def check(formula, family="gaussian", prior=None, data=None):
+    require_posterior(pf.Model(formula, simulated() if data is None else data, family, prior).design)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "prior", "message"),
+    [
+        ("y ~ x + z + x2", "gaussian", None, "'x', 'x2' are collinear"),
+        ("y ~ x + one", "gaussian", None, "'one' .*collinear"),
+        ("y ~ 0 + g + one", "gaussian", None, "'ga', 'gb', 'gc', 'one' are collinear"),
+        ("y ~ x + x2", "gaussian", 'prior("", class = "b", coef = "x", lb = 0)', "collinear"),
+        ("y | weights(not_c) ~ g", "gaussian", None, "'gc' are collinear"),
+        ("bf(y ~ x, sigma ~ x + x2)", "gaussian", None, 'for sigma .*dpar="sigma"'),
+        ("bf(y ~ x) + bf(z ~ x + x2) + set_rescor(FALSE)", "gaussian", None, 'resp="z"'),
+        ("bf(y ~ exp(a), a ~ x + x2, nl = TRUE)", "gaussian", None, 'nlpar="a"'),
+        ("y ~ x + s(x)", "gaussian", None, "collinear"),
+        ("by_x ~ z + x", "bernoulli", None, "separated by 'x':.*normal"),
+        *[("by_x ~ x", f"bernoulli({link})", None, "separated") for link in ("probit", "cloglog", "cauchit")],
+        ("by_x ~ I(x * 1e-9) + (1|g)", "bernoulli", None, "separated"),
+        ("by_x ~ x", "bernoulli", 'prior("", class = "b", lb = 0)', "separated"),
+        ("by_x ~ x + z", "bernoulli", WIDE.format(', coef = "z"'), "separated by 'x'"),
+        ("by_sum ~ x + y + z", "bernoulli", None, "separated by 'x', 'z':"),
+        ("nearly | weights(not_last) ~ x", "bernoulli", None, "separated"),
+        ("c_all_ones ~ x + g", "bernoulli", None, "separated by 'gc':.* 30 rows"),
+        ("c_all_zeros | trials(n) ~ g", "binomial", None, "separated by 'gc'"),
+        ("c_all_zeros | trials(n_none_in_c) ~ g", "binomial", None, "collinear"),
+        *[("c_all_zeros ~ g", name, None, "by 'gc'") for name in ("poisson", "negbinomial", "zero_inflated_poisson")],
+        ("bf(c_all_zeros ~ 1, hu ~ g)", "hurdle_poisson", None, "for hu"),
+        ("y | cens(c_censored) ~ g", "gaussian", None, "separated by 'gc'"),
+        ("c_on_top ~ g", "cumulative", None, "separated by 'gc'"),
+        ("c_never_first ~ g", "categorical", None, "separated by 'gc'"),
+        ("I(0 * coin) ~ 1", "bernoulli", 'prior("", class = "Intercept")', '"Intercept"'),
+    ],
+)
+def test_a_model_without_a_posterior_is_refused(formula, family, prior, message):
+    with pytest.raises(pf.PhyloformulaError, match=message):
+        check(formula, family, prior)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "prior"),
+    [
+        ("y ~ x + x2", "gaussian", WIDE.format(', coef = "x"')),
+        ("y ~ x + x2", "gaussian", 'prior("", class = "b", lb = 0)'),
+        ("y ~ year + I(year^2) + I(year^3)", "gaussian", None),
+        ("y ~ I(x * 1e-12) + I(z * 1e12)", "gaussian", None),
+        ("y ~ step + mo(step)", "gaussian", None),
+        ("outlier ~ is_first", "student", None),
+        ("I(y + 9) ~ 0 + g", "gaussian(log)", None),
+        ("by_x ~ x", "gaussian", None),
+        ("by_x ~ x", "poisson", None),
+        ("by_x ~ x", "bernoulli", WIDE.format("")),
+        ("by_x ~ x", "bernoulli", 'prior("", class = "b", ub = 0)'),
+        ("by_x ~ x", "bernoulli", 'prior("", class = "b", lb = -9, ub = 9)'),
+        ("by_sum ~ x + z", "bernoulli", WIDE.format(', coef = "z"')),
+        ("nearly ~ x", "bernoulli", None),
+        ("coin ~ x * g", "bernoulli", None),
+        ("c_all_ones ~ x + (1|g)", "bernoulli", None),
+        ("I(0 * coin) ~ 1", "bernoulli", None),
+        ("bf(count ~ g, shape ~ 0 + g, zi ~ x)", "zero_inflated_negbinomial", None),
+        ("bf(steep ~ x, alpha ~ x)", "skew_normal", None),
+        ("bf(steep ~ x, theta2 ~ x)", "mixture(gaussian, gaussian)", None),
+        ("c_never_first ~ g", "cumulative", None),
+    ],
+)
+def test_a_model_with_a_posterior_passes(formula, family, prior):
+    assert check(formula, family, prior) is None
+
+
+@pytest.mark.parametrize("case", conformance_cases())
+def test_the_models_that_brms_fits_pass(case):
+    assert require_posterior(pf.from_r(conformance_cases()[case]["call"], **conformance_objects()).design) is None
+
+
+def test_fit_refuses_before_sampling():
+    with pytest.raises(pf.PhyloformulaError, match="separated"):
+        pf.brm("by_x ~ x", simulated(), "bernoulli")
+
+
+def test_one_row_in_many_decides():
+    data = simulated(20_000)
+    assert check("nearly ~ x + z + g", "bernoulli", data=data) is None
+    with pytest.raises(pf.PhyloformulaError, match="separated by 'x':"):
+        check("by_x ~ x + z + g", "bernoulli", data=data)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_search_agrees_with_the_geometry_of_the_plane(seed):
+    """Vectors in the plane lie in a half-plane when their angles leave a gap of half a turn."""
+    rows = np.random.default_rng(seed).normal(size=(4, 2))
+    angles = np.sort(np.arctan2(*rows.T))
+    direction = find_direction(np.zeros((0, 2)), rows)
+    assert (direction is not None) == (np.diff(angles, append=angles[0] + 2 * np.pi).max() > np.pi)
+    assert direction is None or (rows @ direction > -1e-9).all()
