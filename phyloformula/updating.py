@@ -45,7 +45,7 @@ def updated_formula(old: Spec, change: Any, columns: Sequence[str]) -> Spec:
         changes *= len(old.responses)
     if len(changes) == len(old.responses):
         responses = tuple(_updated_response(*pair, columns) for pair in zip(old.responses, changes, strict=True))
-        return Spec(responses, old.rescor if new.rescor is None else new.rescor)
+        return replace(old, responses=responses) + replace(new, responses=())
     if any(_has_dot(side) for each in changes for side in (each.left, *(one.right for one in each.formulas.values()))):
         raise PhyloformulaError(
             f"The model has {len(old.responses)} responses and the new formula {len(changes)}, so it is not clear "
@@ -94,11 +94,24 @@ def _updated_left(old: ResponseSpec, new: ResponseSpec) -> Node:
 def _updated_response(old: ResponseSpec, new: ResponseSpec, columns: Sequence[str]) -> ResponseSpec:
     on_the_left = {each.name for each in walk(old.left) if isinstance(each, Name)}
     others = [column for column in columns if column not in on_the_left]
-    formulas = {name: each for name, each in old.formulas.items() if name not in new.fixed}
-    for name, each in new.formulas.items():
-        formulas[name] = _updated_right(old.formulas.get(name, Formula(Number(1.0))), each, others, name == MAIN)
-    fixed = {name: value for name, value in old.fixed.items() if name not in new.formulas} | new.fixed
-    return ResponseSpec(_updated_left(old, new), formulas, fixed, old.family if new.family is None else new.family)
+    formulas = {
+        name: _updated_right(old.formulas.get(name, Formula(Number(1.0))), each, others, name == MAIN)
+        for name, each in new.formulas.items()
+    }
+
+    def merged(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
+        """A parameter has a formula, a value or a twin, and a new one of any kind replaces the old."""
+        elsewhere = {*new.formulas, *new.fixed, *new.equated} - set(later)
+        return {name: each for name, each in earlier.items() if name not in elsewhere} | later
+
+    return replace(
+        old,
+        left=_updated_left(old, new),
+        formulas=merged(old.formulas, formulas),
+        fixed=merged(old.fixed, new.fixed),
+        equated=merged(old.equated, new.equated),
+        family=old.family if new.family is None else new.family,
+    )
 
 
 def _updated_right(old: Formula, new: Formula, columns: Sequence[str], is_main: bool) -> Formula:
@@ -107,7 +120,7 @@ def _updated_right(old: Formula, new: Formula, columns: Sequence[str], is_main: 
     right = old.right if new.right == DOT else _substitute(new.right, _enclosed(old.right))
     if has_dot and not is_nonlinear and new.right != DOT:
         right = _simplified(right, columns)
-    return Formula(right, is_nonlinear, old.is_centered and new.is_centered)
+    return Formula(right, is_nonlinear, old.is_centered if new.is_centered is None else new.is_centered)
 
 
 def _simplified(right: Node, columns: Sequence[str]) -> Node:

@@ -29,6 +29,13 @@ TREE = {"A": random_tree(0)}
         ("bf(y ~ x, sigma ~ x)", ". ~ . + z", "bf(y ~ x + z, sigma ~ x)"),
         ("bf(y ~ x, sigma ~ x)", "bf(. ~ ., sigma ~ . + z)", "bf(y ~ x, sigma ~ x + z)"),
         ("bf(y ~ x, sigma = 1)", "bf(. ~ ., sigma ~ . + z)", "bf(y ~ x, sigma ~ z)"),
+        (
+            "bf(y ~ x, center = FALSE) + set_mecor(FALSE)",
+            ". ~ . + z",
+            "bf(y ~ x + z, center = FALSE) + set_mecor(FALSE)",
+        ),
+        ('bf(y ~ x, sigma2 = "sigma1")', ". ~ . + z", 'bf(y ~ x + z, sigma2 = "sigma1")'),
+        ('bf(y ~ x, sigma2 = "sigma1")', "bf(. ~ ., sigma2 ~ z)", "bf(y ~ x, sigma2 ~ z)"),
         ("bf(y ~ a - x, a ~ 1, nl = TRUE)", ". ~ . * z", "bf(y ~ (a - x) * z, a ~ 1, nl = TRUE)"),
         ("bf(y ~ x) + bf(n ~ 1) + set_rescor(FALSE)", ". ~ . + z", "bf(y ~ x + z) + bf(n ~ z) + set_rescor(FALSE)"),
     ],
@@ -61,7 +68,13 @@ def fit():
     ],
 )
 def test_an_update_equals_a_fresh_fit(fit, change, fresh):
-    same = {"formula": PHYLOGENETIC, "data": simulated(), "prior": PRIORS, "data2": TREE, "control": {"max_treedepth": 9}}
+    same = {
+        "formula": PHYLOGENETIC,
+        "data": simulated(),
+        "prior": PRIORS,
+        "data2": TREE,
+        "control": {"max_treedepth": 9},
+    }
     assert_same_draws(fit.update(**change), pf.brm(**same | QUICK | fresh))
 
 

@@ -1,0 +1,65 @@
+"""Saves small fits of simulated data in today's format, with the answers that they must give for ever.
+
+Run `python -m tests.storage.make_saved_fits` after adding a case or a format version. Existing files are never remade.
+"""
+
+import json
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import phyloformula as pf
+from phyloformula.storage.archive import VERSION
+from tests.many.cases import PHYLOGENETIC, random_tree, simulated
+
+SAVED = Path(__file__).parent / "saved"
+TREE = {"A": random_tree(0)}
+DATA = simulated().assign(
+    grade=lambda d: pd.qcut(d.y, 3, labels=["low", "mid", "high"]),
+    dose=lambda d: pd.qcut(d.z, 4),
+    n=lambda d: d.n.astype("Int64").mask(d.index == 3),
+    day=pd.date_range("2020-01-01", periods=36, tz="UTC"),
+    lon=np.repeat(np.linspace(-20, 30, 12), 3),
+    lat=np.repeat(np.tile([-10.0, 5.0, 20.0], 4), 3),
+)
+CASES = {
+    "gaussian": {"prior": pf.prior("normal(0, 1)", lb=0), "sample_prior": True},
+    "slopes": {"formula": "n ~ scale(x) + g + (x|gr(sp, cov=A)) + (1|sp)", "family": "negbinomial"},
+    "matrix": {"data2": {"A": pf.vcv(TREE["A"]).to_pandas() + np.outer(np.arange(12), np.arange(12)) / 100}},
+    "pooled": {"data": [DATA, DATA.assign(x=DATA.x + 0.1 * DATA.z)], "data2": {"A": [TREE["A"], random_tree(1)]}},
+    "ordinal": {"formula": "grade ~ mo(dose) + poly(x, 2)", "family": "cumulative(probit)"},
+    "responses": {"formula": "bf(mvbind(y, z) ~ x + (1|p|gr(sp, cov=A))) + set_rescor(TRUE)"},
+    "smooth": {"formula": "bf(y ~ s(x, k=5) + gp(z), sigma ~ z)"},
+    "nonlinear": {
+        "formula": "bf(y ~ a * exp(b * x), a + b ~ 1, nl=TRUE)",
+        "prior": [pf.prior("normal(0, 1)", nlpar=name) for name in "ab"],
+    },
+    "pgls": {"formula": "y ~ x + fcor(pagel(A), gr=sp)", "data": DATA.iloc[::3]},
+    "space": {"formula": "y ~ (1|gr(sp, cov=ou(A))) + (1|gr(sp, cov=matern(lon, lat)))"},
+}
+
+
+def answers(fit):
+    draws = fit.draws()
+    return {
+        "means": draws.loc[:, draws.columns.str.match("b_|sd_|cor_|r_|sigma")].mean().to_dict(),
+        "log_lik": fit.log_lik().mean(["chain", "draw"]).to_numpy().tolist(),
+    }
+
+
+def main():
+    warnings.simplefilter("ignore", pf.PhyloformulaWarning)
+    folder = SAVED / f"version{VERSION}"
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, case in CASES.items():
+        if not (path := folder / f"{name}.pfit").exists():
+            shared = {"formula": PHYLOGENETIC, "data": DATA, "data2": TREE}
+            fit = pf.brm(**shared | case, chains=2, iter=105, warmup=100, seed=1)
+            path.with_suffix(".json").write_text(json.dumps(answers(fit)) + "\n")
+            fit.save(path)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,22 @@
+"""Files that were saved once must open for ever. If a change breaks this test, teach the loader, and keep the files."""
+
+import json
+
+import pytest
+
+import phyloformula as pf
+from phyloformula.storage.archive import VERSION
+from tests.storage.make_saved_fits import SAVED, answers
+
+FILES = sorted(SAVED.glob("*/*.pfit"))
+
+
+def test_every_format_version_has_files():
+    assert {path.parent.name for path in FILES} == {f"version{number + 1}" for number in range(VERSION)}
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_an_old_file_gives_its_old_answers(path):
+    found = answers(pf.load(path))
+    for name, expected in json.loads(path.with_suffix(".json").read_text()).items():
+        assert found[name] == pytest.approx(expected, rel=1e-6)
