@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from phyloformula.columns.frame import Frame, as_data_frame
 from phyloformula.covariance.independent import Independent
 from phyloformula.covariance.source import Source, as_source
 from phyloformula.design.design import Design
+from phyloformula.design.residual_term import Fcor
 from phyloformula.design.response import Response, subset_rows
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.formula.groups import GroupSpec
@@ -35,46 +36,52 @@ def new_sources(design: Design, data2: Any) -> dict[str, Source]:
     return sources | {name: as_source(name, value) for name, value in (data2 or {}).items()}
 
 
-def new_frame(
-    design: Design, newdata: Any, blocks: Sequence[Block], with_response: bool, allow_new_levels: bool
-) -> Frame:
+class Needs(NamedTuple):
+    """What new data must supply, besides the population-level predictors."""
+
+    blocks: Sequence[Block]
+    outcomes: Sequence[str]  # the responses whose values are compared with
+    uses_relatives: bool  # whether fcor() counts
+
+
+def new_frame(design: Design, newdata: Any, needs: Needs, allow_new_levels: bool) -> Frame:
     """Return new rows that reuse what was learned from the training rows, or refuse them."""
     data = as_data_frame(newdata, "newdata")
     if not len(data):
         raise PhyloformulaError("`newdata` has no rows.")
-    training = design.frame.scope
-    needed = [(response, _variables(response, blocks, with_response)) for response in design.responses]
-    subsets = [response.plan.subset for response in design.responses if response.plan.subset is not None]
-    absent = _absent([*subsets, *(node for _, nodes in needed for node in nodes)], training.data, data)
-    groupings = _absent(
-        [node for block in blocks for member in block.spec.members for node in member], training.data, data
-    )
-    ungrouped = [node for response in design.responses for node in _variables(response, (), with_response)]
-    groupings = [name for name in groupings if name not in _absent(ungrouped, training.data, data)]
-    if absent := [name for name in absent if not (allow_new_levels and name in groupings)]:
-        hint = ', or leave out group effects with re_formula="NA"' if set(absent) & set(groupings) else ""
-        raise PhyloformulaError(f"`newdata` lacks the columns {listing(absent)}. Add them{hint}.")
-    frame = Frame.whole(data.assign(**dict.fromkeys(groupings, UNNAMED_LEVEL)), dict(training.memory))
-    _refuse_missing(frame, subsets)
-    for response, nodes in needed:
-        _refuse_missing(frame.take(subset_rows(response.plan, frame)), nodes)
+    frame = Frame.whole(_with_groups(design, data, needs, allow_new_levels), dict(design.frame.scope.memory))
+    for response in design.responses:
+        _refuse_missing(frame, [*filter(None, [response.plan.subset])])
+        _refuse_missing(frame.take(subset_rows(response.plan, frame)), _variables(response, needs))
     return frame
 
 
-def _variables(response: Response, blocks: Sequence[Block], with_response: bool) -> list[Node]:
-    plan = response.plan
-    nodes = [node for predictor in plan.predictors.values() for node in replace(predictor, groups=[]).variables]
-    for predictor in plan.predictors.values():
-        nodes += [
-            node
-            for spec in predictor.groups
-            for node in group_variables(spec)
-            if any(_belongs(spec, block, response) for block in blocks)
-        ]
+def _with_groups(design: Design, data: pd.DataFrame, needs: Needs, allow_new_levels: bool) -> pd.DataFrame:
+    """Refuse absent columns. As in brms, an absent grouping may stand for one new level."""
+
+    def absent(needs: Needs) -> list[str]:
+        nodes = [node for each in design.responses for node in (each.plan.subset, *_variables(each, needs)) if node]
+        return _absent(nodes, design.frame.scope.data, data)
+
+    members = [node for block in needs.blocks for member in block.spec.members for node in member]
+    groups = set(_absent(members, design.frame.scope.data, data)) - set(absent(needs._replace(blocks=())))
+    if names := [name for name in absent(needs) if not (allow_new_levels and name in groups)]:
+        hint = ', or leave out group effects with re_formula="NA"' if groups.intersection(names) else ""
+        raise PhyloformulaError(f"`newdata` lacks the columns {listing(names)}. Add them{hint}.")
+    return data.assign(**dict.fromkeys(groups, UNNAMED_LEVEL))
+
+
+def _variables(response: Response, needs: Needs) -> list[Node]:
+    is_compared = response.name in needs.outcomes
+    nodes = [response.plan.spec.variable] if is_compared else []
     nodes += [
-        node for each in response.additions if with_response or each.is_needed_to_predict for node in each.variables
+        node for each in response.additions if is_compared or each.is_needed_to_predict for node in each.variables
     ]
-    return [plan.spec.variable, *nodes] if with_response else nodes
+    for plan in response.plan.predictors.values():
+        groups = [spec for spec in plan.groups if any(_belongs(spec, block, response) for block in needs.blocks)]
+        special = {kind: terms for kind, terms in plan.special.items() if needs.uses_relatives or kind is not Fcor}
+        nodes += replace(plan, groups=groups, special=special).variables
+    return nodes
 
 
 def _belongs(spec: GroupSpec, block: Block, response: Response) -> bool:

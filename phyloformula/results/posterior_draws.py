@@ -2,11 +2,13 @@
 
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
+import numpy as np
+
 from phyloformula.errors import PhyloformulaError, suggestion
 from phyloformula.results import quantities
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.scene import Request
-from phyloformula.results.selection import Resp, generator, select_draws, select_responses
+from phyloformula.results.selection import Resp, Selection, generator, select_draws, select_responses
 
 if TYPE_CHECKING:
     from xarray import DataArray
@@ -24,14 +26,9 @@ class Options(TypedDict, total=False):
     seed: Any
 
 
-def draws_of(
-    fit: Posterior,
-    quantity: quantities.Quantity,
-    newdata: Any,
-    re_formula: Any,
-    options: Options,
-    with_response: bool = False,
-) -> "DataArray":
+def read_options(
+    fit: Posterior, newdata: Any, re_formula: Any, options: Options, with_response: bool
+) -> tuple[Request, Selection, np.random.Generator]:
     for name in options.keys() - Options.__annotations__:
         known = ["newdata", "re_formula", *Options.__annotations__]
         raise PhyloformulaError(f"There is no argument '{name}' here. {suggestion(name, known)}")
@@ -44,9 +41,19 @@ def draws_of(
         options.get("sample_new_levels", "gaussian"),
         options.get("data2"),
     )
-    selection = select_draws(fit, options.get("ndraws"), options.get("draw_ids"))
-    add_up = quantity is quantities.log_likelihoods
-    return quantities.evaluate(fit, quantity, request, selection, generator(options.get("seed")), add_up)
+    return request, select_draws(fit, options.get("ndraws"), options.get("draw_ids")), generator(options.get("seed"))
+
+
+def draws_of(
+    fit: Posterior,
+    quantity: quantities.Quantity,
+    newdata: Any,
+    re_formula: Any,
+    options: Options,
+    with_response: bool = False,
+) -> "DataArray":
+    request, selection, rng = read_options(fit, newdata, re_formula, options, with_response)
+    return quantities.evaluate(fit, quantity, request, selection, rng, add_up=quantity is quantities.log_likelihoods)
 
 
 def posterior_epred(

@@ -11,10 +11,11 @@ from phyloformula.design.design import Design, Rows
 from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.ops import Floats
-from phyloformula.results.new_data import new_frame, new_sources, place_levels, rows_using
+from phyloformula.results.new_data import Needs, new_frame, new_sources, place_levels, rows_using
 from phyloformula.results.new_levels import SAMPLE_NEW_LEVELS, Levels, learn_levels, refuse_strangers
 from phyloformula.results.posterior import Posterior
-from phyloformula.results.re_formula import chosen_columns
+from phyloformula.results.re_formula import chosen_columns, excludes_groups
+from phyloformula.results.residual_prediction import RelatedRows, at_new_rows
 from phyloformula.results.selection import Selection
 
 
@@ -37,6 +38,7 @@ class Scene:
     likelihoods: list[Likelihood]  # of the wanted responses
     columns: dict[str, np.ndarray]  # by block key: a mask of the effects that are included
     levels: dict[str, Levels] | None = None  # by block key, for new data
+    training: Design | None = None  # the whole design, if the residuals of new rows follow the fitted ones
 
     @property
     def index(self) -> pd.Index:
@@ -46,12 +48,15 @@ class Scene:
     def needs_fitted_effects(self) -> bool:
         if self.levels is None:
             return bool(self.columns)
-        return any(each.needs_fitted_effects for each in self.levels.values())
+        return self.training is not None or any(each.needs_fitted_effects for each in self.levels.values())
 
     @property
     def numbers_a_draw(self) -> int:
         sizes = [len(block.levels) * len(block.columns) for block in self.design.blocks]
-        return max(len(self.rows.frame), sum(sizes) * self.needs_fitted_effects)
+        return max(
+            len(self.rows.frame) + (len(self.training.frame) if self.training else 0),
+            sum(sizes) * self.needs_fitted_effects,
+        )
 
     def state(self, values: dict[str, Floats], draws: int, rng: np.random.Generator) -> State:
         keys = {block.key for block in self.design.blocks}
@@ -59,7 +64,12 @@ class Scene:
         for key, mask in self.columns.items():
             effects = values[key] if self.levels is None else self.levels[key].effects(values, draws, rng)
             own[key] = effects if mask.all() else effects * mask
-        return self.design.state(self.rows, own | {".rng": rng, ".draws": draws})
+        state = self.design.state(self.rows, own | {".rng": rng, ".draws": draws})
+        if self.training is not None:
+            fitted = self.training.state(self.training.rows, values)
+            for likelihood in self.likelihoods:
+                state = likelihood.given_training(state, fitted) if isinstance(likelihood, RelatedRows) else state
+        return state
 
 
 def set_scene(design: Design, request: Request, rng: np.random.Generator) -> Scene:
@@ -79,7 +89,9 @@ def set_scene(design: Design, request: Request, rng: np.random.Generator) -> Sce
         if block.key in columns and any(part.naming.resp in request.responses for part in block.parts)
     ]
     wanted = replace(design, responses=tuple(each for each in design.responses if each.name in request.responses))
-    frame = new_frame(wanted, request.newdata, blocks, request.with_response, request.allow_new_levels)
+    uses_relatives = not excludes_groups(request.re_formula)
+    needs = Needs(blocks, request.responses if request.with_response else [], uses_relatives)
+    frame = new_frame(wanted, request.newdata, needs, request.allow_new_levels)
     sources, levels = new_sources(design, request.data2), {}
     for block in blocks:
         own = rows_using(block, wanted, frame)
@@ -88,7 +100,9 @@ def set_scene(design: Design, request: Request, rng: np.random.Generator) -> Sce
             refuse_strangers(block, placement.strangers, sources)
         levels[block.key] = learn_levels(block, placement, own, sources, request.sample_new_levels, rng)
     rows = wanted.encode(frame, request.with_response, [each.encoder for each in levels.values()])
-    return Scene(wanted, rows, likelihoods, {key: columns[key] for key in levels}, levels)
+    likelihoods = [at_new_rows(each, rows.observed, sources, uses_relatives) for each in likelihoods]
+    training = design if any(isinstance(each, RelatedRows) for each in likelihoods) else None
+    return Scene(wanted, rows, likelihoods, {key: columns[key] for key in levels}, levels, training)
 
 
 def wanted_likelihoods(design: Design, names: list[str]) -> list[Likelihood]:

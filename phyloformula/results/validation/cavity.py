@@ -1,0 +1,110 @@
+"""What a tree says of each node from everything but one piece of information about it."""
+
+import numpy as np
+
+from phyloformula.covariance.base import Covariance
+from phyloformula.native.kernel import kernel
+from phyloformula.ops import Floats, Indices, Values
+
+# The precision that stands for an exact value. Nothing is subtracted below, so it costs no digits.
+EXACT = 1e40
+# Added to a correlation matrix's diagonal, so that a singular one has an inverse.
+JITTER = 1e-10
+
+
+@kernel("f1 f1 f2 i1 f1 f1 i1 f1 f1")
+def _cavities(
+    mean: Floats, variance: Floats, work: Floats,
+    parent: Indices, r: Floats, phi: Floats, places: Indices, P: Floats, h: Floats,
+) -> None:  # fmt: skip
+    """Each message notes the sum of those before it at its node, and the way back adds those after it.
+
+    Subtracting a message from the node's total would lose every digit when it is nearly all of that total.
+    A node's `work` is: its total (P, h), later the sum of those after; its message; the sum of those before it;
+    and its mean and variance given all that lies outside its clade.
+    """
+    for i in range(len(parent)):
+        work[i, 0] = work[i, 1] = 0.0
+    for j in range(len(places)):
+        node = np.uint64(places[j])
+        variance[j], mean[j] = work[node, 0], work[node, 1]
+        work[node, 0] += P[j]
+        work[node, 1] += h[j]
+    for i in range(len(parent) - 1, 0, -1):
+        above = np.uint64(parent[i])
+        share = phi[i] / (1.0 + r[i] * r[i] * work[i, 0])
+        sent_P, sent_h = share * phi[i] * work[i, 0], share * work[i, 1]
+        work[i, 0] = work[i, 1] = 0.0
+        work[i, 2], work[i, 3], work[i, 4], work[i, 5] = sent_P, sent_h, work[above, 0], work[above, 1]
+        work[above, 0] += sent_P
+        work[above, 1] += sent_h
+    work[0, 0] = work[0, 1] = work[0, 6] = work[0, 7] = 0.0
+    for i in range(1, len(parent)):
+        above = np.uint64(parent[i])
+        outside = work[above, 7]
+        share = phi[i] / (1.0 + outside * (work[i, 4] + work[above, 0]))
+        work[i, 6] = share * (work[above, 6] + outside * (work[i, 5] + work[above, 1]))
+        work[i, 7] = share * phi[i] * outside + r[i] * r[i]
+        work[above, 0] += work[i, 2]
+        work[above, 1] += work[i, 3]
+    for j in range(len(places) - 1, -1, -1):
+        node = np.uint64(places[j])
+        outside = work[node, 7]
+        share = 1.0 / (1.0 + outside * (variance[j] + work[node, 0]))
+        mean[j] = share * (work[node, 6] + outside * (mean[j] + work[node, 1]))
+        variance[j] = share * outside
+        work[node, 0] += P[j]
+        work[node, 1] += h[j]
+
+
+def cavities(
+    parent: Indices, scale: Floats, carry: Floats, places: Indices, precision: Floats, information: Floats
+) -> tuple[Floats, Floats]:
+    """Return the mean and variance of the node `places[j]` given every site but the `j`th, for each `j`.
+
+    The nodes follow `v = carry * v_parent + scale * e`. A site is `exp(information * v - precision * v^2 / 2)`.
+    All floats may have a leading axis of draws.
+    """
+    floats = [np.ascontiguousarray(each, float) for each in (scale, carry, precision, information)]
+    mean, variance = np.empty((2, *np.broadcast_shapes(*(each.shape[:-1] for each in floats), (1,)), len(places)))
+    floats = [each[0] if each.shape[:-1] == (1,) else each for each in floats]
+    parent, places = (np.ascontiguousarray(each, np.int64) for each in (parent, places))
+    _cavities(mean, variance, np.empty((len(parent), 8)), parent, *floats[:2], places, *floats[2:])
+    return mean, variance
+
+
+class GivenOtherLevels:
+    """The distribution of each level's effects given those of all the other levels."""
+
+    def __init__(self, covariance: Covariance, probe: Values) -> None:
+        self.covariance = covariance
+        process = covariance.process({key: array[0] for key, array in probe.items()})
+        self.is_tree = process is not None and process.basis is None
+        self.inverse = None if self.is_tree or covariance.parameters else _inverse(covariance.dense({}))
+
+    def moments(self, values: Values, effects: Floats) -> tuple[list[Floats], Floats]:
+        """Return each column's mean (draws, levels), and the variance by which to multiply the effects' covariance."""
+        columns = np.moveaxis(effects, -1, 0)
+        if self.is_tree:
+            process = self.covariance.process(values)
+            assert process is not None
+            precision = np.full(len(process.levels), EXACT)
+            found = [cavities(*process[:3], process.levels, precision, EXACT * column) for column in columns]
+            return [mean for mean, _ in found], found[0][1]
+        if self.inverse is not None:
+            variance = 1 / np.diag(self.inverse)
+            return [column - column @ self.inverse * variance for column in columns], variance
+        means, variances = np.empty(effects.shape), np.empty(effects.shape[:2])
+        for draw, own in enumerate(effects):
+            inverse = _inverse(self.covariance.dense({p.key: values[p.key][draw] for p in self.covariance.parameters}))
+            variances[draw] = 1 / np.diag(inverse)
+            means[draw] = own - inverse @ own * variances[draw, :, None]
+        return list(np.moveaxis(means, -1, 0)), variances
+
+
+def _inverse(matrix: Floats) -> Floats:
+    scale = np.sqrt(np.diag(matrix).clip(JITTER**3 * matrix.max()))
+    unit = matrix / np.outer(scale, scale)
+    # A matrix that was rounded for export may have eigenvalues a little below zero.
+    eigenvalues, vectors = np.linalg.eigh(unit)
+    return (vectors / (eigenvalues.clip(0) + JITTER)) @ vectors.T / np.outer(scale, scale)

@@ -1,0 +1,136 @@
+"""Each row's log density for each draw, with as many of its group effects integrated out as can be."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from phyloformula.design.design import Design
+from phyloformula.design.likelihood import Likelihood
+from phyloformula.errors import PhyloformulaError, listing
+from phyloformula.executors import ONE_BLAS_THREAD, run_all
+from phyloformula.inference.settings import available_cores
+from phyloformula.ops import Floats, Indices
+from phyloformula.results.convergence import is_prior_only
+from phyloformula.results.posterior import Posterior
+from phyloformula.results.selection import select_draws
+from phyloformula.results.validation import small_matrices as small
+from phyloformula.results.validation.gaussian import Exact, exact_fields
+from phyloformula.results.validation.held_out import at_rows, to_frame_rows
+from phyloformula.results.validation.quadrature import Quadrature, plan_quadrature
+from phyloformula.results.validation.units import plan_units
+
+PROBE_DRAWS = 40
+
+
+class Integration(NamedTuple):
+    """How the wanted likelihoods are evaluated."""
+
+    exact: list[Exact]
+    quadratures: list[Quadrature]
+    conditional: list[Likelihood]
+
+    @property
+    def integrals(self) -> list[Exact | Quadrature]:
+        return [*self.exact, *self.quadratures]
+
+    @property
+    def integrated(self) -> set[str]:
+        """The keys of the blocks whose drawn effects are not needed."""
+        return {block.key for each in self.exact for block in each.blocks}
+
+
+def left_out_likelihoods(design: Design, responses: list[str]) -> list[Likelihood]:
+    found = [each for each in design.likelihoods if any(response.name in responses for response in each.responses)]
+    if others := [response.name for each in found for response in each.responses if response.name not in responses]:
+        raise PhyloformulaError(
+            f"{listing(responses)} cannot be left out alone, since the residuals are correlated with those of "
+            f"{listing(others)}. Leave out resp=, or fit with set_rescor(FALSE)."
+        )
+    return found
+
+
+def scored_rows(fit: Posterior, responses: list[str]) -> Indices:
+    """Return the frame's rows that have any of these responses, and in which none of them is imputed."""
+    if is_prior_only(fit):
+        raise PhyloformulaError('This fit ignored the data, so nothing can be left out. Drop sample_prior="only".')
+    if any(not np.array_equal(part.design.frame.rows, fit.design.frame.rows) for part in fit.parts):
+        raise PhyloformulaError("The pooled data sets have different rows. Validate each of fit.parts by itself.")
+    rows, missing = [], []
+    for observed in (fit.design.rows.observed[name] for name in responses):
+        assert observed.y is not None
+        rows.append(observed.positions)
+        missing.append(observed.positions[np.isnan(observed.y).reshape(len(observed.y), -1).any(axis=1)])
+    return np.setdiff1d(np.concatenate(rows), np.concatenate(missing))
+
+
+def plan_integration(
+    part: Posterior, responses: list[str], training: np.ndarray | None = None, integrate: bool = True
+) -> Integration:
+    design, wanted = part.design, left_out_likelihoods(part.design, responses)
+    if not integrate or not design.blocks:
+        return Integration([], [], wanted)
+
+    def among(likelihoods: Iterable[Likelihood], chosen: Iterable[Likelihood]) -> list[Likelihood]:
+        return [each for each in likelihoods if id(each) in set(map(id, chosen))]
+
+    draws = select_draws(part, min(PROBE_DRAWS, part.sampled.count)).draws
+    fields = exact_fields(design, part.sampled.at(draws, with_effects=False), training)
+    taken = {id(each) for field in fields for each in field.exact}
+    exact = [Exact(each, among(wanted, each.exact), len(design.frame), training) for each in fields]
+    quadratures = []
+    for units in plan_units(design, [each for each in design.likelihoods if id(each) not in taken]):
+        taken |= set(map(id, units.likelihoods))
+        if own := among(wanted, units.likelihoods):
+            probe = part.sampled.at(draws)
+            with np.errstate(all="ignore"):
+                quadratures.append(plan_quadrature(units, own, training, probe, design.state(design.rows, probe)))
+    return Integration(
+        [each for each in exact if each.likelihoods], quadratures, [e for e in wanted if id(e) not in taken]
+    )
+
+
+def log_densities(part: Posterior, integration: Integration, rows: Indices) -> Floats:
+    """Return an array of shape (draws, rows), for these rows of the frame."""
+    design, sampled = part.design, part.sampled
+    found = np.empty((sampled.count, len(rows)))
+
+    def compute(job: tuple[slice, dict[str, Floats]]) -> None:
+        where, values = job
+        state = design.state(design.rows, {key: each for key, each in values.items() if key not in integrated})
+        with np.errstate(all="ignore"):
+            terms = [each.log_density(state) for each in integration.integrals]
+            for each in integration.conditional:
+                positions = state.observed[each.responses[0].name].positions
+                terms.append(to_frame_rows(each.pointwise(each.outcome(state), state), positions, len(design.frame)))
+        found[where] = at_rows(small.total(terms), None if len(rows) == len(design.frame) else rows)
+
+    integrated = integration.integrated
+    with_effects = any(block.key not in sampled.stored and block.key not in integrated for block in design.blocks)
+    width = max([2, *(2 * each.rule[0] for each in integration.quadratures)])
+    in_threads(compute, sampled.chunks(np.arange(sampled.count), width * len(design.frame), with_effects))
+    return found
+
+
+def in_threads[Job, Result](function: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
+    """NumPy and the kernels release the interpreter's lock, so this uses every core, as sampling does."""
+    with ONE_BLAS_THREAD, ThreadPoolExecutor(available_cores()) as pool:
+        return run_all(function, jobs, pool, 2 * available_cores())
+
+
+def describe(integration: Integration, design: Design) -> tuple[str, str]:
+    """Return a word for the method, and a sentence or two."""
+    exact = [block.name for each in integration.exact for block in each.blocks]
+    numeric = [block.name for each in integration.quadratures for block in each.blocks]
+    done = {block.key for each in integration.integrals for block in each.blocks}
+    wanted = [*integration.conditional, *(e for each in integration.integrals for e in each.likelihoods)]
+    names = {response.name for each in wanted for response in each.responses}
+    kept = [b.name for b in design.blocks if b.key not in done and any(part.naming.resp in names for part in b.parts)]
+    sentences = {
+        "The effects of {} were integrated out exactly.": exact,
+        "Each row's own effects of {} were integrated out by quadrature, given those of the other levels.": numeric,
+        "The densities are conditional on the effects of {}.": kept,
+    }
+    note = " ".join(text.format(listing(dict.fromkeys(groups))) for text, groups in sentences.items() if groups)
+    return "quadrature" if numeric else "exact" if exact else "conditional", note
