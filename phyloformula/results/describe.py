@@ -17,13 +17,16 @@ def _formulas(response: Response) -> list[str]:
     spec = response.plan.spec
     others = [f"{Name(name)} ~ {each.right}" for name, each in spec.formulas.items() if name != MAIN]
     fixed = [f"{name} = {value:g}" for name, value in spec.fixed.items()]
-    return [f"{spec.left} ~ {spec.formulas[MAIN].right}", *others, *fixed]
+    equated = [f'{name} = "{other}"' for name, other in spec.equated.items()]
+    return [f"{spec.left} ~ {spec.formulas[MAIN].right}", *others, *fixed, *equated]
 
 
 def _links(response: Response) -> str:
     family = response.family
     return "; ".join(
-        f"{dpar.name} = {family.link(dpar.name)}" for dpar in family.dpars if dpar.name in response.predictors
+        f"{dpar.name} = {family.link(dpar.name)}"
+        for dpar in family.dpars
+        if dpar.name in {*response.predictors, *response.nonlinear.formulas}
     )
 
 

@@ -12,7 +12,7 @@ from phyloformula.results.display import Facts, Page, Remark, Table, counted
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.summary import BETWEEN, coefficient_names, summary
 from phyloformula.results.variables import sections
-from phyloformula.terms import groups, population
+from phyloformula.terms import population
 
 HOW = {
     "integrated": "integrated out, then drawn exactly",
@@ -40,7 +40,7 @@ def _headings(fit: Posterior) -> dict[str, tuple[str, str, str]]:
         for name in (name for parameter in block.parameters for name in parameter.names):
             parts = re.fullmatch(rf"([^_]+)_{re.escape(block.name)}(?:__(.+))?", name)
             label = name if not parts else f"{parts[1]}({parts[2].replace('__', ',')})" if parts[2] else parts[1]
-            found[name] = (groups.SECTION, line, label)
+            found[name] = (block.sd.section, line, label)
     return found
 
 
@@ -51,7 +51,7 @@ def _tables(fit: Posterior, table: pd.DataFrame) -> Page:
         rows.setdefault((section, line), []).append([label, *_cells(numbers)])
     page: Page = []
     previous = None
-    for section, line in sorted(rows, key=lambda key: (key[0] != groups.SECTION, key[0] != population.SECTION)):
+    for section, line in sorted(rows, key=lambda key: (not key[1], key[0] != population.SECTION)):
         title = "\n".join(filter(None, [f"{section}:" * (section != previous), line]))
         page.append(Table(title, ["", *table.columns], rows[section, line]))
         previous = section
