@@ -1,0 +1,99 @@
+"""Samples the standard normal coefficients of a curve given a rough picture of the data.
+
+A curve is `basis @ loadings @ z`. With `z` sampled as it is, the data make a funnel of it and the curve's scale.
+Here the sampler moves `u`, and `z = mean + root @ u` has the distribution that it would have if the response were
+normal with a guessed precision. This is a change of variables, so a poor guess costs time and nothing else.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from phyloformula import ops
+from phyloformula.ops import Array, Floats, Values
+from phyloformula.priors.parameter import Parameter
+from phyloformula.terms.base import Context
+from phyloformula.terms.latent import standard_normals
+
+MOST_COUPLED = 150  # coefficients; more are rescaled one by one, unless their loadings are a full matrix anyway
+VAGUE_PRECISION = 0.2  # of a row whose response is not on the predictor's scale; a binary one has at most 0.25
+
+
+def _solve(triangle: Array, vector: Array, lower: bool) -> Array:
+    solver = ops.namespace(triangle).linalg if ops.is_symbolic(triangle) else linalg
+    return solver.solve_triangular(triangle, vector, lower=lower, check_finite=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """What the rows roughly say about the coefficients of a basis, given the population-level effects."""
+
+    precision: Floats
+    information: Callable[[Values], Array]
+
+    @classmethod
+    def gather(
+        cls, basis: Floats, context: Context, smooth_part: Floats, fixed: Callable[[Values], Array] = lambda _: 0.0
+    ) -> "Evidence":
+        """The columns of `smooth_part` can follow the curve. `fixed` gives the term's unpenalised part."""
+        population = context.population
+        assert population is not None
+        columns = population.encode(context.frame)
+        if context.working is None:
+            target, weight = context.guess, VAGUE_PRECISION * (not context.naming.nlpar)
+        else:
+            target, weight = context.working, _residual_precision(context.working, np.hstack([columns, smooth_part]))
+        weighted = np.ascontiguousarray(weight * basis.T)
+
+        def information(values: Values) -> Array:
+            residuals = target + np.zeros(len(basis)) - population.contribute(columns, values) - fixed(values)
+            return ops.apply_matrix(weighted, residuals)
+
+        return cls(weighted @ basis, information)
+
+    def condition(self, loadings: Array, noise: Array, values: Values) -> tuple[Array, Array]:
+        """Return `z`, and the log Jacobian. `loadings` is a square matrix, or the vector of its diagonal."""
+        size = len(self.precision)
+        if loadings.ndim == 1 and size > MOST_COUPLED:
+            variance = 1 / (1 + ops.square(loadings) * np.diag(self.precision))
+            return ops.sqrt(variance) * noise, ops.log(variance) / 2
+        if loadings.ndim == 1:
+            precision, information = loadings[:, None] * self.precision * loadings, loadings * self.information(values)
+        else:
+            precision, information = loadings.T @ self.precision @ loadings, self.information(values) @ loadings
+        root = ops.cholesky(np.eye(size) + precision)
+        z = _solve(root.T, _solve(root, information, lower=True) + noise, lower=False)
+        return z, -ops.log(root[np.arange(size), np.arange(size)])
+
+    def parameters(self, key: str, loadings: Callable[[Values], Array], names: tuple[str, ...]) -> list[Parameter]:
+        """Return the sampler's noise, and `z` under this key."""
+        shape, noise = (len(self.precision),), f"u{key}"
+
+        def conditioned(values: Values) -> tuple[Array, Array]:
+            standard = values[noise]  # read first: imported draws lack it, and must fail before any algebra
+            return self.condition(loadings(values), standard, values)
+
+        def density(values: Values) -> Array:
+            z, log_jacobian = conditioned(values)
+            return log_jacobian + (ops.square(values[noise]) - ops.square(z)) / 2
+
+        z = Parameter(
+            key,
+            shape,
+            "derived",
+            names=names,
+            derive=lambda values: conditioned(values)[0],
+            draw=lambda _, count, rng: rng.standard_normal((count, *shape)),
+        )
+        return [standard_normals(noise, shape, density), z]
+
+
+def _residual_precision(target: Floats, columns: Floats) -> float:
+    columns = np.column_stack([np.ones(len(target)), columns[:, : len(target) // 2]])
+    sizes = np.linalg.norm(columns, axis=0)
+    columns = columns / np.where(sizes > 0, sizes, 1)
+    coefficients, _, rank, _ = np.linalg.lstsq(columns, target)
+    variance = np.sum((target - columns @ coefficients) ** 2) / max(len(target) - rank, 1)
+    return 1 / (max(variance, 1e-8 * target.var()) or 1.0)

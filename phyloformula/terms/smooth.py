@@ -1,0 +1,196 @@
+"""`s()` and `t2()`: penalised splines."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from phyloformula import limits, ops
+from phyloformula.columns.frame import Frame
+from phyloformula.columns.matrix import brms_name, learn_matrix
+from phyloformula.errors import PhyloformulaError, listing
+from phyloformula.formula import algebra
+from phyloformula.ops import Array, Floats, Values
+from phyloformula.priors.parameter import Element, Naming, Parameter
+from phyloformula.rlang.evaluate import constant, option
+from phyloformula.rlang.nodes import Call, Node
+from phyloformula.rlang.values import is_factor
+from phyloformula.terms import population, smooth_bases
+from phyloformula.terms.base import Context, Term, register
+from phyloformula.terms.curves import Multiplier, curve_variables, learn_multipliers, points, read_curve
+from phyloformula.terms.informed import Evidence
+from phyloformula.terms.latent import indexed
+from phyloformula.terms.splines import SPLINES
+
+SECTION = "Smoothing Spline Hyperparameters"
+SIGNATURE = ("k", "bs", "m", "by", "fx")
+
+
+class Curve(NamedTuple):
+    """One smooth at one level of its `by`. Its basis gives the unpenalised columns, then each penalised block."""
+
+    term: Call
+    basis: Callable[[Frame], list[Floats]]
+    multiplier: Multiplier
+    stem: str
+
+    @property
+    def label(self) -> str:
+        return brms_name(self.stem + self.multiplier.label)
+
+    def coefs(self, count: int) -> list[str]:
+        stem = brms_name(":".join(filter(None, [self.stem, self.multiplier.label])))
+        return [f"{stem}_{number}" for number in range(1, count + 1)]
+
+    def encode(self, frame: Frame) -> list[Floats]:
+        weights = self.multiplier.encode(frame)[:, None]
+        return [np.asfortranarray(block * weights) for block in self.basis(frame)]
+
+
+class Encoded(NamedTuple):
+    free: Floats
+    curved: dict[str, Floats]  # by the key of their coefficients
+
+
+@register
+@dataclass(frozen=True)
+class Smooth(Term):
+    functions = ("s", "t2")
+
+    naming: Naming
+    curves: list[Curve]
+    parameters: Sequence[Parameter] = ()
+
+    @staticmethod
+    def variables(terms: Sequence[algebra.Term]) -> list[Node]:
+        return curve_variables(terms, SIGNATURE)
+
+    @classmethod
+    def learn(cls, terms: Sequence[algebra.Term], context: Context) -> Term:
+        naming, curves = context.naming, [curve for term in terms for curve in _learn_curves(term, context.frame)]
+        blocks = [curve.encode(context.frame) for curve in curves]
+        free = np.hstack([each[0] for each in blocks])
+        coefs = [coef for curve, each in zip(curves, blocks, strict=True) for coef in curve.coefs(each[0].shape[1])]
+        sizes = np.sqrt(np.mean(free**2, axis=0))
+        slopes = Parameter(
+            naming.name("bs"),
+            (len(coefs),),
+            elements=tuple(Element(naming.slot("b", coef)) for coef in coefs),
+            names=tuple(naming.name("bs", coef) for coef in coefs),
+            section=population.SECTION,
+            spread=context.spread / np.where(sizes > 0, sizes, 1),
+        )
+        parameters = [slopes] if coefs else []
+        everything = np.hstack([free, *(block for each in blocks for block in each[1:])])
+        for curve, (_, *curved) in zip(curves, blocks, strict=True):
+            evidence = Evidence.gather(np.hstack(curved), context, everything, partial(_straight, naming, free))
+            parameters += _penalised(curve, curved, evidence, context)
+        return cls(naming, curves, parameters)
+
+    def encode(self, frame: Frame) -> Encoded:
+        blocks = [curve.encode(frame) for curve in self.curves]
+        curved = {
+            self.naming.name("s", f"{curve.label}_{number}"): block
+            for curve, each in zip(self.curves, blocks, strict=True)
+            for number, block in enumerate(each[1:], start=1)
+        }
+        return Encoded(np.hstack([each[0] for each in blocks]), curved)
+
+    def contribute(self, encoded: Encoded, values: Values) -> Array:
+        parts = [ops.apply_matrix(block, values[key]) for key, block in encoded.curved.items()]
+        return sum(parts, _straight(self.naming, encoded.free, values))
+
+
+def _straight(naming: Naming, free: Floats, values: Values) -> Array:
+    return ops.apply_matrix(free, values[naming.name("bs")]) if free.shape[1] else 0.0
+
+
+def _penalised(curve: Curve, blocks: list[Floats], evidence: Evidence, context: Context) -> list[Parameter]:
+    naming, sizes = context.naming, [block.shape[1] for block in blocks]
+    labels = [f"{curve.label}_{number}" for number in range(1, len(blocks) + 1)]
+    reach = np.array([np.sqrt(np.mean(np.sum(block**2, axis=1))) or 1.0 for block in blocks])
+    sds = Parameter(
+        naming.name("sds", curve.label),
+        (len(blocks),),
+        elements=(Element(naming.slot("sds", curve.term.text), context.scale_prior, lb=0),) * len(blocks),
+        names=tuple(naming.name("sds", label) for label in labels),
+        section=SECTION,
+        guess=context.spread / 4 / reach,
+    )
+    standard, owners = naming.name("zs", curve.label), np.repeat(np.arange(len(blocks)), sizes)
+
+    def loadings(values: Values) -> Array:
+        return ops.take(values[sds.key], owners)
+
+    def coefficients(places: np.ndarray, values: Values) -> Array:
+        return ops.take(values[standard] * loadings(values), places)
+
+    keys = [naming.name("s", label) for label in labels]
+    scaled = [
+        Parameter(
+            key, (size,), "derived", (), indexed(key, size), derive=partial(coefficients, np.flatnonzero(owners == i))
+        )
+        for i, (key, size) in enumerate(zip(keys, sizes, strict=True))
+    ]
+    # brms's draws have no such names, so `from_draws` refuses them: their basis is a rotation of this one.
+    return [sds, *evidence.parameters(standard, loadings, indexed(standard, len(owners))), *scaled]
+
+
+def _learn_curves(written: algebra.Term, frame: Frame) -> list[Curve]:
+    term, variables, options = read_curve(written, SIGNATURE)
+    if option(options, "fx", False):
+        raise options["fx"].error("fx = TRUE is not supported. For a spline without a penalty, use ns() or bs().")
+    by = options.get("by")
+    multipliers = learn_multipliers(by, frame)
+    # As in mgcv, a smooth times a number is not centred, and an ordered factor has none at its first level.
+    is_centred = by is None or bool(multipliers[0].levels) or not np.ptp(multipliers[0].encode(frame))
+    multipliers = multipliers[int(by is not None and is_factor(frame[by]) and frame[by].ordered) :]
+    if term.name == "s" and option(options, "bs", "tp") == "re":
+        matrix = learn_matrix(algebra.Terms(False, (variables,)), frame)
+        scale = np.abs(matrix.encode(frame)).max()
+
+        def basis(rows: Frame) -> list[Floats]:
+            return [np.zeros((len(rows), 0)), matrix.encode(rows) / scale]
+    else:
+        on_points = _spline_basis(term, options, points(variables, frame), is_centred)
+
+        def basis(rows: Frame) -> list[Floats]:
+            return on_points(points(variables, rows))
+
+    stem = term.name + "".join(node.text for node in variables)
+    return [Curve(term, basis, multiplier, stem) for multiplier in multipliers]
+
+
+def _for_each_margin(options: dict[str, Node], name: str, count: int, default: Any, kind: type) -> list[Any]:
+    given = constant(options[name]) if name in options else None
+    items = given if isinstance(given, list) else [given] * count
+    items = [default if each in (None, -1) else each for each in items]
+    items = [int(each) if isinstance(each, float) and each.is_integer() and each > 0 else each for each in items]
+    if len(items) != count or not all(each is None or type(each) is kind for each in items):
+        wanted = "a whole number" if kind is int else "text in quotes"
+        raise options[name].error(f"'{name}' must be {wanted}{', or one for each variable' * (count > 1)}.")
+    return items
+
+
+def _spline_basis(term: Call, options: dict[str, Node], at: Floats, is_centred: bool) -> smooth_bases.Basis:
+    is_tensor = term.name == "t2"
+    count = at.shape[1] if is_tensor else 1
+    kinds = _for_each_margin(options, "bs", count, "cr" if is_tensor else "tp", str)
+    sizes = _for_each_margin(options, "k", count, 5 if is_tensor else None, int)
+    orders = _for_each_margin(options, "m", count, None, int)
+    if unknown := [kind for kind in kinds if kind not in SPLINES]:
+        raise options["bs"].error(f"The basis {listing(unknown)} is not supported here. Use {listing(SPLINES)}.")
+    width = math.prod(size or 10 for size in sizes)
+    limits.refuse_above(limits.COLUMNS, width, f"Columns of {term}", "Lower k.")
+    limits.refuse_above(limits.DESIGN_CELLS, width * len(at), f"Cells in the basis of {term}", "Lower k.")
+    try:
+        margins = np.hsplit(at, count)
+        splines = [SPLINES[kind](*each) for kind, *each in zip(kinds, margins, sizes, orders, strict=True)]
+    except PhyloformulaError as error:
+        raise term.error(f"{term}: {error}") from None
+    if is_tensor:
+        return smooth_bases.tensor(splines, at, is_centred)
+    return smooth_bases.single(splines[0], at, is_centred)
