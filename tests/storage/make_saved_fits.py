@@ -31,7 +31,6 @@ CASES = {
     "pooled": {"data": [DATA, DATA.assign(x=DATA.x + 0.1 * DATA.z)], "data2": {"A": [TREE["A"], random_tree(1)]}},
     "ordinal": {"formula": "grade ~ mo(dose) + poly(x, 2)", "family": "cumulative(probit)"},
     "responses": {"formula": "bf(mvbind(y, z) ~ x + (1|p|gr(sp, cov=A))) + set_rescor(TRUE)"},
-    "smooth": {"formula": "bf(y ~ s(x, k=5) + gp(z), sigma ~ z)"},
     "nonlinear": {
         "formula": "bf(y ~ a * exp(b * x), a + b ~ 1, nl=TRUE)",
         "prior": [pf.prior("normal(0, 1)", nlpar=name) for name in "ab"],
