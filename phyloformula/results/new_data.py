@@ -73,7 +73,7 @@ def _with_groups(design: Design, data: pd.DataFrame, needs: Needs, allow_new_lev
 
 def _variables(response: Response, needs: Needs) -> list[Node]:
     is_compared = response.name in needs.outcomes
-    nodes = [response.plan.spec.variable] if is_compared else []
+    nodes = [response.plan.spec.variable] if is_compared and response.imputation is None else []
     nodes += [
         node for each in response.additions if is_compared or each.is_needed_to_predict for node in each.variables
     ]
@@ -98,6 +98,14 @@ def _refuse_missing(frame: Frame, nodes: Sequence[Node]) -> None:
     if missing := frame.missing(nodes):
         places = "; ".join(f"{text} in {frame.describe(mask)}" for text, mask in missing.items())
         raise PhyloformulaError(f"`newdata` has missing values: {places}. Fill them in, or drop those rows.")
+
+
+def with_imputed(design: Design, names: Sequence[str]) -> Design:
+    """Return the design cut down to these responses, and those whose values their `mi()` terms read."""
+    kept = {each.plan.spec.variable for each in design.responses if each.name in names}
+    for _ in design.responses:
+        kept |= {node for e in design.responses if e.plan.spec.variable in kept for node in e.plan.imputed_predictors}
+    return replace(design, responses=tuple(each for each in design.responses if each.plan.spec.variable in kept))
 
 
 def rows_using(block: Block, design: Design, frame: Frame) -> Frame:

@@ -1,6 +1,6 @@
 """Group effects for the levels in new data: as fitted, drawn given their relatives, or drawn afresh."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -10,14 +10,13 @@ import pandas as pd
 
 from phyloformula.columns.frame import Frame
 from phyloformula.covariance.base import Covariance, Process
-from phyloformula.covariance.grouping import Grouping
 from phyloformula.covariance.independent import Independent
 from phyloformula.covariance.matched import Matched
 from phyloformula.covariance.source import Source
 from phyloformula.errors import LISTED, PhyloformulaError, listing, nearest
 from phyloformula.ops import Floats, Indices, Values
 from phyloformula.results.conditioning import condition_nodes, dense_conditional
-from phyloformula.terms.groups import Block, level_labels
+from phyloformula.terms.groups import Block
 from phyloformula.trees.labels import match_labels
 
 SAMPLE_NEW_LEVELS = ("gaussian", "uncertainty", "old_levels")
@@ -31,27 +30,16 @@ class Placement(NamedTuple):
     strangers: list[str]
 
 
-def row_labels(block: Block, frame: Frame) -> np.ndarray:
-    """Return each row's level, once for each membership."""
-    return np.concatenate([level_labels(member, frame) for member in block.spec.members])
-
-
-def _grouping(block: Block, new: Sequence[str], frame: Frame, sources: Mapping[str, Source]) -> Grouping:
-    levels, member = (*block.levels, *new), block.spec.members[0]
-    codes = pd.Index(levels, dtype=object).get_indexer(level_labels(member, frame))
-    return Grouping(block.name, levels, frame, codes, sources, member)
-
-
 def _unseen(block: Block, frame: Frame) -> list[str]:
     fitted = set(block.levels)
-    return [label for label in pd.unique(row_labels(block, frame)) if label not in fitted]
+    return [label for label in pd.unique(block.labels(frame)) if label not in fitted]
 
 
 def place_by_covariance(block: Block, frame: Frame, sources: Mapping[str, Source]) -> Placement:
     covariance, unseen = block.covariance, _unseen(block, frame)
     if isinstance(covariance, Independent) or not unseen:
         return Placement({}, [], unseen)
-    is_placed = covariance.can_place(_grouping(block, unseen, frame, sources))[len(block.levels) :]
+    is_placed = covariance.can_place(block.grouping((*block.levels, *unseen), frame, sources))[len(block.levels) :]
     placed = [label for label, is_known in zip(unseen, is_placed, strict=True) if is_known]
     aliases = {}
     if isinstance(covariance, Matched) and covariance.members.variable is None:
@@ -66,8 +54,8 @@ def place_by_covariance(block: Block, frame: Frame, sources: Mapping[str, Source
 
 def place_beside(block: Block, own: Placement, other: Block, theirs: Placement, frame: Frame) -> Placement:
     """A species that the tree has placed is also a known level of the ordinary `(1|species)` effect beside it."""
-    labels, strangers, fitted = row_labels(block, frame), set(own.strangers), set(block.levels)
-    tips = pd.Series(row_labels(other, frame), dtype=object).map(lambda label: theirs.aliases.get(label, label))
+    labels, strangers, fitted = block.labels(frame), set(own.strangers), set(block.levels)
+    tips = pd.Series(other.labels(frame), dtype=object).map(lambda label: theirs.aliases.get(label, label))
     unplaced = set(labels[~tips.isin(theirs.placed).to_numpy()])
     meant = {label: theirs.aliases[label] for label in own.strangers if label in theirs.aliases}
     aliases = {label: level for label, level in meant.items() if level in fitted or level in strangers - unplaced}
@@ -83,7 +71,7 @@ def are_alike(block: Block, other: Block, frame: Frame) -> bool:
     """Tell whether two blocks divide the rows in the same way."""
     if len(block.levels) != len(other.levels) or len(block.spec.members) != len(other.spec.members):
         return False
-    return len(set(zip(row_labels(block, frame), row_labels(other, frame), strict=True))) == len(block.levels)
+    return len(set(zip(block.labels(frame), other.labels(frame), strict=True))) == len(block.levels)
 
 
 def refuse_strangers(block: Block, strangers: list[str], sources: Mapping[str, Source]) -> None:
@@ -133,7 +121,7 @@ class Levels:
 
     def _new_effects(self, values: Values, draws: int, rng: np.random.Generator) -> Floats:
         count, placed = len(self.fitted.levels), len(self.covariance.levels) - len(self.fitted.levels)
-        factors = _level_factors(self.whole, values, rng)
+        factors = self.whole.level_factors(values, rng)
         is_shared = factors.shape[1] == 1
         standard = rng.standard_normal((draws, len(self.whole.levels) - count, len(self.fitted.columns)))
         if len(self.whole.levels) > count + placed:
@@ -151,13 +139,15 @@ class Levels:
 
     def _given_relatives(self, values: Values, known: Floats, factor: Floats, rng: np.random.Generator) -> Floats:
         draws, count, k = known.shape
-        process = self.covariance.process(values) if self.covariance.parameters else self._fixed_process
+        process = self.covariance.process(values) if self.covariance.parameters else self._guessed_process
         if process is not None and process.basis is None:
-            lineages = self._lineages(process)
+            lineages = self._lineages
             noise = np.zeros((draws, len(process.parent), k))
             noise[:, lineages] = rng.standard_normal((draws, len(lineages), k)) @ factor.mT
             return condition_nodes(process, process.levels[:count], known, noise)[:, process.levels[count:]]
         noise = rng.standard_normal((draws, len(self.covariance.levels) - count, k)) @ factor.mT
+        if (continued := self.covariance.continued(values, known, noise)) is not None:
+            return continued
         if not self.covariance.parameters:
             weights, spread = self._fixed_conditional
             return (np.tensordot(weights, known, (1, 1)) + np.tensordot(spread, noise, (1, 1))).swapaxes(0, 1)
@@ -168,33 +158,25 @@ class Levels:
         return noise
 
     @cached_property
-    def _fixed_process(self) -> Process | None:
+    def _guessed_process(self) -> Process | None:
         has_tree = not isinstance(self.covariance, Matched) or self.covariance.source.vcv is not None
-        return self.covariance.process({}) if has_tree else None
+        return self.covariance.process(self.covariance.guesses) if has_tree else None
 
     @cached_property
     def _fixed_conditional(self) -> tuple[Floats, Floats]:
         return dense_conditional(self.covariance.dense({}), len(self.fitted.levels))
 
-    def _lineages(self, process: Process) -> Indices:
-        """Return the new levels' nodes and their ancestors: no other node's noise reaches them."""
-        if "lineages" not in self._memory:
-            is_reached = np.zeros(len(process.parent), bool)
-            nodes = process.levels[len(self.fitted.levels) :]
-            while len(nodes):
-                is_reached[nodes] = True
-                nodes = np.unique(process.parent[nodes])
-                nodes = nodes[(nodes > 0) & ~is_reached[nodes]]
-            self._memory["lineages"] = np.flatnonzero(is_reached)
-        return self._memory["lineages"]
-
     @cached_property
-    def _memory(self) -> dict[str, Indices]:
-        return {}
-
-
-def _level_factors(block: Block, values: Values, rng: np.random.Generator) -> Floats:
-    return block.factor(values)[:, None]
+    def _lineages(self) -> Indices:
+        """The new levels' nodes and their ancestors: no other node's noise reaches them."""
+        process = self._guessed_process
+        assert process is not None
+        is_reached, nodes = np.zeros(len(process.parent), bool), process.levels[len(self.fitted.levels) :]
+        while len(nodes):
+            is_reached[nodes] = True
+            nodes = np.unique(process.parent[nodes])
+            nodes = nodes[(nodes > 0) & ~is_reached[nodes]]
+        return np.flatnonzero(is_reached)
 
 
 def learn_levels(
@@ -207,16 +189,19 @@ def learn_levels(
 ) -> Levels:
     """`frame` has the new rows that use the block, and `how` is one of `SAMPLE_NEW_LEVELS`."""
     aliases, placed, strangers = placement
-    labels = tuple(pd.unique(row_labels(block, frame)))
+    labels = tuple(pd.unique(block.labels(frame)))
     levels = (*block.levels, *placed, *strangers)
+    related = block.extended((*block.levels, *placed), frame, sources)
     return Levels(
         block,
         replace(block, covariance=Independent(labels)),
         pd.Index(levels, dtype=object).get_indexer(
             pd.Index([aliases.get(each, each) for each in labels], dtype=object)
         ),
-        block.covariance.extended(_grouping(block, placed, frame, sources)),
-        replace(block, covariance=Independent(levels)),
+        related.covariance,
+        replace(related, covariance=Independent(related.levels)).extended(levels, frame, sources)
+        if strangers
+        else related,
         rng.random(len(strangers)) if how == "old_levels" else None,
         bool(strangers) and how != "gaussian",
     )

@@ -101,10 +101,7 @@ def errors(prediction: Quantity) -> Quantity:
 
 
 def log_likelihoods(chunk: Chunk, names: list[str]) -> list[Piece]:
-    return [
-        Piece(each.responses[0], each.pointwise(each.outcome(chunk.state), chunk.state))
-        for each in chunk.scene.likelihoods
-    ]
+    return [Piece(each.responses[0], each.log_lik(chunk.state)) for each in chunk.scene.likelihoods]
 
 
 def evaluate(

@@ -1,7 +1,7 @@
 """The rows that results are computed for, and the state of the model at them, a chunk of draws at a time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from phyloformula.design.design import Design, Rows
 from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.ops import Floats
-from phyloformula.results.new_data import Needs, new_frame, new_sources, place_levels, rows_using
+from phyloformula.results.new_data import Needs, new_frame, new_sources, place_levels, rows_using, with_imputed
 from phyloformula.results.new_levels import SAMPLE_NEW_LEVELS, Levels, learn_levels, refuse_strangers
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.re_formula import chosen_columns, excludes_groups
@@ -83,12 +83,13 @@ def set_scene(design: Design, request: Request, rng: np.random.Generator) -> Sce
         if request.data2 is not None:
             raise PhyloformulaError("`data2` only serves to place the species in `newdata`. Pass that too.")
         return Scene(design, design.rows, likelihoods, columns)
+    wanted = with_imputed(design, request.responses)
+    names = {response.name for response in wanted.responses}
     blocks = [
         block
         for block in design.blocks
-        if block.key in columns and any(part.naming.resp in request.responses for part in block.parts)
+        if block.key in columns and any(part.naming.resp in names for part in block.parts)
     ]
-    wanted = replace(design, responses=tuple(each for each in design.responses if each.name in request.responses))
     uses_relatives = not excludes_groups(request.re_formula)
     needs = Needs(blocks, request.responses if request.with_response else [], uses_relatives)
     frame = new_frame(wanted, request.newdata, needs, request.allow_new_levels)

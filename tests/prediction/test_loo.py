@@ -99,7 +99,7 @@ def test_awkward_trees_and_tiny_residuals(name, sigma):
     np.testing.assert_allclose(densities(fit)[0], expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize("rescor", [False])
+@pytest.mark.parametrize("rescor", [False, True])
 def test_several_responses(rescor):
     fit, values = at_one_draw(f"bf(mvbind(y, y2) ~ x + (1|p|{PHYLO})) + set_rescor({str(rescor).upper()})")
     sigma, correlation = np.array([values["sigma_y"], values["sigma_y2"]]), values.get("rescor__y__y2", 0)

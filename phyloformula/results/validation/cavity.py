@@ -73,13 +73,17 @@ def cavities(
     return mean, variance
 
 
+def is_tree(covariance: Covariance) -> bool:
+    process = covariance.process(covariance.guesses)
+    return process is not None and process.basis is None
+
+
 class GivenOtherLevels:
     """The distribution of each level's effects given those of all the other levels."""
 
-    def __init__(self, covariance: Covariance, probe: Values) -> None:
+    def __init__(self, covariance: Covariance) -> None:
         self.covariance = covariance
-        process = covariance.process({key: array[0] for key, array in probe.items()})
-        self.is_tree = process is not None and process.basis is None
+        self.is_tree = is_tree(covariance)
         self.inverse = None if self.is_tree or covariance.parameters else _inverse(covariance.dense({}))
 
     def moments(self, values: Values, effects: Floats) -> tuple[list[Floats], Floats]:

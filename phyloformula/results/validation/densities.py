@@ -8,6 +8,7 @@ import numpy as np
 
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import Likelihood
+from phyloformula.design.missing import ERRORS
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.executors import ONE_BLAS_THREAD, run_all
 from phyloformula.inference.settings import available_cores
@@ -76,18 +77,29 @@ def plan_integration(
         return [each for each in likelihoods if id(each) in set(map(id, chosen))]
 
     draws = select_draws(part, min(PROBE_DRAWS, part.sampled.count)).draws
+    direct = [each for each in design.likelihoods if not _has_latent_errors(each, design)]
     fields = exact_fields(design, part.sampled.at(draws, with_effects=False), training)
+    fields = [each for each in fields if len(among(each.exact, direct)) == len(each.exact)]
     taken = {id(each) for field in fields for each in field.exact}
     exact = [Exact(each, among(wanted, each.exact), len(design.frame), training) for each in fields]
     quadratures = []
-    for units in plan_units(design, [each for each in design.likelihoods if id(each) not in taken]):
+    for units in plan_units(design, [each for each in direct if id(each) not in taken]):
         taken |= set(map(id, units.likelihoods))
         if own := among(wanted, units.likelihoods):
             probe = part.sampled.at(draws)
             with np.errstate(all="ignore"):
-                quadratures.append(plan_quadrature(units, own, training, probe, design.state(design.rows, probe)))
+                quadratures.append(plan_quadrature(units, own, training, design.state(design.rows, probe)))
     return Integration(
         [each for each in exact if each.likelihoods], quadratures, [e for e in wanted if id(e) not in taken]
+    )
+
+
+def _has_latent_errors(likelihood: Likelihood, design: Design) -> bool:
+    """Tell whether it is the density of latent true values, and not of the measurements that are to be predicted."""
+    return any(
+        not each.imputation.is_absorbed and design.rows.observed[each.name].data[ERRORS].any()
+        for each in likelihood.responses
+        if each.imputation is not None
     )
 
 
@@ -103,7 +115,7 @@ def log_densities(part: Posterior, integration: Integration, rows: Indices) -> F
             terms = [each.log_density(state) for each in integration.integrals]
             for each in integration.conditional:
                 positions = state.observed[each.responses[0].name].positions
-                terms.append(to_frame_rows(each.pointwise(each.outcome(state), state), positions, len(design.frame)))
+                terms.append(to_frame_rows(each.log_lik(state), positions, len(design.frame)))
         found[where] = at_rows(small.total(terms), None if len(rows) == len(design.frame) else rows)
 
     integrated = integration.integrated

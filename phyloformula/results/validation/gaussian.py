@@ -113,8 +113,7 @@ def _form(likelihood: Likelihood, state: State) -> NormalForm:
 
 def exact_fields(design: Design, probe: Values, training: np.ndarray | None) -> list[Field]:
     """Return the fields that can be integrated out exactly. `probe` has a few draws."""
-    guess = design.state(design.rows, {key: array[0] for key, array in probe.items()})
-    fields = plan_fields(design, guess)
+    fields = plan_fields(design)
     rotated = [_diagonalised(field, design, probe, training) for field in fields if field.role == "leading"]
     return [field for field in fields if field.role == "integrated"] + list(filter(None, rotated))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from phyloformula import ops
 from phyloformula.design.likelihood import Likelihood, State
-from phyloformula.ops import Array, Floats, Indices, Values
+from phyloformula.ops import Array, Floats, Indices
 from phyloformula.priors.parameter import Naming
 from phyloformula.results.validation import lattice
 from phyloformula.results.validation import small_matrices as small
@@ -61,11 +61,9 @@ class Quadrature:
     def log_density(self, state: State, shift: float = 0.0) -> Floats:
         """Return the ratio of the integral over all of a unit's rows to that over the others, for each frame row."""
         standard = self._standardise(state)
-        centre, root = approximation = self._approximate(standard, self.sites, state)
+        centre, root = approximation = self._approximate(standard, self.sites)
         for _ in range(self.rule[1]):
-            centre, root = approximation = self._approximate(
-                standard, self._refit(standard, approximation, state), state
-            )
+            centre, root = approximation = self._approximate(standard, self._refit(standard, approximation, state))
         point = small.times_transposed(root, [z - mean for z, mean in zip(standard.current, centre, strict=True)])
         nodes, weights = lattice.through(point, self.rule[0], shift)
         z = [mean + step for mean, step in zip(centre, small.solve_transposed(root, nodes), strict=True)]
@@ -114,7 +112,7 @@ class Quadrature:
         codes = self.codes[response]
         return rows if codes is None else ops.sum_by(rows, codes, self.units.count)
 
-    def _approximate(self, standard: Standardised, sites: Sites, state: State) -> Approximation:
+    def _approximate(self, standard: Standardised, sites: Sites) -> Approximation:
         size = len(standard.current)
         precision: small.Matrix = [[float(i == j) for j in range(i + 1)] for i in range(size)]
         information: small.Vector = [0.0] * size
@@ -196,9 +194,9 @@ def fit_sites(units: Units, state: State, centres: dict[Naming, Array], widths: 
 
 
 def plan_quadrature(
-    units: Units, likelihoods: list[Likelihood], training: np.ndarray | None, probe: Values, state: State
+    units: Units, likelihoods: list[Likelihood], training: np.ndarray | None, state: State
 ) -> Quadrature:
-    """Fit the sites, and choose the rule, on the few draws of `probe`, whose state is `state`."""
+    """Fit the sites, and choose the rule, on the few draws of `state`."""
     linear = {naming: state.linear[naming] for naming, _ in units.slots}
     centres = {naming: each.mean(axis=0) for naming, each in linear.items()}
     widths = {naming: each.std(axis=0) + 1e-6 * np.abs(each).mean() for naming, each in linear.items()}
@@ -210,7 +208,7 @@ def plan_quadrature(
     for name in (response.name for each in units.likelihoods for response in each.responses):
         own = units.codes[state.observed[name].positions]
         codes[name] = None if np.array_equal(own, np.arange(units.count)) else own
-    conditionals = [GivenOtherLevels(member.block.covariance, probe) for member in units.members]
+    conditionals = [GivenOtherLevels(member.block.covariance) for member in units.members]
     quadrature = Quadrature(units, likelihoods, training, conditionals, codes, sites, HELD_OUT_RULE)
     return quadrature if training is not None else _cheapest_accurate(quadrature, state)
 

@@ -9,10 +9,13 @@ from phyloformula.design.design import Design
 from phyloformula.design.likelihood import COUPLINGS, Likelihood
 from phyloformula.ops import Floats, Indices
 from phyloformula.priors.parameter import Naming
+from phyloformula.results.validation.cavity import is_tree
 from phyloformula.terms.groups import Block
 
 # A lattice rule of affordable size gains little in more dimensions than this.
 MOST_DIMENSIONS = 4
+# A dense covariance that has parameters is inverted for each draw.
+MOST_DENSE_LEVELS = 50
 
 
 class Member(NamedTuple):
@@ -43,12 +46,18 @@ def couples_rows(likelihood: Likelihood) -> bool:
     return any(type(term) in COUPLINGS for term in terms)
 
 
+def _can_integrate(block: Block) -> bool:
+    covariance = block.covariance
+    is_quick = not covariance.parameters or len(block.levels) <= MOST_DENSE_LEVELS or is_tree(covariance)
+    return block.is_tree_shaped and len(block.columns) <= MOST_DIMENSIONS and is_quick
+
+
 def plan_units(design: Design, available: list[Likelihood]) -> list[Units]:
     """Return sets of units that share no likelihood. Blocks that reach beyond `available` are in none."""
     owner = {response.name: id(each) for each in design.likelihoods for response in each.responses}
     reach = {block.key: {owner[naming.resp] for naming, _ in block.columns} for block in design.blocks}
     free = {id(each) for each in available if not couples_rows(each)}
-    blocks = [block for block in design.blocks if block.is_tree_shaped and len(block.columns) <= MOST_DIMENSIONS]
+    blocks = [block for block in design.blocks if _can_integrate(block)]
     blocks.sort(key=lambda block: (-len(block.levels), -len(reach[block.key])))
     found = []
     for lead in blocks:
