@@ -8,6 +8,7 @@ TERMS = 5_000
 COLUMNS = 5_000
 DESIGN_CELLS = 250_000_000
 TERM_OPERATIONS = 2_000_000
+MAGNITUDE = 1e150  # of a number in the data, whose square must still be a number
 SEQUENCE = 1_000_000
 TIPS = 1_000_000
 NODES = 3_000_000

@@ -60,7 +60,6 @@ KINDS: dict[str, Callable[[tuple[str, ...]], Contrasts]] = {
 
 def contrasts_of(node: Node, levels: tuple[str, ...], is_ordered: bool) -> Contrasts:
     """Return the contrasts that `C(f, contr.sum)` or formulae's `C(f, Treatment("b"))` names, or else R's default."""
-    limits.refuse_above(limits.COLUMNS + 1, len(levels), f"Levels of {node}", f"Write (1|{node}) for a group term.")
     arguments = node.bind(["x", "contr", "base", "levels"])[0] if isinstance(node, Call) and is_call(node, "C") else {}
     chosen, base = arguments.get("contr"), arguments.get("base")
     name = "poly" if is_ordered and base is None else "treatment"

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from phyloformula.errors import PhyloformulaError, listing, suggestion
+from phyloformula import limits
+from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.ops import Floats, Indices
 from phyloformula.rlang.evaluate import Scope
 from phyloformula.rlang.nodes import Name, Node, is_call, walk
@@ -41,10 +42,10 @@ def _from_polars(column: Any) -> Any:
     return column.to_numpy() if column.dtype.is_integer() or column.dtype.is_float() else pd.Series(column.to_list())
 
 
-def text_column(data: pd.DataFrame, name: str, argument: str) -> np.ndarray:
+def text_column(data: pd.DataFrame, name: str) -> np.ndarray:
     """Return a column as the labels that a group term would give it, with None where one is missing."""
     if not isinstance(name, str) or name not in data.columns:
-        raise PhyloformulaError(f"`{argument}` has no column '{name}'. {suggestion(str(name), data.columns)}")
+        raise Scope(data).unknown_column(Name(str(name)))
     return as_text(Scope(data).evaluate(Name(name)))
 
 
@@ -89,12 +90,16 @@ class Frame:
             numbers = value.values if isinstance(value, Matrix) else as_numeric(value)
         except PhyloformulaError as error:
             raise node.error(f"{node}: {error}") from None
-        infinite = np.isinf(numbers).any(axis=tuple(range(1, numbers.ndim)))
-        if infinite.any() and not allow_infinite:
-            raise node.error(
-                f"{node} is infinite in {self.describe(infinite)}. Remove those rows or change the transformation."
-            )
+        if not allow_infinite:
+            self.require_finite(node, numbers)
         return numbers
+
+    def require_finite(self, node: Node, numbers: Floats, name: str = "") -> None:
+        for fault, mask in (("infinite", np.isinf(numbers)), ("too large", np.abs(numbers) > limits.MAGNITUDE)):
+            if (rows := mask.any(axis=tuple(range(1, numbers.ndim)))).any():
+                raise node.error(
+                    f"{name or node} is {fault} in {self.describe(rows)}. Remove those rows or transform it."
+                )
 
     def missing(self, nodes: Iterable[Node]) -> dict[str, np.ndarray]:
         """Return the rows where values are missing: by column, and then by expression for any that it adds."""

@@ -13,7 +13,7 @@ from phyloformula import limits
 from phyloformula.columns.contrasts import contrasts_of
 from phyloformula.columns.frame import Frame
 from phyloformula.errors import PhyloformulaError, listing
-from phyloformula.formula.algebra import Term, Terms
+from phyloformula.formula.algebra import Term, Terms, term_label
 from phyloformula.ops import Floats, Indices
 from phyloformula.rlang.nodes import Name, Node
 from phyloformula.rlang.values import Matrix, as_factor, is_factor, is_logical, is_text, with_levels
@@ -90,8 +90,8 @@ class ModelMatrix:
             for coding in term:
                 product = np.einsum("ri,rj->rij", coding.encode(frame), product)
                 product = product.reshape(len(frame), product.shape[1] * product.shape[2])
-            if len(term) > 1 and (overflows := np.isinf(product).any(axis=1)).any():
-                raise term[0].node.error(f"This interaction is infinite in {frame.describe(overflows)}. Rescale it.")
+            if len(term) > 1:
+                frame.require_finite(term[0].node, product, term_label(tuple(coding.node for coding in term)))
             blocks.append(product)
         return np.hstack(blocks)
 
@@ -138,6 +138,8 @@ def _levels(node: Node, frame: Frame) -> tuple[str, ...]:
     levels = tuple(as_factor(value).categories)
     if is_text(value) and isinstance(node, Name):
         _refuse_numbers_as_text(node, levels)
+    cure = "Model a factor with so many levels as a group term, (1|g)."
+    limits.refuse_above(limits.COLUMNS, len(levels), f"Levels of {node}", cure)
     if len(levels) < 2:
         raise node.error(f"{node} has the one level {listing(levels)} in the rows used. Remove it from the formula.")
     return levels

@@ -23,7 +23,7 @@ from phyloformula.priors.simulate import draw_parameter, starting_value
 
 NEAR_STEPS = (0.5, 1, 2, 4, 8, 16)  # in units of a predictor's spread
 FAR_STEPS = (40, 120)
-SHORTENED_UP_TO = 20  # columns, past which finding the fewest culprits would keep the user waiting
+SHORTLIST = 20  # columns, among which the fewest culprits are sought
 
 
 class Column(NamedTuple):
@@ -53,14 +53,17 @@ class Cone:
         direction = self.direction(list(range(len(self.columns))))
         if direction is None:
             return None
-        used = np.flatnonzero(np.abs(direction) > 1e-7 * np.abs(direction).max()).tolist()
+        by_size = np.argsort(-np.abs(direction))
+        used = by_size[np.abs(direction[by_size]) > 1e-7 * np.abs(direction).max()].tolist()
         direction = direction[used]
-        for position in [used[i] for i in np.argsort(np.abs(direction))] if len(used) <= SHORTENED_UP_TO else ():
-            rest = [each for each in used if each != position]
-            if any(self.columns[each].is_flat for each in rest) and (shorter := self.direction(rest)) is not None:
+        largest = used[:SHORTLIST]
+        for dropped in [used[SHORTLIST:], *([each] for each in reversed(largest))]:
+            rest = [each for each in used if each not in dropped]
+            is_worth_trying = len(rest) <= min(SHORTLIST, len(used) - 1) and any(self.columns[i].is_flat for i in rest)
+            if is_worth_trying and (shorter := self.direction(rest)) is not None:
                 used, direction = rest, shorter
         improved = self.one_sided[:, used] @ direction > 1e-6 * np.abs(direction).max()
-        return [self.columns[position] for position in used], int(improved.sum())
+        return [self.columns[position] for position in sorted(used)], int(improved.sum())
 
 
 def require_posterior(design: Design) -> None:

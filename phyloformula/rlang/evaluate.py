@@ -75,7 +75,7 @@ class Scope:
                 raise links[0].error("`$` cannot be used here. Add the variable to the data and use its name alone.")
             for link in links:
                 self._function(link)
-            value = self._operand(first)
+            value = self.evaluate(first) if links else self._operand(first)
             for link in links:
                 value = self._apply(link, [value, self.evaluate(link.operands[1])], {})
             self._values[node.text] = value

@@ -43,6 +43,12 @@ def parse_script(source: str) -> list[Node]:
     return statements
 
 
+def _takes(function: str, count: int) -> bool:
+    """Tell whether an operator in backticks can be called so. Code that reads a tree relies on it."""
+    counts = [1] * (function in (*UNARY, "(")) + [2] * (binary_power(function) is not None)
+    return not counts or count in counts
+
+
 class _Parser:
     def __init__(self, source: str, skips_newlines: bool) -> None:
         self.source = source
@@ -123,6 +129,8 @@ class _Parser:
                 self.deepen()
                 parts = self.arguments(token.value)
                 start = node.place.start
+                if token.value == "(" and isinstance(node, Name) and not _takes(node.name, len(parts)):
+                    raise node.error(f"The operator {node} cannot take {len(parts)} arguments.")
                 node = self.call(start, node, *parts) if token.value == "(" else self.call(start, token, node, *parts)
             else:
                 right = self.expression(power - (token.value in RIGHT_ASSOCIATIVE))

@@ -93,8 +93,12 @@ def from_column(column: pd.Series) -> Vector:
     kind = pd.api.types.infer_dtype(column, skipna=True)
     if kind == "boolean":
         return pd.array(column.to_list(), dtype="boolean")
-    if kind == "integer" and not column.hasnans and column.abs().lt(2**63).all():
-        return column.to_numpy(dtype=np.int64, copy=True)
+    if kind == "integer" and column.notna().any():
+        largest = max(abs(int(column.dropna().min())), int(column.dropna().max()))
+        if largest < 2**63 and not column.hasnans:
+            return column.to_numpy(dtype=np.int64, copy=True)
+        if largest > 2**53:  # Such numbers are codes, which floats would merge.
+            return as_text(column.astype(object).to_numpy())
     if kind in ("integer", "floating", "mixed-integer-float", "decimal", "empty"):
         return column.to_numpy(dtype=float, na_value=np.nan, copy=True)
     if kind in ("date", "datetime", "datetime64"):
@@ -116,6 +120,8 @@ def as_text(vector: Vector) -> np.ndarray:
 
 def as_numeric(vector: Vector) -> Floats:
     """Return numbers for arithmetic, which R refuses on text and factors."""
+    if vector is None:
+        raise PhyloformulaError("Numbers are needed here, not NULL.")
     if isinstance(vector, Matrix):
         if len(vector.names) != 1:
             raise PhyloformulaError(f"One column of numbers is needed here, not {len(vector.names)}.")

@@ -54,7 +54,7 @@ def match_tips(data: Any, tree: Any, column: str, synonyms: Any = None) -> Match
         used for a label that is not itself a tip.
     """
     table, tips = as_data_frame(data), _tip_labels(tree)
-    codes, distinct = pd.factorize(text_column(table, column, "data"), use_na_sentinel=False)
+    codes, distinct = pd.factorize(text_column(table, column), use_na_sentinel=False)
     labels = [each if isinstance(each, str) else "" for each in distinct]
     matching = match_labels(labels, tips)
     found = [tips[position] if position >= 0 else None for position in matching.positions.tolist()]

@@ -1,6 +1,6 @@
 """Newick text to and from a `Tree`.
 
-DendroPy's reader recurses, which deep trees overflow, refuses labels with bare spaces, and is ten times slower.
+DendroPy's reader recurses, which deep trees overflow, refuses labels with bare spaces, and is several times slower.
 """
 
 import math
@@ -18,7 +18,7 @@ COMMENT = r"\[(?:[^\[\]]++|\[(?:[^\[\]]++|\[[^\[\]]*+\])*+\])*+\]"
 _QUOTED_OR_COMMENT = re.compile(f"({QUOTED})|{COMMENT}")
 _NODE = re.compile(
     rf"""([(),])\s*+({QUOTED}|(?:[^(),:;\[\]\r\n'"][^(),:;\[\]\r\n]*+)?)\s*+"""
-    r"(?::\s*+([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan?|inf))?\s*+)?(?=[(),]|\Z)"
+    r"(?::\s*+([-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d+)?|(?i:nan?|inf))?\s*+)?(?=[(),]|\Z)"
 )
 _ROOT_MARK = re.compile(r"\[&([RU])\]", re.IGNORECASE)
 _NEEDS_QUOTES = re.compile(r"""[\s(),:;\[\]'"={}\\]""")

@@ -24,15 +24,12 @@ def _biopython_parts(node: Any) -> tuple[Sequence[Any], float | None, Any]:
 
 
 def _root_and_parts(value: Any) -> tuple[Any, _Parts] | None:
-    def is_a(package: str, *names: str) -> bool:
-        return any(kind.__module__.split(".")[0] == package and kind.__name__ in names for kind in type(value).__mro__)
-
-    if is_a("ete3", "TreeNode") or is_a("ete4", "Tree"):
+    if isinstance(getattr(value, "children", None), list) and hasattr(value, "dist"):
         return value, _ete_parts
-    if is_a("dendropy", "Tree", "Node"):
-        return getattr(value, "seed_node", value), _dendropy_parts
-    if is_a("Bio", "Tree", "Clade"):
-        return value.root, _biopython_parts
+    if callable(getattr(root := getattr(value, "seed_node", value), "child_nodes", None)):
+        return root, _dendropy_parts
+    if isinstance(getattr(root := getattr(value, "root", None), "clades", None), list):
+        return root, _biopython_parts
     return None
 
 

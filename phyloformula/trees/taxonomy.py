@@ -75,7 +75,7 @@ def _tree_of(parent: np.ndarray, labels: list[str], tips: np.ndarray) -> Tree:
 
 
 def _names(table: pd.DataFrame, column: str, is_required: bool = False) -> list[Any]:
-    names = [(name or "").strip() or None for name in text_column(table, column, "table")]
+    names = [(name or "").strip() or None for name in text_column(table, column)]
     if is_required and None in names:
         rows = listing(table.index[[name is None for name in names]], quote=False)
         raise PhyloformulaError(

@@ -7,8 +7,7 @@ d$uo <- factor(d$uo, c("p", "q", "r"), ordered = TRUE)
 d$un <- factor(d$un, c("p", "q", "r"))
 
 answer <- function(formula) {
-  X <- tryCatch(suppressWarnings(make_standata(as.formula(formula), d)$X), error = function(e) e)
-  if (inherits(X, "error")) return(list(formula = formula, error = conditionMessage(X)))
+  X <- suppressWarnings(make_standata(as.formula(formula), d)$X)
   # A weighted sum stands for each column, to keep the file small.
   list(formula = formula, rows = nrow(X), columns = I(colnames(X)), sums = I(unname(colSums(X * sqrt(seq_len(nrow(X)))))))
 }
