@@ -70,7 +70,7 @@ def mcmcglmm(fixed, family, iterations):
 
 
 def treeless(name, load, formula, family):
-    options = {"bambi": {"formula": formula, "family": family}}
+    options = {"bambi": {"formula": formula, "family": family}, "brms": {"chains": 1}}
     return Case(name, load, formula, {"brms": 2, "bambi": 2}, f"family = {family}", options)
 
 
@@ -78,6 +78,7 @@ def feature(name, formula, arguments=""):
     return Case(name, tips(200), formula.replace("PHYLO", PHYLO), {"brms": 2}, arguments)
 
 
+SLOW_IN_BRMS = {"brms": {"chains": 1, "iter": 600}}
 PHOIBLE_PRIORS = "prior = c(prior(normal(0, 2), Intercept), prior(exponential(4), sd))"
 HEADLINE = [
     Case("phoible", phoible, f"p ~ 1 + {PHYLO}", {"brms": 50}, f"family = bernoulli, {PHOIBLE_PRIORS}"),
@@ -105,7 +106,7 @@ HEADLINE = [
         mcmcglmm("migrant ~ hwi", "threshold", 40_000),
     ),
     Case("repeated", tips(200, 5), f"yrep ~ x + {PHYLO} + (1|species)", {"brms": 20}),
-    Case("slopes", tips(200, 5), "yslope ~ x + (1 + x|gr(phylo, cov = A))", {"brms": 20}),
+    Case("slopes", tips(200, 5), "yslope ~ x + (1 + x|gr(phylo, cov = A))", {"brms": 20}, "", SLOW_IN_BRMS),
     Case("spatial", tips(500), f"ysite ~ x + {PHYLO} + (1|gr(site, cov = S))", {"brms": 20}),
     treeless("sleepstudy", sleepstudy, "Reaction ~ Days + (Days|Subject)", "gaussian"),
     treeless("crossed", rows(1500), "ycross ~ x + (1|subject) + (1|item)", "gaussian"),
@@ -117,6 +118,7 @@ HEADLINE = [
         tips(500),
         "bf(mvbind(y, y2) ~ x + (1|p|gr(phylo, cov = A))) + set_rescor(TRUE)",
         {"brms": 50},
+        peer_options=SLOW_IN_BRMS,
     ),
     Case("meta_analysis", tips(500), f"ymeta | se(sei) ~ 1 + {PHYLO}", {"brms": 100}),
     Case("ordinal", tips(500), f"yord ~ x + {PHYLO}", {"brms": 10}, "family = cumulative"),

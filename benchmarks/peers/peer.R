@@ -8,6 +8,8 @@ record <- function(draws, seconds, ...) {
   list(seconds = seconds, table = table[!is.na(table$ess_bulk), ], ...)
 }
 
+processor_seconds <- function(expression, parts = c(1, 2, 4, 5)) sum(system.time(expression)[parts])
+
 run_brms <- function() {
   library(brms)
   options(brms.backend = "cmdstanr")
@@ -15,15 +17,15 @@ run_brms <- function() {
   S <- as.matrix(read.csv(job$spatial, row.names = 1))
   call <- str2lang(job$call)
   call[c("chains", "cores", "refresh", "silent")] <- list(job$chains, 1, 0, 2)
-  compiled <- NULL
+  call$iter <- 10
+  compiling <- processor_seconds(compiled <- suppressWarnings(eval(call)))
+  iter <- if (is.null(job$iter)) 2000 else job$iter
   lapply(job$seeds, function(seed) {
-    call$seed <- seed
-    whole <- system.time(
-      fit <- if (is.null(compiled)) eval(call) else update(compiled, seed = seed, chains = job$chains, refresh = 0)
-    )[["elapsed"]]
-    compiled <<- fit
-    draws <- as_draws_array(fit, variable = "^(b_|sd_|sigma)", regex = TRUE)
-    record(draws, sum(rstan::get_elapsed_time(fit$fit)), whole = whole)
+    # Only Stan's own process is counted, and not R's reading of its output.
+    seconds <- processor_seconds(
+      fit <- update(compiled, seed = seed, chains = job$chains, iter = iter, warmup = iter / 2, refresh = 0), 4:5
+    )
+    record(as_draws_array(fit, variable = "^(b_|sd_|sigma)", regex = TRUE), seconds, whole = compiling + seconds)
   })
 }
 
@@ -39,10 +41,10 @@ run_mcmcglmm <- function() {
   )
   lapply(job$seeds, function(seed) {
     set.seed(seed)
-    seconds <- system.time(fit <- MCMCglmm::MCMCglmm(
+    seconds <- processor_seconds(fit <- MCMCglmm::MCMCglmm(
       as.formula(job$fixed), random = ~phylo, ginverse = list(phylo = inverse), data = d, family = job$family,
       prior = prior, nitt = job$iterations, burnin = job$iterations %/% 10, thin = 1, verbose = FALSE, trunc = binary
-    ))[["elapsed"]]
+    ))
     record(posterior::as_draws_matrix(cbind(unclass(fit$Sol), sqrt(unclass(fit$VCV)))), seconds)
   })
 }

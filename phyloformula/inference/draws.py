@@ -20,6 +20,7 @@ class Attempt(NamedTuple):
     warmup: int
     divergences: int
     seconds: float
+    stretch: int = 1  # its chains were this many times longer than asked, and thinned to match
 
 
 class Deferred:
@@ -38,7 +39,7 @@ class Deferred:
     ) -> None:
         self.shapes, self.count, self.make = dict(shapes), count, make
         numbers = max(1, sum(int(np.prod(shape)) for shape in shapes.values()))
-        self.chunk = max(1, CHUNK_NUMBERS // (4 * numbers))
+        self.chunk = max(1, CHUNK_NUMBERS // (12 * numbers))
         self._keeps_all = numbers * count <= CACHED_NUMBERS
         self._made: dict[int, dict[str, Floats]] = {}
 

@@ -26,7 +26,7 @@ def deferred_effects(design: Design, stored: dict[str, Floats], settings: Settin
 def _deferred(design: Design, fields: Sequence[Field], stored: dict[str, Floats], settings: Settings) -> Deferred:
     def make(draws: slice) -> dict[str, Floats]:
         values = {key: array[draws] for key, array in stored.items()}
-        rng = np.random.default_rng([settings.seed or 0, draws.start, 1])
+        rng = np.random.Generator(np.random.SFC64([settings.seed or 0, draws.start, 1]))
         state = None if settings.sample_prior == "only" else design.state(design.rows, values)
         effects: dict[str, Floats] = {}
         for each in fields:
@@ -48,6 +48,6 @@ def sample_prior(design: Design, settings: Settings) -> Draws:
     in_fields = {block.key for each in plan_fields(design) for block in each.blocks}
     for block in design.blocks:
         if block.key not in in_fields:
-            noise = rng.standard_normal((count, len(block.levels), len(block.columns)))
-            stored[block.key] = block.effects_from(values, noise)
+            noise = rng.standard_normal((count, *block.step_shape(values)))
+            stored[block.key] = block.effects_from_steps(values, noise)
     return Draws(settings.chains, count, stored, deferred_effects(design, stored, settings), settings=settings)

@@ -172,10 +172,15 @@ def _process(block: Block, values: Values) -> Process:
     return process
 
 
+def starting_state(design: Design) -> State:
+    """Return the predictors at the parameters' guesses, with no group effects."""
+    return design.state(design.rows, starting_values(design.parameters, design.priors))
+
+
 def plan_fields(design: Design, guess: State | None = None) -> list[Field]:
     """Return the fields in the order they are drawn. Blocks that are in none keep the plain form."""
-    guess = guess or design.state(design.rows, starting_values(design.parameters, design.priors))
-    layers = _side_by_side(design, guess.values)
+    guess = guess or starting_state(design)
+    layers = _side_by_side(design, guess)
     fields = []
     while layers:
         chain = _longest_chain(layers, design, guess.values)
@@ -188,13 +193,10 @@ def _slots(blocks: Sequence[Block]) -> list[tuple[Naming, str]]:
     return list(dict.fromkeys(column for block in blocks for column in block.columns))
 
 
-def _side_by_side(design: Design, values: Values) -> list[tuple[Block, ...]]:
-    # Predictors whose rows inform each other: those of one likelihood with correlated residuals.
-    coupling = {
-        naming: naming if len(each.responses) == 1 else id(each)
-        for each in design.likelihoods
-        for naming in each.predictors
-    }
+def _side_by_side(design: Design, guess: State) -> list[tuple[Block, ...]]:
+    # Predictors of one normal form, such as responses with correlated residuals, can only be integrated together.
+    forms, values = [each.normal_form(guess) for each in design.likelihoods], guess.values
+    coupling = {naming: next(iter(form.target)) for form in forms if form for naming in form.target}
     layers: list[tuple[Block, ...]] = []
     for block in design.blocks:
         if not block.is_tree_shaped or len(block.columns) > MOST_EFFECTS or block.covariance.process(values) is None:

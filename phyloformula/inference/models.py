@@ -11,7 +11,8 @@ import pytensor.tensor as pt
 
 from phyloformula.design.design import Design, add_effects
 from phyloformula.design.likelihood import Likelihood, State
-from phyloformula.inference.fields import Field
+from phyloformula.design.plain import plain_design
+from phyloformula.inference.fields import Field, starting_state
 from phyloformula.inference.regression import condensed_log_likelihood
 from phyloformula.inference.sites import Settable, Sites
 from phyloformula.inference.variables import Variables, safe_name
@@ -34,6 +35,7 @@ class Built:
 
 def plain_model(design: Design, with_likelihood: bool = True) -> Built:
     """Each block's effects are `L @ z @ factor.T`, with `L` the Cholesky factor of its covariance."""
+    design = plain_design(design)
     variables = Variables(is_normalised=True)
     with pm.Model() as model:
         variables.declare_all(design)
@@ -103,15 +105,15 @@ def _observe(model: pm.Model, likelihood: Likelihood, state: State) -> None:
 
 def accelerated_model(design: Design, fields: Sequence[Field]) -> Built:
     """Effects in `fields` are integrated out or transported; docs/inference.md shows why that is exact."""
-    variables = Variables(is_normalised=False)
+    variables, guess = Variables(is_normalised=False), starting_state(design)
     with pm.Model(check_bounds=False) as model:
         variables.declare_all(design)
         built = Built(model, variables, dict(variables.values))
         in_fields = {block.key for each in fields for block in each.blocks}
         for block in design.blocks:
             if block.key not in in_fields:
-                noise = variables.standard_normal(f"z{block.key[1:]}", (len(block.levels), len(block.columns)))
-                built.values[block.key] = block.effects_from(built.values, noise)
+                noise = variables.standard_normal(f"z{block.key[1:]}", block.step_shape(guess.values))
+                built.values[block.key] = block.effects_from_steps(built.values, noise)
         state = design.state(design.rows, dict(built.values))
         sites = _declare_sites(built, design, fields)
         for each in fields:

@@ -4,6 +4,7 @@ Nothing here affects what is sampled: the result is a fixed change of variables 
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
@@ -17,6 +18,7 @@ from phyloformula.ops import Floats
 
 MOST_ROUNDS = 25
 SETTLED = 0.3  # a move of the parameters, in posterior standard deviations
+MOST_REFITS = 4
 RESTARTS = 4
 DISTINCT = 6.0  # the distance between two modes, in posterior standard deviations
 NEGLIGIBLE = 8.0  # how far a mode's log density may lie below the best
@@ -142,11 +144,15 @@ def _settle(search: _Search, fitter: SiteFitter | None, rng: np.random.Generator
             )
         if search.advance(number):
             break
-    if fitter is not None and sites.rows and target.parameters <= MOST_COUPLED:
+    # Fixed sites hold the scales back, so moving ones may lead on to another place, to be fitted again.
+    for _ in range(MOST_REFITS if fitter is not None and sites.rows and target.parameters <= MOST_COUPLED else 0):
+        before = search.head.copy()
         _set_sites_in_motion(search, fitter, sites)
+        if np.abs(search.whitening.whiten(before)).max() < 1.5:
+            break
 
 
-def _set_sites_in_motion(search: _Search, fitter: SiteFitter, sites: Settable) -> None:
+def _set_sites_in_motion(search: _Search, fitter: Any, sites: Settable) -> None:
     """Refit the sites on either side of each scale, with the other parameters following as the posterior has them."""
 
     def values(u: Floats) -> dict[str, Floats]:

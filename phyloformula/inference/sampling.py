@@ -16,7 +16,8 @@ from phyloformula.executors import ONE_BLAS_THREAD
 from phyloformula.inference.chain import Chain, Tuning, callbacks
 from phyloformula.inference.draws import Attempt, Draws
 from phyloformula.inference.effects import deferred_effects, sample_prior
-from phyloformula.inference.fields import Field, plan_fields
+from phyloformula.inference.fields import Field, plan_fields, starting_state
+from phyloformula.inference.mixing import mixing
 from phyloformula.inference.models import accelerated_model, plain_model
 from phyloformula.inference.pilot import run_pilot
 from phyloformula.inference.progress import progress_bar
@@ -29,6 +30,8 @@ from phyloformula.priors.simulate import draw_proper_priors, starting_values
 from phyloformula.trees import passes
 
 ADAPT_DELTAS = (0.8, 0.95, 0.99)  # for the first attempt and for each retry after divergences
+STRETCHES = (1, 4, 10)  # how many iterations a kept draw gets, likewise after poor mixing
+MOST_ATTEMPTS = 4
 WARMUP = 200  # enough once the pilot has whitened the posterior
 EXPLORATION = Tuning(warmup=300, draws=200)
 _PYTENSOR = threading.RLock()  # its settings and caches belong to the whole process
@@ -125,7 +128,7 @@ def _sample_posterior(design: Design, settings: Settings, cores: int, progress: 
     with clock("sample"):
         store = _allocate(settings, target.program.spans["values"].size)
         whitening = _explore(run, run_pilot(target, fitter, rng, restarts=_may_have_several_modes(design)))
-        statistics, attempts = _attempt_until_smooth(run, whitening, settings, store)
+        statistics, attempts = _attempt_until_converged(run, whitening, settings, store)
     with clock("finish"):
         stored = target.unpack(store.reshape(count, -1))
         how = dict.fromkeys((block.key for block in design.blocks), "plain")
@@ -134,9 +137,8 @@ def _sample_posterior(design: Design, settings: Settings, cores: int, progress: 
         prior = (
             draw_proper_priors(design.parameters, design.priors, count, rng) if settings.sample_prior == "yes" else {}
         )
-        kept = {name: array[:, :: settings.thin] for name, array in statistics.items()}
         deferred = deferred_effects(design, stored, settings)
-    return Draws(settings.chains, count, stored, deferred, kept, attempts=attempts, prior=prior, how=how)
+    return Draws(settings.chains, count, stored, deferred, statistics, attempts=attempts, prior=prior, how=how)
 
 
 def _allocate(settings: Settings, numbers: int) -> Floats:
@@ -151,7 +153,7 @@ def _allocate(settings: Settings, numbers: int) -> Floats:
 
 def _may_have_several_modes(design: Design) -> bool:
     """Linear models with normal errors, or whose family has one parameter, are not worth the search."""
-    state = design.state(design.rows, starting_values(design.parameters, design.priors))
+    state = starting_state(design)
     return any(
         any(formula.is_nonlinear for response in each.responses for formula in response.plan.spec.formulas.values())
         or (each.normal_form(state) is None and any(len(response.family.dpars) > 1 for response in each.responses))
@@ -167,18 +169,43 @@ def _explore(run: _Run, whitening: Whitening) -> Whitening:
     return whitening_from_draws(run.target, positions[0])
 
 
-def _attempt_until_smooth(
+def _attempt_until_converged(
     run: _Run, whitening: Whitening, settings: Settings, store: Floats
 ) -> tuple[dict[str, np.ndarray], tuple[Attempt, ...]]:
-    """Retry with smaller steps while there are divergences, unless the user chose the step."""
+    """Retry with smaller steps after divergences, and with longer chains after poor mixing.
+
+    A step size or a length that the user chose is left alone. Attempts are never pooled.
+    """
     nuts = {CONTROL[name]: value for name, value in settings.control.items()}
+    deltas = [nuts["target_accept"]] if "target_accept" in nuts else list(ADAPT_DELTAS)
+    stretches = list(STRETCHES) if (settings.iter, settings.warmup, settings.thin) == (Settings.iter, None, 1) else [1]
     attempts: list[Attempt] = []
-    for delta in [nuts["target_accept"]] if "target_accept" in nuts else ADAPT_DELTAS:
+    while True:
         warmup = settings.warmup or min(settings.iter // 2, WARMUP * (1 + len(attempts)))
-        tuning = Tuning(warmup, settings.draws, settings.thin, {**nuts, "target_accept": delta})
+        nuts["target_accept"] = deltas[0]
+        tuning = Tuning(warmup, settings.draws * stretches[0], settings.thin * stretches[0], dict(nuts))
         start = time.perf_counter()
         statistics = run.chains("Sampling again" if attempts else "Sampling", whitening, tuning, store, "values")
-        attempts.append(Attempt(delta, warmup, int(statistics["diverging"].sum()), time.perf_counter() - start))
-        if not attempts[-1].divergences:
-            break
-    return statistics, tuple(attempts)
+        divergences = int(statistics["diverging"].sum())
+        attempts.append(Attempt(deltas[0], warmup, divergences, time.perf_counter() - start, stretches[0]))
+        shortens, lengthens = divergences and len(deltas) > 1, len(stretches) > 1 and _mixes_slowly(run.target, store)
+        if len(attempts) == MOST_ATTEMPTS or not (shortens or lengthens):
+            return _thinned(statistics, tuning.thin), tuple(attempts)
+        if shortens:
+            # Warm-up rarely visits the place that diverged, so a higher target alone may not shorten the step.
+            nuts["max_step_size"] = float(np.median(statistics["step_size"])) / 2
+        deltas, stretches = deltas[bool(shortens) :], stretches[bool(lengthens) :]
+
+
+def _mixes_slowly(target: Target, store: Floats) -> bool:
+    """Chains that are far apart are in different modes or have no posterior, which more draws do not cure."""
+    found = mixing(np.moveaxis(store[:, :, : min(target.named, 200)], -1, 0))
+    is_slow = (found.rhat > 1.01) | (np.fmin(found.bulk, found.tail) < 100 * len(store))
+    return bool(is_slow.any() and not (found.rhat > 1.5).any())
+
+
+def _thinned(statistics: dict[str, np.ndarray], thin: int) -> dict[str, np.ndarray]:
+    """A kept draw counts as divergent if any transition before the next one was."""
+    kept = {name: array[:, ::thin] for name, array in statistics.items()}
+    starts = np.arange(0, statistics["diverging"].shape[1], thin)
+    return kept | {"diverging": np.logical_or.reduceat(statistics["diverging"], starts, axis=1)}

@@ -104,31 +104,30 @@ class SiteFitter:
 
     def set_in_motion(self, still: Settable, centre: Values, pairs: list[tuple[Values, Values]]) -> Settable:
         """Fit how the sites change between the two values in `pairs[i]`, which differ in the `i`-th scale."""
-        self.refine(centre, steps=10, least=5)
-        home, changes = self.rows, []
-        for i, pair in enumerate(pairs):
-            ends = []
-            for values in pair:
-                self.refine(values, steps=10, least=5)
-                ends.append(self.rows)
-                self.rows = home
-            changes.append((*ends, (log_scales(self.design, pair[1]) - log_scales(self.design, pair[0]))[i]))
-        variance, information = {}, {}
-        for naming in still.rows:
-            variance[naming] = np.column_stack(
-                [np.log(low[naming].precision / high[naming].precision) / step for low, high, step in changes]
+        self.refine(centre, steps=10, least=4)
+        home = self.rows
+
+        def refitted(values: Values) -> dict[Naming, Floats]:
+            self.refine(values, steps=10, least=4)
+            rows, self.rows = self.rows, home
+            return {
+                naming: np.array([-np.log(site.precision), site.information / site.precision])
+                for naming, site in rows.items()
+            }
+
+        changes = [(refitted(low), refitted(high)) for low, high in pairs]
+        steps = np.diag([log_scales(self.design, high) - log_scales(self.design, low) for low, high in pairs])
+        slopes = {
+            naming: np.nan_to_num(
+                np.stack([high[naming] - low[naming] for low, high in changes], -1) / steps, posinf=0, neginf=0
             )
-            variance[naming][~np.isfinite(variance[naming])] = 0
-            information[naming] = np.column_stack(
-                [(high[naming].information - low[naming].information) / step for low, high, step in changes]
-            )
-        power = _powers(
-            np.concatenate(list(variance.values())), np.concatenate([home[naming].precision for naming in variance])
-        )
-        rows = {
-            naming: MovingSites.through(home[naming], variance[naming], np.nan_to_num(information[naming]), power)
             for naming in still.rows
         }
+        power = _powers(
+            np.concatenate([each[0] for each in slopes.values()]),
+            np.concatenate([home[naming].precision for naming in slopes]),
+        )
+        rows = {naming: MovingSites.through(home[naming], each[0], each[1], power) for naming, each in slopes.items()}
         return still._replace(motion=Motion(log_scales(self.design, centre), power), rows=rows)
 
     def marginal_precision(self, at: Approximation) -> dict[Naming, Floats]:

@@ -12,6 +12,7 @@ from phyloformula.priors.distributions import CONSTANT
 from phyloformula.priors.parameter import Naming
 
 MOST_SCALES = 8
+SLIGHT = 0.1  # a share of a site's variance that is not told from none
 
 
 class RowSites(NamedTuple):
@@ -71,15 +72,15 @@ class MovingSites(NamedTuple):
     shares: Array  # (scales, rows)
 
     @classmethod
-    def through(
-        cls, site: RowSites, log_variance_slopes: Floats, information_slopes: Floats, power: Floats
-    ) -> "MovingSites":
-        """Match a site and its slopes, each (rows, scales), with respect to the log scales."""
-        shares = (log_variance_slopes / power).clip(0)
-        shares /= shares.sum(axis=1, keepdims=True).clip(1)
+    def through(cls, site: RowSites, variance_slopes: Floats, response_slopes: Floats, power: Floats) -> "MovingSites":
+        """Match a site, and the slopes (rows, scales) of its log variance and pseudo-response in the log scales."""
+        shares = variance_slopes / power
+        shares[shares < SLIGHT] = 0
+        total = shares.sum(axis=1, keepdims=True)
+        # A small fixed share would stop the variance from shrinking any further, where it should go to zero.
+        shares /= np.where(total > 1 - 2 * SLIGHT, total, 1)
         slopes = shares * power
-        unexplained = information_slopes + slopes * site.information[:, None]
-        drift = 2 * (slopes * unexplained).sum(axis=1) / ((slopes**2).sum(axis=1) + 0.01)
+        drift = 2 * site.precision * (slopes * response_slopes).sum(axis=1) / ((slopes**2).sum(axis=1) + 0.01)
         return cls(site.precision, site.information, drift, (1 - shares.sum(axis=1)).clip(0), shares.T)
 
     def at(self, ratios: Array) -> RowSites:

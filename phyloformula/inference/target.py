@@ -28,6 +28,8 @@ class Target:
         A starting position, and how far off each coordinate may be.
     parameters, coupled
         How many coordinates are parameters, and how many come before the leading fields' noise.
+    named
+        How many of the kept numbers come before the fields' effects.
     has_latents
         Whether some parameters are non-centred effects, whose joint mode says little about the posterior.
     """
@@ -56,6 +58,9 @@ class Target:
             {"position": inputs, "sites": {each: each.get_value().shape for each in sites}},
             {"density": [density, *gradient], "values": values},
         )
+        effects = {block.key for each in fields for block in each.blocks}
+        shapes = zip(kept, self.program.shapes["values"], strict=True)
+        self.named = sum(math.prod(shape) for key, shape in shapes if key not in effects)
         self._machine = Machine(self.program)
 
     def set_sites(self, sites: Settable) -> None:

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from phyloformula.errors import listing
+from phyloformula.inference.mixing import LEAST_DRAWS, Mixing, mixing, plain_rhat, split
 from phyloformula.ops import Floats
-from phyloformula.results.mixing import LEAST_DRAWS, Mixing, mixing, plain_rhat, split
 from phyloformula.results.naming import effect_names
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.variables import reported_names, stacked

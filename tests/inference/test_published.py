@@ -59,7 +59,7 @@ def test_brms_vignette(name):
     priors = [pf.prior(dist, class_) for class_, dist in given.items()]
     covariance = pf.vcv(pf.read_tree(folder / "phylo.nex"))
     summary = pf.brm(case["formula"], data, case["family"], priors, {"A": covariance}, seed=1).summary()
-    assert (summary["Rhat"] < 1.01).all()
+    assert summary["Rhat"].max() < 1.01
     for parameter, published in case["parameters"].items():
         row = summary.loc[parameter]
         # The published figures have two decimals.

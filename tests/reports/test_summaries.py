@@ -11,9 +11,9 @@ from scipy import signal, stats
 
 import phyloformula as pf
 from phyloformula.inference.draws import Deferred
+from phyloformula.inference.mixing import mixing
 from phyloformula.results import effects
 from phyloformula.results.estimates import Estimator
-from phyloformula.results.mixing import mixing
 from tests.reports.fits import PHYLO, PROPER, changed, slopes_fit, tips_table, with_draws
 from tests.support import ROOT, conformance_model
 
