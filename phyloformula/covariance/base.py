@@ -79,12 +79,25 @@ class Covariance:
         """Return the matrix's diagonal, of shape (*draws, levels), without making the matrix."""
         return np.ones(len(self.levels))
 
+    def unrelated_variances(self, values: Values) -> Array:
+        """Return the part of `variances` that a parameter makes each level's own, and so not due to descent."""
+        return np.zeros(len(self.levels))
+
     def colour(self, values: Values, noise: Array) -> Array:
         """Return `L @ noise`, for the Cholesky factor `L` and noise of shape (*draws, levels, effects)."""
+        return self._factor(values) @ noise
+
+    def whiten(self, values: Values, effects: Array) -> tuple[Array, Array]:
+        """Undo `colour` in a graph, for a covariance with parameters. Also return the logs of the diagonal of `L`."""
+        factor = self._factor(values)
+        xp = ops.namespace(effects)
+        return xp.linalg.solve_triangular(factor, effects, lower=True), ops.log(xp.diagonal(factor))
+
+    def _factor(self, values: Values) -> Array:
         matrix = self.dense(values)
         if not self.parameters:
-            return semidefinite_cholesky(matrix) @ noise
-        return ops.cholesky(matrix + JITTER * self.typical_variance * np.eye(len(self.levels))) @ noise
+            return semidefinite_cholesky(matrix)
+        return ops.cholesky(matrix + JITTER * self.typical_variance * np.eye(len(self.levels)))
 
     def plain(self) -> "Covariance":
         """Return the form that `to_pymc()` uses, whose `colour` is the Cholesky factor of `dense`."""

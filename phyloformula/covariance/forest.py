@@ -3,7 +3,7 @@
 import numpy as np
 
 from phyloformula.ops import Indices
-from phyloformula.trees.tree import Tree
+from phyloformula.trees.tree import Tree, ancestors_of
 from phyloformula.trees.vcv import Skeleton
 
 
@@ -32,3 +32,11 @@ def forest(tree: Tree, tips: Indices, communities: Indices) -> Skeleton:
     kept = np.unique(np.concatenate([[0], wanted, meetings(np.sort(wanted))]))
     parent = np.concatenate([[0], np.searchsorted(kept, meetings(kept))])
     return Skeleton(parent, tree.depth[kept % size], np.searchsorted(kept, wanted), kept % size)
+
+
+def lineages(tree: Tree, tips: Indices) -> Skeleton:
+    """Return these tips and every one of their ancestors."""
+    kept = np.flatnonzero(ancestors_of(tree.parent, tree.tips[tips]))
+    return Skeleton(
+        np.searchsorted(kept, tree.parent[kept]), tree.depth[kept], np.searchsorted(kept, tree.tips[tips]), kept
+    )

@@ -1,7 +1,7 @@
 """Covariances whose levels are matched to a tree or matrix, alone or within communities as in `site:sp`."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -11,7 +11,7 @@ import pandas as pd
 from phyloformula import limits
 from phyloformula.covariance.base import Covariance
 from phyloformula.covariance.enlarge import on_fitted_scale
-from phyloformula.covariance.forest import forest
+from phyloformula.covariance.forest import forest, lineages
 from phyloformula.covariance.grouping import Grouping
 from phyloformula.covariance.source import FromSource, Source
 from phyloformula.errors import listing
@@ -68,6 +68,7 @@ class Matched(Covariance):
     source: Source
     members: Members
     group: str  # for messages
+    keeps_ancestors: bool = field(default=False, kw_only=True)  # also those that do not affect the levels' covariance
 
     def __post_init__(self) -> None:
         self.positions  # noqa: B018 (matching checks the labels)
@@ -113,9 +114,16 @@ class Matched(Covariance):
 
     @cached_property
     def skeleton(self) -> Skeleton:
+        if self.keeps_ancestors:
+            return lineages(self.vcv.tree, self.positions)
         if self.members.variable is None:
             return self.vcv.skeleton(self.positions)
         return forest(self.vcv.tree, self.positions, self.communities)
+
+    @property
+    def inner_loading(self) -> float:
+        """What puts the inner nodes of `process` on the scale of a tip of mean depth."""
+        return float(np.mean(self.vcv.loading**-2.0) ** -0.5)
 
     def variances(self, values: Values) -> Floats:
         return self.source.diagonal[self.positions]

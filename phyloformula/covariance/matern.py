@@ -78,6 +78,11 @@ class Matern(Covariance):
             return super().colour(values, noise)
         return self.regressions.colour(values[self.range.key], noise)
 
+    def whiten(self, values: Values, effects: Array) -> tuple[Array, Array]:
+        if self.is_exact or self.fitted:
+            return super().whiten(values, effects)
+        return self.regressions.whiten(values[self.range.key], effects)
+
     def continued(self, values: Values, known: Floats, noise: Floats) -> Floats | None:
         if self.is_exact or known.shape[-2] != self.fitted:
             return None

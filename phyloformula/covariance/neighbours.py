@@ -29,8 +29,15 @@ class Regressions(NamedTuple):
 
     def colour(self, range_: Array, noise: Array) -> Array:
         """Turn noise (..., places, k) into the field. Places that are not regressed keep their values."""
-        rung = (ops.log(range_) - self.lowest) / STEP
-        return run(_colour, (0,), [noise.mT, rung, self.order, self.neighbours, self.table], _adjoint)[0].mT
+        return run(_colour, (0,), self._inputs(range_, noise), _colour_pullback)[0].mT
+
+    def whiten(self, range_: Array, field: Array) -> tuple[Array, Array]:
+        """Return the noise that gives the field, in the order of the regressions, and the logs of their sds."""
+        noise, sds = run(_whiten, (0, 2), self._inputs(range_, field), _whiten_pullback)
+        return noise.mT, ops.log(sds)
+
+    def _inputs(self, range_: Array, array: Array) -> list[Array]:
+        return [array.mT, (ops.log(range_) - self.lowest) / STEP, self.order, self.neighbours, self.table]
 
 
 def _farthest_first(points: Floats, known: int) -> tuple[Indices, Indices, Floats]:
@@ -118,6 +125,12 @@ def _shares(t: float) -> tuple[float, float, float, float]:
     return s * s * s / 6, 2 / 3 - t * t * (1 - t / 2), 2 / 3 - s * s * (1 - s / 2), t * t * t / 6
 
 
+@helper
+def _slopes(t: float) -> tuple[float, float, float, float]:
+    s = 1.0 - t
+    return -s * s / 2, t * (1.5 * t - 2), s * (2 - 1.5 * s), t * t / 2
+
+
 @kernel("f2 f2 f1 i1 i2 f3")
 def _colour(v: Floats, z: Floats, rung: Floats, order: Indices, neighbours: Indices, table: Floats) -> None:
     first, t, _ = _spline(rung[0], len(table))
@@ -138,8 +151,7 @@ def _colour_adjoint(
     z: Floats, rung: Floats, order: Indices, neighbours: Indices, table: Floats,
 ) -> None:  # fmt: skip
     first, t, is_inside = _spline(rung[0], len(table))
-    shares, last, s = _shares(t), neighbours.shape[1], 1.0 - t
-    slopes = (-s * s / 2, t * (1.5 * t - 2), s * (2 - 1.5 * s), t * t / 2)
+    shares, slopes, last = _shares(t), _slopes(t), neighbours.shape[1]
     total = 0.0
     for c in range(len(v)):
         for i in range(v.shape[1]):
@@ -156,5 +168,46 @@ def _colour_adjoint(
     d_rung[0] = total * is_inside
 
 
-def _adjoint(inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+def _colour_pullback(inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
     return [*run(_colour_adjoint, (0, None), [cotangents[0], outputs[0], *inputs]), None, None, None]
+
+
+@kernel("f2 f1 f2 f1 i1 i2 f3")
+def _whiten(z: Floats, sd: Floats, v: Floats, rung: Floats, order: Indices, neighbours: Indices, table: Floats) -> None:
+    first, t, _ = _spline(rung[0], len(table))
+    shares, last = _shares(t), neighbours.shape[1]
+    for c in range(len(v)):
+        for i in range(len(order)):
+            expected = 0.0
+            for j in range(last):
+                expected += _blend(table, first, i, j, shares) * v[c, np.uint64(neighbours[i, j])]
+            sd[i] = _blend(table, first, i, last, shares)
+            z[c, i] = (v[c, order[i]] - expected) / sd[i]
+
+
+@kernel("f2 f1 f2 f1 f2 f1 f2 f1 i1 i2 f3")
+def _whiten_adjoint(
+    d_v: Floats, d_rung: Floats, d_z: Floats, d_sd: Floats, z: Floats, sd: Floats,
+    v: Floats, rung: Floats, order: Indices, neighbours: Indices, table: Floats,
+) -> None:  # fmt: skip
+    first, t, is_inside = _spline(rung[0], len(table))
+    shares, slopes, last = _shares(t), _slopes(t), neighbours.shape[1]
+    total = 0.0
+    for i in range(len(order)):
+        total += d_sd[i] * _blend(table, first, i, last, slopes)
+    for c in range(len(v)):
+        for i in range(len(order)):
+            d_v[c, order[i]] = d_z[c, i] / sd[i]
+        for i in range(len(order)):
+            pull = d_z[c, i] / sd[i]
+            change = _blend(table, first, i, last, slopes) * z[c, i]
+            for j in range(last):
+                change += _blend(table, first, i, j, slopes) * v[c, np.uint64(neighbours[i, j])]
+            for j in range(last):
+                d_v[c, np.uint64(neighbours[i, j])] -= pull * _blend(table, first, i, j, shares)
+            total -= pull * change
+    d_rung[0] = total * is_inside
+
+
+def _whiten_pullback(inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+    return [*run(_whiten_adjoint, (0, None), [*cotangents, *outputs, *inputs]), None, None, None]

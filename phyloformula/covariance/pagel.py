@@ -44,6 +44,9 @@ class Pagel(Brownian):
             )
         return eigenvalues.clip(0), scale[:, None] * vectors
 
+    def unrelated_variances(self, values: Values) -> Array:
+        return (1 - values[self.share.key]) * self.variances(values)
+
     def dense(self, values: Values) -> Array:
         own = np.diag(np.diag(self.matrix))
         return values[self.share.key][..., None] * (self.matrix - own) + own

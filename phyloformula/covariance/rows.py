@@ -139,16 +139,18 @@ class DiagonalisedRows(Rows):
 class TreeRows(Rows):
     """Each row is one more leaf, below its tip, which multiplies by sigma and adds its `se`."""
 
-    def _steps(self, scales: Scales) -> tuple[Indices, Array, Array]:
+    def steps(self, scales: Scales) -> Process:
+        """Return the process whose levels are the rows."""
         process = _process(self.covariance, scales.values)
-        return (
+        return Process(
             np.concatenate([process.parent, process.levels[self.codes]]),
             ops.concatenate([process.scale, self._each_row(0.0 if scales.se is None else scales.se)]),
             ops.concatenate([process.carry, self._each_row(scales.sigma)]),
+            len(process.parent) + np.arange(len(self.codes)),
         )
 
     def _observe(self, scales: Scales, known: Array, count: int) -> Observation:
-        parent, scale, carry = self._steps(scales)
+        parent, scale, carry = self.steps(scales)[:3]
         before, after = np.zeros(len(parent) - len(self.codes)), np.zeros(len(self.codes) - count)
         y = ops.concatenate([before, known, after] if len(after) else [before, known])
         return observe(parent, scale, carry, y, np.concatenate([before, np.ones(count), after]))
@@ -163,7 +165,7 @@ class TreeRows(Rows):
         return Moments(scales.sigma * seen.mean[..., rows], variance, seen.distance)
 
     def draw(self, scales: Scales, draws: tuple[int, ...], rng: np.random.Generator) -> Floats:
-        parent, scale, carry = self._steps(scales)
+        parent, scale, carry = self.steps(scales)[:3]
         nothing = np.zeros((len(parent), 1))
         field = passes.Field(parent, scale[..., None, None], carry, nothing[..., None], nothing)
         return passes.transport(field, rng.standard_normal((*draws, len(parent), 1)))[0][..., -len(self.codes) :, 0]

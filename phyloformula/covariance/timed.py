@@ -73,6 +73,10 @@ class Timed(Matched):
     def parameters(self) -> tuple[Parameter, ...]:
         return (self.rate,)
 
+    @property
+    def inner_loading(self) -> float:
+        return 1.0
+
     @cached_property
     def times(self) -> Floats:
         """Each level's time since the root."""

@@ -15,7 +15,6 @@ from phyloformula.formula.spec import MAIN
 from phyloformula.ops import Indices
 from phyloformula.priors.distributions import CONSTANT
 from phyloformula.priors.parameter import Naming, Parameter
-from phyloformula.terms.groups import Block
 
 INTERCEPT = "Intercept"
 
@@ -69,7 +68,7 @@ def _parts(design: Design, covariance: Covariance, name: str, has_free_shape: bo
 
 
 def _group_variances(design: Design) -> Iterator[Variance]:
-    for block in filter(_is_simple, design.blocks):
+    for block in (each for each in design.blocks if each.is_tree_shaped):
         codes = {each.naming: each.codes for each in design.rows.loadings[block.key]}
         # A slope that shares lambda with the intercept tells of it.
         only_intercepts = all(coef == INTERCEPT for _, coef in block.columns)
@@ -77,10 +76,6 @@ def _group_variances(design: Design) -> Iterator[Variance]:
             if _is_free(design, block.sd, position):
                 for relation, text in _parts(design, block.covariance, block.sd.names[position], only_intercepts):
                     yield Variance(effect, codes[effect[0]], relation, text)
-
-
-def _is_simple(block: Block) -> bool:
-    return len(block.spec.members) == 1 and "by" not in block.spec.options
 
 
 def _residual_variances(design: Design) -> Iterator[Variance]:

@@ -88,8 +88,7 @@ class CorrelatedRows(Likelihood):
 def _refuse_unsupported(response: Response, term: Fcor) -> None:
     family, error = response.family, term.node.error
     group_term = f"a group term such as (1|gr({term.name if term.grouped_by else 'sp'}, cov = A))"
-    # Known errors add to the residuals of just those families that have a joint form.
-    if "se" not in family.additions or {dpar.name for dpar in family.dpars} - {"mu", "sigma", "nu"}:
+    if not family.has_residuals:
         raise error(f"fcor() needs the family gaussian or student, not {family.name}. Use {group_term}.")
     if others := [f"{each.name}()" for each in response.additions if each.name != "se"]:
         raise error(f"fcor() cannot be combined with {listing(others, quote=False)}. Use {group_term}.")

@@ -52,7 +52,7 @@ class Fcor(Term):
         if context.naming.dpar or context.naming.nlpar:
             raise node.error(f"fcor() relates residuals, so it cannot be a term of {context.naming.prefix}. Move it.")
         frame, source = context.frame, context.sources.get(covariance_name(matrix, context.sources))
-        is_positional = not grouped_by and source is not None and "[1,]" in source.labels
+        is_positional = not grouped_by and source is not None and source.is_positional
         labels = level_labels(grouped_by, frame) if grouped_by else _row_labels(node, frame, source)
         codes, levels = pd.factorize(labels)
         name = algebra.term_label(grouped_by) if grouped_by else "the data's index"
@@ -121,7 +121,7 @@ def _row_labels(node: Call, frame: Frame, source: Source | None) -> np.ndarray:
     """Without `gr`, rows go by position in a matrix with no labels, and else by the data's index."""
     if source is None:
         return _index_labels(frame)
-    if "[1,]" not in source.labels:
+    if not source.is_positional:
         labels = _index_labels(frame)
         if (match_labels(list(labels), source.labels).positions < 0).any():
             raise node.error(

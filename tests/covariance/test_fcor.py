@@ -244,3 +244,14 @@ def test_beetle_spiracles(spiracle, response, isometry):
     names = [*summary.filter(like="b_", axis=0).index, "sigma", "lambda"]
     expected = SPIRACLES[spiracle, response, isometry]
     assert_same_posterior(summary, {name: (*each, np.inf) for name, each in zip(names, expected, strict=True)})
+
+
+def test_a_matrix_without_labels_goes_by_position():
+    matrix, data = UNEVEN.to_pandas().loc[DATA.sp, DATA.sp].to_numpy(), DATA.assign(x=DATA.x.mask(DATA.sp == "f"))
+    built = pf.Model("y ~ x + fcor(A)", data, data2={"A": matrix})
+    density = reference(DATA, UNEVEN, "", False, "gaussian")[0]
+    assert joint(built.design, values_at(built)) == pytest.approx(density([0, 1, 3, 4, 5]))
+    with pytest.raises(pf.PhyloformulaError, match="a row for each"):
+        pf.Model("y ~ x + fcor(A)", DATA, data2={"A": matrix[:4, :4]})
+    with pytest.raises(pf.PhyloformulaError, match="no labels"):
+        pf.Model("y ~ x + fcor(A, gr=sp)", DATA, data2={"A": matrix})
