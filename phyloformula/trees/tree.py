@@ -170,7 +170,7 @@ class Tree:
         outgroup
             One tip, or all the tips on one side of a branch.
         position
-            The share of that branch that goes to the outgroup's side. With 1, the covariance is that of ape's `root`.
+            The share of that branch that goes to the outgroup's side. ape's `root` gives a single tip all of it.
         """
         from phyloformula.trees.editing import reroot
 
