@@ -91,6 +91,8 @@ def _observe(model: pm.Model, likelihood: Likelihood, state: State) -> None:
     signature = ",".join([core(y, "y"), *(core(each, f"x{i}") for i, each in enumerate(inputs))]) + f"->{core(y, 'y')}"
     rows = "obs" + f"_{likelihood.responses[0].name}" * bool(likelihood.responses[0].name)
     model.add_coord(rows, np.arange(len(y)))
+    columns = [f"{rows}_column"] * (y.ndim - 1)
+    model.add_coords(dict.fromkeys(columns, np.arange(y.shape[-1])))
     pm.CustomDist(
         name,
         np.zeros(y.shape),
@@ -99,7 +101,7 @@ def _observe(model: pm.Model, likelihood: Likelihood, state: State) -> None:
         random=lambda _shape, *arrays, rng, size: likelihood.simulate(rebuilt(arrays), (), rng),
         signature=signature,
         observed=y,
-        dims=(rows, *[None] * (y.ndim - 1)),
+        dims=(rows, *columns),
     )
 
 

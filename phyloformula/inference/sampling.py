@@ -29,7 +29,7 @@ from phyloformula.ops import Floats
 from phyloformula.priors.simulate import draw_proper_priors, starting_values
 from phyloformula.trees import passes
 
-ADAPT_DELTAS = (0.8, 0.95, 0.99)  # for the first attempt and for each retry after divergences
+ADAPT_DELTAS = (0.8, 0.95, 0.99, 0.999)  # for the first attempt and for each retry after divergences
 STRETCHES = (1, 4, 10)  # how many iterations a kept draw gets, likewise after poor mixing
 MOST_ATTEMPTS = 4
 WARMUP = 200  # enough once the pilot has whitened the posterior
@@ -193,7 +193,9 @@ def _attempt_until_converged(
             return _thinned(statistics, tuning.thin), tuple(attempts)
         if shortens:
             # Warm-up rarely visits the place that diverged, so a higher target alone may not shorten the step.
-            nuts["max_step_size"] = float(np.median(statistics["step_size"])) / 2
+            nuts["max_step_size"] = float(np.median(statistics["step_size"])) / 2.5
+            # Many divergences are enough to explain slow mixing.
+            lengthens = lengthens and (divergences < 10 or len(attempts) > 1)
         deltas, stretches = deltas[bool(shortens) :], stretches[bool(lengthens) :]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from phyloformula.design.design import Design, add_effects
 from phyloformula.design.likelihood import State
 from phyloformula.inference.fields import Field
-from phyloformula.inference.sites import Motion, MovingSites, RowSites, Settable, Sites, log_scales
+from phyloformula.inference.sites import Motion, MovingSites, RowSites, Settable, Sites, log_scales, scale_places
 from phyloformula.ops import Floats, Values
 from phyloformula.priors.parameter import Naming
 from phyloformula.trees import passes
@@ -19,6 +19,7 @@ SLOPE = _WEIGHTS / _WEIGHTS.sum() * NODES
 CURVATURE = _WEIGHTS / _WEIGHTS.sum() * (1 - NODES**2)
 LONGEST_MOVE = 1.5  # of a predictor in one step, in units of its spread
 DAMPING = 0.8
+ONE_SIDED_SHARE = 0.15
 
 
 class Approximation(NamedTuple):
@@ -47,12 +48,16 @@ class SiteFitter:
                 variance |= each.row_variances(variances)
         return Approximation(state, variance)
 
+    def _densities(self, at: Approximation, naming: Naming, shifts: Floats) -> Floats:
+        """Return each row's log-likelihood with one predictor moved by each of `shifts`."""
+        state = at.state._replace(linear={**at.state.linear, naming: at.state.linear[naming] + shifts})
+        likelihood = next(each for each in self.design.likelihoods if naming in each.predictors)
+        return likelihood.pointwise(likelihood.outcome(at.state), state)
+
     def _linearise(self, at: Approximation, naming: Naming) -> RowSites:
         mean = at.state.linear[naming]
         width = np.sqrt(at.variance[naming].clip(0) + (1e-4 * self.spread[naming]) ** 2)
-        state = at.state._replace(linear={**at.state.linear, naming: mean + width * NODES[:, None]})
-        likelihood = next(each for each in self.design.likelihoods if naming in each.predictors)
-        density = likelihood.pointwise(likelihood.outcome(at.state), state)
+        density = self._densities(at, naming, width * NODES[:, None])
         density = density - density[len(NODES) // 2]
         precision, slope = (CURVATURE @ density / width**2).clip(0), SLOPE @ density / width
         is_usable = np.isfinite(precision) & np.isfinite(slope)
@@ -104,7 +109,7 @@ class SiteFitter:
 
     def set_in_motion(self, still: Settable, centre: Values, pairs: list[tuple[Values, Values]]) -> Settable:
         """Fit how the sites change between the two values in `pairs[i]`, which differ in the `i`-th scale."""
-        self.refine(centre, steps=10, least=4)
+        at = self.refine(centre, steps=10, least=4)
         home = self.rows
 
         def refitted(values: Values) -> dict[Naming, Floats]:
@@ -127,8 +132,21 @@ class SiteFitter:
             np.concatenate([each[0] for each in slopes.values()]),
             np.concatenate([home[naming].precision for naming in slopes]),
         )
-        rows = {naming: MovingSites.through(home[naming], each[0], each[1], power) for naming, each in slopes.items()}
-        return still._replace(motion=Motion(log_scales(self.design, centre), power), rows=rows)
+        logs, sds = log_scales(self.design, centre), {block.sd.key: block for block in self.design.blocks}
+        owners = [
+            sds[key].columns[position][0] if key in sds else None for key, position, _ in scale_places(self.design)
+        ]
+        power[[owner is not None for owner in owners]] = 2
+        rows = {}
+        for naming, each in slopes.items():
+            variances = np.exp(2 * logs) * [owner == naming for owner in owners]
+            least = np.outer(self._is_one_sided(at, naming), ONE_SIDED_SHARE * variances / (variances.sum() or 1))
+            rows[naming] = MovingSites.through(home[naming], each, power, least)
+        return still._replace(motion=Motion(logs, power), rows=rows)
+
+    def _is_one_sided(self, at: Approximation, naming: Naming) -> np.ndarray:
+        low, here, high = self._densities(at, naming, 30 * self.spread[naming] * np.array([[-1], [0], [1]]))
+        return np.fmax(low, high) >= here
 
     def marginal_precision(self, at: Approximation) -> dict[Naming, Floats]:
         """Return what each row's precision is worth to a trailing field, once the leading one has had its share."""

@@ -30,7 +30,8 @@ class Sites(NamedTuple):
     rows: Mapping[Naming, RowSites]
 
 
-def _scale_places(design: Design) -> list[tuple[str, int, float]]:
+def scale_places(design: Design) -> list[tuple[str, int, float]]:
+    """Return the key, position and lower bound of each scale."""
     places = [
         (parameter.key, position, element.lb)
         for parameter in design.parameters
@@ -45,7 +46,7 @@ def _scale_places(design: Design) -> list[tuple[str, int, float]]:
 
 def log_scales(design: Design, values: Values) -> Array:
     """Return the logarithms of the standard deviations, shapes and the like, with which sites move."""
-    scales = [values[key].ravel()[position] - lb for key, position, lb in _scale_places(design)]
+    scales = [values[key].ravel()[position] - lb for key, position, lb in scale_places(design)]
     return ops.log(ops.stack(scales or [1.0]))
 
 
@@ -72,15 +73,22 @@ class MovingSites(NamedTuple):
     shares: Array  # (scales, rows)
 
     @classmethod
-    def through(cls, site: RowSites, variance_slopes: Floats, response_slopes: Floats, power: Floats) -> "MovingSites":
-        """Match a site, and the slopes (rows, scales) of its log variance and pseudo-response in the log scales."""
-        shares = variance_slopes / power
+    def through(cls, site: RowSites, slopes: Floats, power: Floats, least_shares: Floats) -> "MovingSites":
+        """Match a site, and the slopes (2, rows, scales) of its log variance and pseudo-response in the log scales.
+
+        A row with `least_shares` only bounds its predictor from one side. Its site must widen with the effects in
+        the end, whatever its slopes are here, or it would tie them down.
+        """
+        shares = slopes[0] / power
         shares[shares < SLIGHT] = 0
+        is_raised = shares.sum(axis=1) < least_shares.sum(axis=1)
+        shares[is_raised] = least_shares[is_raised]
         total = shares.sum(axis=1, keepdims=True)
         # A small fixed share would stop the variance from shrinking any further, where it should go to zero.
         shares /= np.where(total > 1 - 2 * SLIGHT, total, 1)
-        slopes = shares * power
-        drift = 2 * site.precision * (slopes * response_slopes).sum(axis=1) / ((slopes**2).sum(axis=1) + 0.01)
+        growth = shares * power
+        drift = 2 * site.precision * (growth * slopes[1]).sum(axis=1) / ((growth**2).sum(axis=1) + 0.01)
+        drift[is_raised] = site.information[is_raised]
         return cls(site.precision, site.information, drift, (1 - shares.sum(axis=1)).clip(0), shares.T)
 
     def at(self, ratios: Array) -> RowSites:
@@ -98,7 +106,7 @@ class Settable(NamedTuple):
 
     @classmethod
     def blank(cls, design: Design, fields: Sequence[Any]) -> "Settable":
-        scales = max(1, len(_scale_places(design)))
+        scales = max(1, len(scale_places(design)))
         sizes = {
             naming: len(each.attachments[naming].places)
             for each in fields

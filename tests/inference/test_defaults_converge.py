@@ -78,7 +78,7 @@ def test_divergences_bring_bounded_retries_unless_the_user_chose_the_step(monkey
     data, data2 = simulated(gaussian(1, 0.5), tips=20)
     model = pf.Model(FORMULA, data, data2=data2)
     retried = model.fit(seed=1, iter=200, control={"stepsize": 1e-4}).sampled
-    assert [attempt.adapt_delta for attempt in retried.attempts] == [0.8, 0.95, 0.99]
+    assert [attempt.adapt_delta for attempt in retried.attempts] == [0.8, 0.95, 0.99, 0.999]
     assert retried.count == 400
     assert retried.statistics["diverging"].sum() == retried.attempts[-1].divergences > 0
     chosen = model.fit(seed=1, iter=200, control={"stepsize": 1e-4, "adapt_delta": 0.7}).sampled
