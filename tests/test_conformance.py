@@ -11,8 +11,7 @@ import pytest
 import phyloformula as pf
 from tests.support import assert_same_posterior, conformance_cases, conformance_objects
 
-UNSUPPORTED = (27, 28, 30, 100, 102, 105, 108, 109, 111, 112, 114, 115, 117, 118, 119, 120, 121, 123, 124, 126)
-CASES = {name: case for name, case in conformance_cases().items() if int(name[1:]) not in UNSUPPORTED}
+CASES = conformance_cases()
 # Smooths and Gaussian processes have bases of their own, so brms's coefficients mean something else here.
 OWN_BASIS = [name for name, case in CASES.items() if re.search(r"\b(s|t2|gp)\(", case["call"])]
 TRUSTED = [name for name, case in CASES.items() if case["trusted"]]
@@ -61,7 +60,9 @@ def test_likelihood_and_mean_at_a_draw_are_those_of_brms(name, quantity, method)
     draw = CASES[name]["one_draw"]
     fit = model_of(name).from_draws(pd.DataFrame([draw["values"]]))
     found = getattr(fit, method)().to_numpy()[0, 0, np.array(draw["rows"]) - 1]
-    np.testing.assert_allclose(found, draw[quantity], rtol=0, atol=1e-4)
+    expected = np.array(draw[quantity], dtype=float)
+    is_given = ~np.isnan(expected)  # brms has none where the response is missing
+    np.testing.assert_allclose(found[is_given], expected[is_given], rtol=0, atol=1e-4)
 
 
 @cache

@@ -23,22 +23,29 @@ class Scale:
     spread: float = 1.0
     follows_response: bool = False
     intercept_prior: str | None = None
-    # For the parameters of a mixture's components, which may have different links.
+    # For parameters in the response's own units, such as sigma, and for a mixture's components.
     by_dpar: dict[str, "Scale"] = field(default_factory=dict)
 
     @classmethod
     def of(cls, family: Family, y: Floats) -> "Scale":
-        owners = {dpar.name: family.owner(dpar.name) for dpar in family.dpars}
-        by_dpar = {name: cls.of(owner, y) for name, owner in owners.items() if owner is not family}
+        by_dpar = {}
+        for dpar in family.dpars:
+            owner = family.owner(dpar.name)
+            if dpar.guess is None or "{scale}" in dpar.prior:
+                by_dpar[dpar.name] = cls._of_family(replace(owner, links={"mu": "identity"}), y)
+            elif owner is not family:
+                by_dpar[dpar.name] = cls._of_family(owner, y)
+        return replace(cls._of_family(family, y), by_dpar=by_dpar)
+
+    @classmethod
+    def _of_family(cls, family: Family, y: Floats) -> "Scale":
         with np.errstate(all="ignore"):
             linked = family.on_link_scale(y[~np.isnan(y)])
             scale = cls() if linked is None else cls._of_linked(linked, family.link() == "identity")
-        if "trials" in family.required_additions:
+        if linked is not None and "trials" in family.required_additions:
             # brms scales priors by the counts, but the predictor is for a probability.
-            scale = replace(
-                scale, guess=float(LINKS[family.link()].forward(0.3)) * bool(linked is not None), spread=1.0
-            )
-        return replace(scale, intercept_prior=family.intercept_prior(), by_dpar=by_dpar)
+            scale = replace(scale, guess=float(LINKS[family.link()].forward(0.3)), spread=0.2)
+        return replace(scale, intercept_prior=family.intercept_prior())
 
     @classmethod
     def _of_linked(cls, linked: Floats, is_identity: bool) -> "Scale":

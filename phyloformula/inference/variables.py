@@ -94,10 +94,8 @@ class Variables:
         settings = {"shape": shape, "default_transform": _transform(lower, upper)}
         kind, keywords = _pymc_form(priors, shape)
         is_cut = any((prior.lb, prior.ub) != prior.support for prior in priors)
-        if self.is_normalised:
-            settings["initval"] = guess.reshape(shape)
-            if is_cut and first.is_proper:
-                return _truncated(name, priors, settings)
+        if self.is_normalised and (is_cut or first.name == "jeffreys"):
+            return _truncated(name, priors, guess.reshape(shape), settings)
         variable = kind(name, **keywords, **settings)
         if first.name == "jeffreys":
             pm.Potential(f"{name}_jeffreys", -pt.log(variable))
@@ -118,7 +116,7 @@ class Variables:
         lower, upper = np.array([(prior.lb, prior.ub) for prior in own]).T
         is_bounded = np.isfinite([lower, upper]).any()
         settings = {"default_transform": Increasing(lower, upper) if is_bounded else transforms.ordered}
-        settings |= {"initval": guess[free]} if self.is_normalised else {}
+        settings["support_point"] = lambda *_: pt.as_tensor(guess[free])
         variable = pm.CustomDist(name, guess[free], logp=density, random=draw, signature="(k)->(k)", **settings)
         self._note(variable, guess[free], 1.0)
         return variable if len(free) == len(priors) else pt.as_tensor(guess)[np.array(free)].set(variable)
@@ -150,17 +148,17 @@ def _log_density(prior: Distribution, value: Array) -> Array:
     return -pt.log(value) if prior.name == "jeffreys" else pm.logp(kind.dist(**keywords), value)
 
 
-def _truncated(name: str, priors: list[Distribution], settings: dict[str, Any]) -> Any:
+def _truncated(name: str, priors: list[Distribution], guess: Floats, settings: dict[str, Any]) -> Any:
     """PyMC's own truncation needs a CDF that some of its distributions lack, and cannot draw from far tails."""
     first, shape = priors[0], settings["shape"]
     kind, keywords = _pymc_form(priors, shape)
-    if first.name == "flat":
+    if first.name == "flat" and first.is_proper:
         return pm.Uniform(name, first.lb, first.ub, **settings)
     is_half = (first.lb, first.ub) == (0, np.inf) and not np.any(keywords.get("mu", 0))
     if is_half and kind in (pm.Normal, pm.StudentT):
         keywords.pop("mu", None)
         return (pm.HalfNormal if kind is pm.Normal else pm.HalfStudentT)(name, **keywords, **settings)
-    constants = np.reshape([prior.log_mass() for prior in priors], shape)
+    constants = np.reshape([prior.log_mass() if prior.is_proper else 0.0 for prior in priors], shape)
 
     def density(value: Array, *_: Array) -> Array:
         uncut = -pt.log(value) if first.name == "jeffreys" else pm.logp(kind.dist(**keywords), value)
@@ -170,7 +168,7 @@ def _truncated(name: str, priors: list[Distribution], settings: dict[str, Any]) 
         count = math.prod(size or ()) // len(priors)
         return np.column_stack([draw_number(prior, count, rng) for prior in priors]).reshape(size or ())
 
-    return pm.CustomDist(name, logp=density, random=draw, **settings)
+    return pm.CustomDist(name, logp=density, random=draw, support_point=lambda *_: pt.as_tensor(guess), **settings)
 
 
 class Increasing(transforms.Transform):

@@ -30,13 +30,14 @@ def default_slot(element: Element) -> Slot:
 def default_rows(elements: Iterable[Element]) -> dict[Slot, Row]:
     rows: dict[Slot, Row] = {}
     for element in elements:
-        for slot in element.slot.lineage():
-            if slot == default_slot(element):
-                rows[slot] = Row(element.default, _show(element.lb), _show(element.ub))
-            elif not element.has_own_default:
-                rows.setdefault(slot, Row())
-            elif slot == element.slot.lineage()[-1] and np.isfinite(element.lb):
-                rows.setdefault(slot, Row("", _show(element.lb), _show(element.ub)))
+        bounds, whole = (_show(element.lb), _show(element.ub)), element.slot.lineage()[-1]
+        if not element.has_own_default:
+            rows |= {slot: Row() for slot in element.slot.lineage() if slot not in rows}
+            rows[whole] = Row(element.default, *bounds)
+        elif element.slot.coef and any(bounds):
+            rows |= {element.slot: Row(element.default), whole: Row("", *bounds)}
+        else:
+            rows[element.slot] = Row(element.default, *bounds)
     return rows
 
 
