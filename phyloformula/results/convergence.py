@@ -11,7 +11,7 @@ from phyloformula.inference.mixing import LEAST_DRAWS, Mixing, mixing, plain_rha
 from phyloformula.ops import Floats
 from phyloformula.results.naming import effect_names
 from phyloformula.results.posterior import Posterior
-from phyloformula.results.variables import reported_names, stacked
+from phyloformula.results.variables import class_of, reported_names, stacked
 
 RHAT_LIMIT = 1.01  # Vehtari et al. (2021)
 RHAT_FAILURE = 1.05  # also the limit for the worst of many trees or effects, some of which pass 1.01 by chance
@@ -74,7 +74,8 @@ def _size_check(fit: Posterior, sizes: Floats, names: list[str], kind: str, purp
 
 def _latent_rhats(part: Posterior) -> Iterator[tuple[float, str, int]]:
     """Yield the worst R-hat of each stored array that the summary leaves out, with its key and its position."""
-    keys = [each.key for each in part.design.parameters if each.names and not each.section and len(each.names) > 1]
+    unreported = [each for each in part.design.parameters if each.names and not each.section]
+    keys = [each.key for each in unreported if class_of(each.names[0]) != "Intercept"]
     for key in keys + [block.key for block in part.design.blocks]:
         if key in part.sampled.stored:
             chains = part.by_chain(part.sampled.stored[key].reshape(part.sampled.count, -1)).transpose(2, 0, 1)
@@ -100,24 +101,21 @@ def _latent_check(fit: Posterior) -> Check:
 def _count_check(fit: Posterior, statistic: str, event: str, advice: str) -> Check:
     if not all(statistic in part.sampled.statistics for part in fit.parts):
         return Check(np.nan, 0)
-    counts = np.array([_count(part, statistic) for part in fit.parts])
+    counts, totals = np.array([_count(part, statistic) for part in fit.parts]).T
     if not counts.any():
         return Check(0, 0)
-    total = sum(
-        part.sampled.chains * part.sampled.settings.draws
-        if part.sampled.settings and statistic == "diverging"
-        else part.sampled.count
-        for part in fit.parts
-    )
-    problem = f"{counts.sum():,} of {total:,} transitions after warm-up {event}."
+    problem = f"{counts.sum():,} of {totals.sum():,} transitions after warm-up {event}."
     return Check(int(counts.sum()), 0, _place(fit, int(counts.argmax())), problem, advice)
 
 
-def _count(part: Posterior, statistic: str) -> int:
+def _count(part: Posterior, statistic: str) -> tuple[int, int]:
+    """Return how often something happened, and in how many transitions."""
+    sampled = part.sampled
     # An attempt also counts the divergences among the draws that thinning dropped.
-    if statistic == "diverging" and part.sampled.attempts:
-        return part.sampled.attempts[-1].divergences
-    return int(part.sampled.statistics[statistic].sum())
+    if statistic == "diverging" and sampled.attempts and sampled.settings:
+        last = sampled.attempts[-1]
+        return last.divergences, sampled.chains * sampled.settings.draws * last.stretch
+    return int(sampled.statistics[statistic].sum()), sampled.count
 
 
 def _divergence_check(fit: Posterior) -> Check:

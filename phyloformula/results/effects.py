@@ -15,14 +15,21 @@ MOST_THREADS = 8
 type Places = Mapping[str, Indices]  # block key -> positions in C order of (levels, columns)
 
 
+def _indexer(positions: Indices) -> Indices | slice:
+    """A slice gives a view, where positions would copy."""
+    is_run = len(positions) > 0 and (np.diff(positions) == 1).all()
+    return slice(positions[0], positions[-1] + 1) if is_run else positions
+
+
 def gather_effects(sampled: Draws, places: Places, draws: Indices | None = None) -> dict[str, Floats]:
-    """Return an array of shape (draws, places) for each block. No other deferred effect stays in memory."""
+    """Return an array of shape (draws, places) for each block. No other deferred effect stays in memory.
+
+    It may be a view of the fit's own draws, and must not be written to.
+    """
     draws = np.arange(sampled.count) if draws is None else draws
-    found = {
-        key: sampled.stored[key].reshape(sampled.count, -1)[np.ix_(draws, wanted)]
-        for key, wanted in places.items()
-        if key in sampled.stored
-    }
+    columns = {key: _indexer(wanted) for key, wanted in places.items()}
+    stored = {key: sampled.stored[key].reshape(sampled.count, -1) for key in places if key in sampled.stored}
+    found = {key: array[:, columns[key]][_indexer(draws)] for key, array in stored.items()}
     made = {key: np.empty((len(draws), len(wanted))) for key, wanted in places.items() if key not in found}
     if any(array.size for array in made.values()):
         deferred = sampled.deferred
@@ -31,7 +38,7 @@ def gather_effects(sampled: Draws, places: Places, draws: Indices | None = None)
         def fill(rows: Indices) -> None:
             effects = deferred.at(draws[rows])
             for key, array in made.items():
-                array[rows] = effects[key].reshape(len(rows), -1).take(places[key], axis=1)
+                array[rows] = effects[key].reshape(len(rows), -1)[:, columns[key]]
 
         first, *rest = np.split(np.arange(len(draws)), np.flatnonzero(np.diff(draws // deferred.chunk)) + 1)
         fill(first)  # loads the kernels, before any thread needs them

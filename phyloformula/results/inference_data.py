@@ -81,7 +81,7 @@ def _read_effects(fit: Posterior, block: Block, own: Indices, *positions: Indice
     chains, draws, levels, columns = positions
     numbers = chains[:, None] * _sample_sizes(fit)["draw"] + draws
     places = levels[:, None] * len(block.columns) + own[columns]
-    return gather_effects(fit.sampled, {block.key: places.ravel()}, numbers.ravel())[block.key]
+    return _read_only(gather_effects(fit.sampled, {block.key: places.ravel()}, numbers.ravel())[block.key])
 
 
 def _effects(fit: Posterior, taken: set[str]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -7,8 +7,10 @@ import pandas as pd
 from scipy import special
 
 from phyloformula.design.likelihood import State
+from phyloformula.design.missing import ERRORS
 from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError
+from phyloformula.families.base import Given
 from phyloformula.ops import Floats
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.selection import response_named, select_responses
@@ -16,14 +18,25 @@ from phyloformula.results.states import training_states
 from phyloformula.results.variance_components import residual_term
 
 
-def _step(response: Response, state: State) -> tuple[Floats, Floats]:
-    """Return the distribution function just below and at each row's value, or at the ends of its censored range."""
+def _marginal(response: Response, state: State) -> Given:
+    """Return each row's own distribution, with its variance under `fcor()` and its known error under `mi()`."""
     observed, family = state.observed[response.name], response.family
-    given, y = response.given(observed, state.linear, state.values), np.asarray(observed.y)
+    given = response.given(observed, state.linear, state.values)
     if term := residual_term(response):
         given = given.with_value(
             "sigma", given["sigma"] * np.sqrt(term.covariance.variances(state.values)[..., term.codes])
         )
+    if np.any(observed.data.get(ERRORS, 0)):
+        if not family.has_residuals or family.normal_form(observed.y, given) is None:
+            raise PhyloformulaError("Under mi(se), only a Gaussian response has residuals of a known distribution.")
+        given = given.with_value("sigma", np.hypot(given["sigma"], given[ERRORS]))
+    return given
+
+
+def _step(response: Response, state: State) -> tuple[Floats, Floats]:
+    """Return the distribution function just below and at each row's value, or at the ends of its censored range."""
+    observed, family = state.observed[response.name], response.family
+    given, y = _marginal(response, state), np.asarray(observed.y)
     if family.kind in ("binary", "category"):
         codes = range(0 if family.kind == "binary" else family.first_code, int(y.max()) + 1)
         chances = {code: np.exp(family.log_density(np.full(len(y), float(code)), given)) for code in codes}
@@ -36,6 +49,9 @@ def _step(response: Response, state: State) -> tuple[Floats, Floats]:
     before, at = np.nextafter(y, -np.inf), y
     if "cens" in given:
         before, at = np.where(given["cens"], [given["cens_lower"], given["cens_upper"]], [before, at])
+    elif family.support.is_whole and "weights" not in given:
+        upper = cdf(at)  # which costs far more than a density
+        return (upper - np.exp(response.distribution.log_density(y, given))).clip(0), upper
     elif not family.support.is_whole and not np.isin(y, [family.support.lb, family.support.ub]).any():
         return (cdf(at),) * 2
     return cdf(before), cdf(at)

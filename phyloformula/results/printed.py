@@ -19,7 +19,7 @@ HOW = {
     "transported": "sampled through an exact change of variables",
     "plain": "sampled in the non-centred form",
 }
-MOST_DECIMALS = 6
+MOST_DECIMALS = 8
 
 
 def _cells(row: list[float]) -> list[str]:
@@ -65,8 +65,8 @@ def _draws(fit: Posterior) -> list[str]:
         return [f"{total} independent draws from the prior; the response was ignored"]
     if sampled.settings is None or not sampled.attempts:
         return [*pooled, f"{counted(sampled.count, 'draw')} in {counted(sampled.chains, 'chain')}, made elsewhere"]
-    settings, warmup = sampled.settings, sampled.attempts[-1].warmup
-    each = f"iter = {warmup + settings.draws}; warmup = {warmup}; thin = {settings.thin};"
+    settings, warmup, stretch = sampled.settings, sampled.attempts[-1].warmup, sampled.attempts[-1].stretch
+    each = f"iter = {warmup + settings.draws * stretch}; warmup = {warmup}; thin = {settings.thin * stretch};"
     seed = (fit.sampled.settings or settings).seed
     return [
         *pooled,
@@ -76,17 +76,18 @@ def _draws(fit: Posterior) -> list[str]:
 
 
 def _attempts(fit: Posterior) -> list[str]:
-    runs: Counter[tuple[int, float]] = Counter()
-    divergences: Counter[tuple[int, float]] = Counter()
+    runs: Counter[tuple[int, float, int]] = Counter()
+    divergences: Counter[tuple[int, float, int]] = Counter()
     for part in fit.parts:
         for number, attempt in enumerate(part.sampled.attempts, start=1):
-            runs[number, attempt.adapt_delta] += 1
-            divergences[number, attempt.adapt_delta] += attempt.divergences
+            runs[number, attempt.adapt_delta, attempt.stretch] += 1
+            divergences[number, attempt.adapt_delta, attempt.stretch] += attempt.divergences
     lines = [
         f"attempt {number}, " * (len(runs) > 1)
-        + f"adapt_delta = {delta:g}: {counted(divergences[number, delta], 'divergence')}"
+        + f"chains {stretch} times as long, " * (stretch > 1)
+        + f"adapt_delta = {delta:g}: {counted(divergences[number, delta, stretch], 'divergence')}"
         + f" in {counted(count, 'fit')}" * (len(fit.parts) > 1)
-        for (number, delta), count in runs.items()
+        for (number, delta, stretch), count in runs.items()
     ]
     return lines + ["only the last attempt's draws are kept"] * (len(runs) > 1)
 

@@ -1,5 +1,6 @@
 """The share of variance that is due to the tree, to each other group, and to the residuals."""
 
+import itertools
 import warnings
 from collections.abc import Sequence
 
@@ -10,8 +11,9 @@ from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError, PhyloformulaWarning
 from phyloformula.ops import Floats
 from phyloformula.results.estimates import PROBS, Estimator
+from phyloformula.results.level_variances import is_related
 from phyloformula.results.posterior import Posterior
-from phyloformula.results.variance_components import RESIDUAL, Undefined, is_related, variance_components
+from phyloformula.results.variance_components import RESIDUAL, Undefined, variance_components
 
 MOST_INFINITE = 0.5
 
@@ -22,23 +24,22 @@ def _shares(fit: Posterior, position: int, needs_tree: bool) -> dict[str, Floats
     total = sum(variances.values())
     if not np.all(total > 0):
         raise Undefined("nothing makes it vary in some draws")
-    # A t distribution with nu <= 2 has no finite variance. In the limit, the residuals take everything.
-    is_infinite = np.isinf(variances[RESIDUAL])
+    # Student's t with nu <= 2 and a series that is not stationary have no finite variance. The limit gives them all.
+    is_infinite = np.isinf(total)
     if is_infinite.mean() > MOST_INFINITE:
-        raise Undefined(f"its residuals have infinite variance in {is_infinite.mean():.0%} of the draws")
-    with np.errstate(invalid="ignore"):
-        return {name: np.where(is_infinite, name == RESIDUAL, each / total) for name, each in variances.items()}
+        raise Undefined(f"its variance is infinite in {is_infinite.mean():.0%} of the draws")
+    sizes = {name: np.where(is_infinite, np.isinf(each), each) for name, each in variances.items()}
+    return {name: size / sum(sizes.values()) for name, size in sizes.items()}
 
 
 def _correlations(fit: Posterior, needs_tree: bool) -> dict[str, Floats]:
     """Return the correlations between different responses' effects."""
     found: dict[str, Floats] = {}
     for block in fit.design.blocks:
-        if block.cor is not None and (is_related(block.covariance) or not needs_tree):
-            responses = np.array([naming.resp for naming, _ in block.columns])
-            first, second = np.tril_indices(len(responses), -1)
-            differs = np.resize(responses[first] != responses[second], len(block.cor.names))
-            found |= {name: fit.columns[name] for name, kept in zip(block.cor.names, differs, strict=True) if kept}
+        responses = np.array([naming.resp for naming, _ in block.columns])
+        differs = np.not_equal(*responses[np.array(np.tril_indices(len(responses), -1))])
+        for cor in block.cors if is_related(block.covariance) or not needs_tree else ():
+            found |= {name: fit.columns[name] for name in itertools.compress(cor.names, differs)}
     return found
 
 

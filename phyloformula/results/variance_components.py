@@ -1,83 +1,30 @@
 """How much each group term, and the residuals, make one response vary on its link scale."""
 
+import itertools
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
-from phyloformula.covariance.base import Covariance, Process
-from phyloformula.covariance.brownian import Brownian
-from phyloformula.covariance.independent import Independent
-from phyloformula.covariance.matched import Matched
 from phyloformula.covariance.pagel import Pagel
 from phyloformula.design.residual_term import Fcor
 from phyloformula.design.response import Response
 from phyloformula.formula.spec import MAIN
 from phyloformula.ops import Floats, Indices, Values
 from phyloformula.priors.parameter import Naming
+from phyloformula.results.level_variances import is_related, is_tree, related_variances, unrelated_variances
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.states import training_states
-from phyloformula.terms.groups import Block
+from phyloformula.terms.groups import Block, Loading
 
 RESIDUAL = "residual"
 CHUNK_NUMBERS = 2**16
 
+type Moments = Callable[[Values], Floats]  # the mean over rows of z z' times the level's variance
+
 
 class Undefined(Exception):
     """There is no accepted definition. The message is a clause that says why."""
-
-
-def is_related(covariance: Covariance) -> bool:
-    return not isinstance(covariance, Independent)
-
-
-def _is_tree(covariance: Covariance) -> bool:
-    return isinstance(covariance, Matched) and covariance.source.vcv is not None
-
-
-def _stem(process: Process, levels: Indices) -> list[int]:
-    """Return the nodes that are ancestors of all these levels."""
-    parent = process.parent.tolist()
-    below = np.bincount(process.levels[levels], minlength=len(parent)).tolist()
-    for node in range(len(parent) - 1, 0, -1):
-        below[parent[node]] += below[node]
-    return [node for node, count in enumerate(below) if count == len(levels)]
-
-
-def related_variances(covariance: Covariance, levels: Indices) -> Callable[[Values], Floats]:
-    """Return a function that gives these levels' variances, (*draws, levels), without the stem that all share.
-
-    Of Pagel's covariance it counts only the part that follows the tree.
-    """
-    if isinstance(covariance, Pagel):
-        brownian = Brownian(covariance.levels, covariance.source, covariance.members, covariance.group)
-        whole = related_variances(brownian, levels)({})
-        return lambda values: values[covariance.share.key] * whole
-    process = covariance.process(covariance.guesses) if _is_tree(covariance) else None
-    if process is None:
-        # What all entries of a fixed matrix share is its stem, even if no tree gives it, as for a mean over trees.
-        is_fixed = is_related(covariance) and not covariance.parameters
-        shared = max(0.0, covariance.dense({})[np.ix_(levels, levels)].min()) if is_fixed else 0.0
-        return lambda values: covariance.variances(values)[..., levels] - shared
-    if (stem := _stem(process, levels)) == [0]:
-        return lambda values: covariance.variances(values)[..., levels]
-    from phyloformula.trees import passes
-
-    is_own, nothing = np.ones(len(process.parent)), np.zeros((len(process.parent), 1, 1))
-    is_own[stem] = 0
-
-    def variances(values: Values) -> Floats:
-        steps = covariance.process(values)
-        assert steps is not None
-        scale = (steps.scale * is_own)[..., None, None]
-        field = passes.Field(steps.parent, scale, steps.carry, nothing, nothing[..., 0])
-        return passes.moments(field)[1][..., steps.levels[levels], 0, 0]
-
-    return variances
-
-
-def unrelated_variances(covariance: Pagel, levels: Indices) -> Callable[[Values], Floats]:
-    """The part of Pagel's covariance that is independent between levels."""
-    return lambda values: (1 - values[covariance.share.key]) * covariance.variances(values)[..., levels]
 
 
 def _by_draw(part: Posterior, size: int, compute: Callable[[Values], Floats]) -> Floats:
@@ -90,29 +37,70 @@ def _by_draw(part: Posterior, size: int, compute: Callable[[Values], Floats]) ->
     )
 
 
-def _block_variances(part: Posterior, block: Block, naming: Naming) -> dict[str, Floats]:
-    """The mean over rows of `z' Sigma z` times the level's variance; for slopes, see Johnson (2014)."""
-    own = [each for each in part.design.rows.loadings[block.key] if each.naming == naming]
-    columns, matrix = [column for each in own for column in each.columns], np.hstack([each.matrix for each in own])
-    levels, codes = np.unique(own[0].codes, return_inverse=True)
-    products = np.zeros((len(levels), len(columns), len(columns)))
+def _level_products(loading: Loading, is_counted: np.ndarray) -> tuple[Indices, Floats]:
+    """Return the levels that the rows have, and what each adds to the mean of `z z'` over the rows."""
+    levels, codes = np.unique(loading.codes, return_inverse=True)
+    matrix = loading.matrix * is_counted[loading.codes, None]
+    products = np.zeros((len(levels), matrix.shape[1], matrix.shape[1]))
     np.add.at(products, codes, matrix[:, :, None] * matrix[:, None, :] / len(matrix))
+    return levels, products
 
-    def total(variances: Callable[[Values], Floats]) -> Floats:
-        fixed = None if block.covariance.parameters else np.tensordot(variances({}), products, 1)
 
-        def compute(values: Values) -> Floats:
-            factor = block.factor(values)[..., columns, :]
-            moments = np.tensordot(variances(values), products, 1) if fixed is None else fixed
-            return (factor @ factor.mT * moments).sum(axis=(-2, -1))
+def _one_membership(block: Block, loading: Loading, is_counted: np.ndarray, variances_of: Any) -> Moments:
+    levels, products = _level_products(loading, is_counted)
+    variances = variances_of(block.covariance, levels)
+    if block.covariance.parameters:
+        return lambda values: np.tensordot(variances(values), products, 1)
+    fixed = np.tensordot(variances({}), products, 1)
+    return lambda values: fixed
 
-        return _by_draw(part, len(columns) * len(block.columns) + len(levels) * (fixed is None), compute)
 
-    name = block.name + "_group" * (block.name == RESIDUAL)
-    found = {name: total(related_variances(block.covariance, levels))}
-    if isinstance(block.covariance, Pagel):
-        found[f"{name}_unrelated"] = total(unrelated_variances(block.covariance, levels))
-    return found
+def _several_memberships(block: Block, loadings: list[Loading]) -> Moments:
+    """A row's memberships covary as their levels do."""
+    if block.covariance.parameters or not block.has_one_factor:
+        raise Undefined(f"mm() is counted only under one fixed covariance, which {block.name} lacks")
+    matrix = block.covariance.dense({}) if is_related(block.covariance) else None
+    stem, total = 0 if matrix is None else max(0.0, matrix.min()), np.zeros(())
+    for one, other in itertools.product(loadings, repeat=2):
+        shared = one.codes == other.codes if matrix is None else matrix[one.codes, other.codes] - stem
+        total = total + one.matrix.T * shared @ other.matrix / len(shared)
+    return lambda values: total
+
+
+def _block_variance(part: Posterior, block: Block, naming: Naming, variances_of: Any) -> Floats:
+    """The mean over rows of `z' Sigma z` times the level's variance; for slopes, see Johnson (2014)."""
+    members = len(block.spec.members)
+    own = [each for each in part.design.rows.loadings[block.key] if each.naming == naming]
+    columns = [column for each in own[::members] for column in each.columns]
+    loadings = [own[i]._replace(matrix=np.hstack([each.matrix for each in own[i::members]])) for i in range(members)]
+    strata = block.strata.codes if block.strata else np.zeros(len(block.levels), int)
+    moments = {
+        stratum: _one_membership(block, loadings[0], strata == stratum, variances_of)
+        if members == 1
+        else _several_memberships(block, loadings)
+        for stratum in np.unique(strata).tolist()
+    }
+
+    def compute(values: Values) -> Floats:
+        factors = {stratum: block.factor(values, stratum)[..., columns, :] for stratum in moments}
+        total = np.sum([each @ each.mT * moments[key](values) for key, each in factors.items()], axis=(0, -2, -1))
+        if block.tails is None:
+            return total
+        df = values[block.tails.parameters[0].key][..., 0]
+        return np.divide(total * df, df - 2, out=np.full(len(df), np.inf), where=df > 2)
+
+    return _by_draw(part, len(block.columns) ** 2 + len(block.levels) * bool(block.covariance.parameters), compute)
+
+
+def _serial_inflation(coefficients: Floats) -> Floats:
+    """Return an autoregression's stationary variance over that of its innovations, from its partial correlations."""
+    inflation = np.ones(len(coefficients))
+    while coefficients.size:
+        last, rest = coefficients[:, -1:], coefficients[:, :-1]
+        with np.errstate(all="ignore"):
+            inflation = np.where(np.abs(last[:, 0]) < 1, inflation / (1 - last[:, 0] ** 2), np.inf)
+            coefficients = (rest + last * rest[:, ::-1]) / (1 - last**2)
+    return inflation
 
 
 def _residual_variance(part: Posterior, response: Response, scale: Callable[[Values], Floats] | None = None) -> Floats:
@@ -161,13 +149,15 @@ def _residual_variances(part: Posterior, response: Response, term: Fcor) -> dict
 
 
 def _main_blocks(part: Posterior, response: Response) -> list[Block]:
-    if MAIN not in response.predictors:
-        raise Undefined(f"the family {response.family.name} has no single predictor whose variance could be shared")
     loaded = {block: {each for each, _ in block.columns if each.resp == response.name} for block in part.design.blocks}
     if any(each.nlpar for namings in loaded.values() for each in namings):
         raise Undefined("group effects on non-linear parameters do not add up to a variance of the response")
+    if MAIN in response.nonlinear.formulas:
+        raise Undefined("its mean is non-linear, so it has no link scale on which variances add up")
+    if MAIN not in response.predictors:
+        raise Undefined(f"the family {response.family.name} has no single predictor whose variance could be shared")
     blocks = [block for block, namings in loaded.items() if response.predictors[MAIN].naming in namings]
-    return sorted(blocks, key=lambda each: (not _is_tree(each.covariance), not is_related(each.covariance)))
+    return sorted(blocks, key=lambda each: (not is_tree(each.covariance), not is_related(each.covariance)))
 
 
 def variance_components(part: Posterior, response: Response, needs_tree: bool) -> dict[str, Floats]:
@@ -180,7 +170,13 @@ def variance_components(part: Posterior, response: Response, needs_tree: bool) -
         )
     found = _residual_variances(part, response, term) if term else {RESIDUAL: _residual_variance(part, response)}
     residual = found.pop(RESIDUAL)
+    if response.autoregression is not None:
+        residual = residual * _serial_inflation(part.sampled.stored[response.autoregression.parameters[0].key])
     for block in blocks:
-        for name, variance in _block_variances(part, block, response.predictors[MAIN].naming).items():
-            found[name] = found.get(name, 0.0) + variance
+        name = block.name + "_group" * (block.name == RESIDUAL)
+        kinds: dict[str, Any] = {name: related_variances}
+        if isinstance(block.covariance, Pagel):
+            kinds[f"{name}_unrelated"] = unrelated_variances
+        for label, kind in kinds.items():
+            found[label] = found.get(label, 0.0) + _block_variance(part, block, response.predictors[MAIN].naming, kind)
     return found | {RESIDUAL: residual}

@@ -8,7 +8,10 @@ from tests.support import conformance_model
 
 
 def test_summary_agrees_with_arviz():
-    ours, theirs = slopes_fit().summary(), az.summary(slopes_fit().idata, round_to="none")
+    ours, theirs = (
+        slopes_fit().summary(),
+        az.summary(slopes_fit().idata.isel(phylo=[6], site=[0], missing_dims="ignore"), round_to="none"),
+    )
     np.testing.assert_allclose(
         ours[["Estimate", "Est.Error", "Rhat", "Bulk_ESS"]], theirs.loc[ours.index, ["mean", "sd", "r_hat", "ess_bulk"]]
     )

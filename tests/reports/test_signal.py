@@ -155,3 +155,21 @@ def test_counts_use_the_mean_count():
     fit = with_draws(conformance_model("cnt ~ (1|gr(phylo, cov = A))", "poisson"), sd_phylo=0.5, b_Intercept=1.0)
     count = fit.posterior_epred().mean("obs").to_numpy()[0]
     assert_shares(fit, {"phylo": 0.25, "residual": np.log1p(1 / count)})
+
+
+def test_strata_student_effects_and_autoregression():
+    formula = 'y ~ (1|gr(phylo, cov = A, dist = "student")) + (1|gr(g, by = region)) + ar(time, g, p = 2)'
+    model = conformance_model(formula, prior=pf.prior("normal(0, 0.2)", "ar"))
+    fit = with_draws(model, sd_phylo=2.0, df_phylo=6.0, sd_g=[1.0, 3.0], sigma=1.0, ar=[0.5, 0.3])
+    south = (model.data["region"] == "south").mean()
+    stationary = (1 - 0.3) / ((1 + 0.3) * ((1 - 0.3) ** 2 - 0.5**2))
+    assert_shares(fit, {"phylo": 4 * 6 / 4, "g": 1 + 8 * south, "residual": stationary})
+
+
+def test_multiple_membership_equals_dense_algebra():
+    data = tips_table().assign(other=lambda d: np.roll(d["sp"], 2))
+    fit = with_draws(pf.Model("y ~ (1|mm(sp, other, cov = A))", data, data2={"A": pf.vcv(TREE)}), sd_mmspother=1.0)
+    rows = (pd.get_dummies(data["sp"]) / 2 + pd.get_dummies(data["other"]) / 2).to_numpy()
+    matrix = pf.vcv(TREE).to_pandas().loc[TIPS, TIPS].to_numpy()
+    variance = np.diag(rows @ (matrix - matrix.min()) @ rows.T).mean()
+    assert_shares(fit, {"mmspother": variance, "residual": fit.draws()["sigma"] ** 2})

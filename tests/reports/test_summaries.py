@@ -140,7 +140,7 @@ def test_the_printed_model_and_fit_tell_what_happened():
 
 
 def test_small_numbers_are_not_printed_as_zero():
-    fit = with_draws(conformance_model("y ~ x", prior=pf.prior("normal(0.00031, 0.00001)")), 400)
+    fit = with_draws(conformance_model("y ~ x", prior=pf.prior("normal(0.00035, 0.00002)")), 400)
     assert re.search(r"\nx +0\.0003\d\d ", repr(fit))
 
 
@@ -171,6 +171,9 @@ def test_a_fit_that_did_not_converge_says_so_first():
     text = repr(changed(fit, attempts=attempts))
     assert text.startswith("Warning: 2 of 4,000 transitions after warm-up diverged")
     assert "adapt_delta = 0.8: 31 divergences" in text
+    text = repr(changed(fit, attempts=(attempts[1]._replace(stretch=3),)))
+    for words in ("2 of 12,000 transitions", "thin = 3", "chains 3 times as long"):
+        assert words in text
 
 
 @pytest.mark.parametrize("iterations", [4, 40])
