@@ -8,9 +8,13 @@ from phyloformula.families import (  # noqa: F401
     censoring,
     circular,
     counts,
+    durations,
     normal,
     ordinal,
-    positive,
     skewed,
     zeros,
 )
+from phyloformula.families.base import COUNT, POSITIVE, REAL, Dpar, Support, mu, positive, probability
+
+# What a family of the user's own is declared with.
+__all__ = ["COUNT", "POSITIVE", "REAL", "Dpar", "Support", "mu", "positive", "probability"]

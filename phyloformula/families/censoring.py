@@ -105,7 +105,20 @@ class Censoring(Addition):
             raise node.error(
                 f"Censoring needs a response, and an interval an upper end above it. Correct {frame.describe(empty)}."
             )
+        self._refuse_impossible(frame, y, codes, lower, upper)
         return {"cens": codes.astype(float), "cens_lower": lower, "cens_upper": upper}
+
+    def _refuse_impossible(self, frame: Frame, y: Floats, codes: Indices, lower: Floats, upper: Floats) -> None:
+        data, inner = {}, self.inner
+        while isinstance(inner, Addition):
+            data, inner = data | inner.read(frame, y), inner.inner
+        top = np.minimum(data.get("trials", self.support.ub), data.get("trunc_upper", np.inf))
+        is_at_floor = (upper <= np.nextafter(data.get("trunc_lower", -np.inf), np.inf)) & (not self.support.is_whole)
+        if (impossible := (codes != NONE) & ((lower >= top) | (is_at_floor & (upper != self.support.lb)))).any():
+            raise self.arguments["x"].error(
+                f"No possible value lies beyond the censored response in {frame.describe(impossible)}. "
+                "Mark those rows as not censored, or widen the bounds."
+            )
 
     def log_density(self, y: Array, given: Given) -> Array:
         def compute(is_censored: int, rows: Indices) -> Array:

@@ -11,8 +11,8 @@ from phyloformula.families.base import Family, Given, Support, probability
 from phyloformula.families.beta import Beta, BetaBinomial
 from phyloformula.families.binomial import Binomial, log_outcome
 from phyloformula.families.counts import NegativeBinomial, Poisson
+from phyloformula.families.durations import Gamma
 from phyloformula.families.normal import Lognormal
-from phyloformula.families.positive import Gamma
 from phyloformula.ops import Array, Floats
 
 

@@ -1,4 +1,4 @@
-"""Distributions of positive numbers, each with `mu` as its mean."""
+"""Durations, sizes and other positive numbers, each with `mu` as its mean."""
 
 from typing import ClassVar
 
