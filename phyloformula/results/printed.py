@@ -60,7 +60,7 @@ def _tables(fit: Posterior, table: pd.DataFrame) -> Page:
 
 def _draws(fit: Posterior) -> list[str]:
     sampled, total = fit.parts[0].sampled, f"{fit.sampled.count:,}"
-    pooled = [f"pooled over {len(fit.parts):,} trees or data sets, with for each"] * (len(fit.parts) > 1)
+    pooled = [f"pooled over {len(fit.parts):,} trees or data sets; for each,"] * (len(fit.parts) > 1)
     if is_prior_only(fit):
         return [f"{total} independent draws from the prior; the response was ignored"]
     if sampled.settings is None or not sampled.attempts:
@@ -71,7 +71,7 @@ def _draws(fit: Posterior) -> list[str]:
     return [
         *pooled,
         f"{counted(sampled.chains, 'chain')}, each with {each}",
-        f"total post-warmup draws = {fit.sampled.count}; seed = {seed}",
+        f"total post-warmup draws{' of all fits' * bool(pooled)} = {fit.sampled.count}; seed = {seed}",
     ]
 
 

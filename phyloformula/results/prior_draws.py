@@ -44,7 +44,7 @@ def brms_prior_names(design: Design) -> dict[str, str]:
         if parameter.names and is_shared and len(classes) == 1 and classes.isdisjoint(classes_with_own):
             class_, resp, dpar, nlpar, group = classes.pop()
             stem = f"{class_}_{group}" if group else Naming(resp, dpar, nlpar).name(class_)
-            if PREFIX + stem not in found:
+            if PREFIX + stem not in found and (parameter.key == stem or parameter.kind == "correlation"):
                 found[PREFIX + stem] = parameter.names[0]
                 continue
         found |= {PREFIX + name: name for name in parameter.names if slots}
