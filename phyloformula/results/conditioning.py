@@ -12,10 +12,10 @@ from phyloformula.ops import Floats, Indices
 NO_VARIANCE = 1e-250
 
 
-@kernel("f2 f1 f1 i1 f1 f1 i1 f2 f2")
+@kernel("f2 f2 f1 f1 i1 f1 f1 i1 f2 i1 f2")
 def _condition(
-    v: Floats, P: Floats, is_exact: Floats,
-    parent: Indices, r: Floats, phi: Floats, known: Indices, values: Floats, noise: Floats,
+    drawn: Floats, v: Floats, P: Floats, is_exact: Floats,
+    parent: Indices, r: Floats, phi: Floats, known: Indices, values: Floats, wanted: Indices, noise: Floats,
 ) -> None:  # fmt: skip
     """Going up, `v` holds a node's value if that is exact, and else the information `h` that goes with `P`."""
     k = v.shape[1]
@@ -41,16 +41,21 @@ def _condition(
         P[above] += share * phi[i] * (1.0 if is_exact[i] else P[i])
         for c in range(k):
             v[above, c] += share * v[i, c]
-    for i in range(1, len(parent)):
+    for j in range(len(wanted)):
+        i = wanted[j]
         if not is_exact[i]:
             variance = r[i] * r[i]
             a = 1.0 / (1.0 + variance * P[i])
             spread = r[i] * math.sqrt(a)
             for c in range(k):
-                v[i, c] = a * (phi[i] * v[parent[i], c] + variance * v[i, c]) + spread * noise[i, c]
+                v[i, c] = a * (phi[i] * v[parent[i], c] + variance * v[i, c]) + spread * noise[j, c]
+        for c in range(k):
+            drawn[j, c] = v[i, c]
 
 
-def condition_nodes(process: Process, known: Indices, values: Floats, noise: Floats) -> Floats:
+def condition_nodes(
+    process: Process, known: Indices, values: Floats, noise: Floats, wanted: Indices | None = None
+) -> Floats:
     """Return a draw of every node given the `values` of the nodes `known`, in time linear in the number of nodes.
 
     Parameters
@@ -60,6 +65,8 @@ def condition_nodes(process: Process, known: Indices, values: Floats, noise: Flo
     noise
         Of shape (draws, nodes, k): standard normals times `block.factor(values).mT`, so that each row has the
         covariance of the effects. Zeros give the conditional mean.
+    wanted
+        The only nodes to draw, in rising order and with all their ancestors. `noise` and the result have just these.
 
     Returns
     -------
@@ -69,8 +76,10 @@ def condition_nodes(process: Process, known: Indices, values: Floats, noise: Flo
     nodes, scratch = np.empty((draws, *noise.shape[1:])), np.empty((2, len(process.parent)))
     floats = [np.ascontiguousarray(each, float) for each in (process.scale, process.carry, values, noise)]
     floats = [each[0] if each.ndim > 1 and len(each) == 1 else each for each in floats]
-    parent, known = (np.ascontiguousarray(each, np.int64) for each in (process.parent, known))
-    _condition(nodes, *scratch, parent, *floats[:2], known, *floats[2:])
+    wanted = np.arange(len(process.parent)) if wanted is None else wanted
+    parent, known, wanted = (np.ascontiguousarray(each, np.int64) for each in (process.parent, known, wanted))
+    states = np.empty((len(parent), noise.shape[2]))
+    _condition(nodes, states, *scratch, parent, *floats[:2], known, floats[2], wanted, floats[3])
     return nodes
 
 

@@ -77,7 +77,10 @@ def predict(
     if len(families) > 1:
         raise PhyloformulaError("Categories cannot be summarised beside other responses. Choose one with resp=.")
     codes = draws.to_numpy()
-    shares = {f"P(Y = {label})": (codes == code).mean((0, 1)) for code, label in enumerate(families[0].categories, 1)}
+    shares = {
+        f"P(Y = {label})": (codes == code).mean((0, 1))
+        for code, label in enumerate(families[0].categories, families[0].first_code)
+    }
     return pd.DataFrame(shares, index=pd.Index(draws["obs"].to_numpy()))
 
 

@@ -129,7 +129,9 @@ class Levels:
         if placed and not self._is_independent and not is_shared:
             known = np.linalg.pinv(factors[:, :count]) @ values[self.fitted.key][..., None]
             standard[:, :placed] = self._given_relatives(values, known[..., 0], np.eye(known.shape[2]), rng)
-        effects = standard @ factors[:, 0].mT if is_shared else (factors[:, count:] @ standard[..., None])[..., 0]
+        effects = (
+            _coloured(standard, factors[:, 0]) if is_shared else (factors[:, count:] @ standard[..., None])[..., 0]
+        )
         if placed and not self._is_independent and is_shared:
             effects[:, :placed] = self._given_relatives(values, values[self.fitted.key], factors[:, 0], rng)
         if self.resamples:
@@ -141,11 +143,10 @@ class Levels:
         draws, count, k = known.shape
         process = self.covariance.process(values) if self.covariance.parameters else self._guessed_process
         if process is not None and process.basis is None:
-            lineages = self._lineages
-            noise = np.zeros((draws, len(process.parent), k))
-            noise[:, lineages] = rng.standard_normal((draws, len(lineages), k)) @ factor.mT
-            return condition_nodes(process, process.levels[:count], known, noise)[:, process.levels[count:]]
-        noise = rng.standard_normal((draws, len(self.covariance.levels) - count, k)) @ factor.mT
+            noise = _coloured(rng.standard_normal((draws, len(self._lineages), k)), factor)
+            nodes = condition_nodes(process, process.levels[:count], known, noise, self._lineages)
+            return nodes[:, np.searchsorted(self._lineages, process.levels[count:])]
+        noise = _coloured(rng.standard_normal((draws, len(self.covariance.levels) - count, k)), factor)
         if (continued := self.covariance.continued(values, known, noise)) is not None:
             return continued
         if not self.covariance.parameters:
@@ -177,6 +178,11 @@ class Levels:
             nodes = np.unique(process.parent[nodes])
             nodes = nodes[(nodes > 0) & ~is_reached[nodes]]
         return np.flatnonzero(is_reached)
+
+
+def _coloured(noise: Floats, factor: Floats) -> Floats:
+    """Return `noise @ factor.mT`. With one column, a product of numbers is many times faster."""
+    return noise * factor if noise.shape[-1] == 1 else noise @ factor.mT
 
 
 def learn_levels(

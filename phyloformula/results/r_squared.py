@@ -47,7 +47,7 @@ def bayes_r2(
                 f"R² is not defined for {response_label(response)}, whose categories have no order."
             )
         if response.family.categories:
-            caution(f"R² treats the categories of {response_label(response)} as the numbers 1, 2, 3 and so on.")
+            caution(f"R² treats the categories of {response_label(response)} as consecutive numbers.")
     requests = {"": request}
     if re_formula is None and fit.design.blocks:
         requests["_marginal"] = request._replace(re_formula="NA")
@@ -71,7 +71,10 @@ def _means(chunk: Chunk, names: list[str]) -> Iterator[tuple[str, Floats, Floats
     for response, mean, categories in quantities.means(chunk, names):
         y = chunk.state.observed[response.name].y
         assert y is not None
-        mean = np.broadcast_to(mean @ np.arange(1, len(categories) + 1) if categories else mean, (chunk.size, len(y)))
+        mean = np.broadcast_to(
+            mean @ (np.arange(len(categories)) + response.family.first_code) if categories else mean,
+            (chunk.size, len(y)),
+        )
         is_known = ~np.isnan(y)
         yield (response.name, y, mean) if is_known.all() else (response.name, y[is_known], mean[:, is_known])
 

@@ -1,9 +1,11 @@
 """What a tree says of each node from everything but one piece of information about it."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from phyloformula.covariance.base import Covariance
-from phyloformula.native.kernel import kernel
+from phyloformula.native.kernel import Kernel, helper
 from phyloformula.ops import Floats, Indices, Values
 
 # The precision that stands for an exact value. Nothing is subtracted below, so it costs no digits.
@@ -12,8 +14,8 @@ EXACT = 1e40
 JITTER = 1e-10
 
 
-@kernel("f1 f1 f2 i1 f1 f1 i1 f1 f1")
-def _cavities(
+@helper
+def _fill_cavities(
     mean: Floats, variance: Floats, work: Floats,
     parent: Indices, r: Floats, phi: Floats, places: Indices, P: Floats, h: Floats,
 ) -> None:  # fmt: skip
@@ -57,6 +59,48 @@ def _cavities(
         work[node, 1] += h[j]
 
 
+def _make_cavities() -> Callable[..., None]:
+    def body(
+        mean: Floats, variance: Floats, work: Floats, parent: Indices, places: Indices,
+        r: Floats, phi: Floats, P: Floats, h: Floats,
+    ) -> None:  # fmt: skip
+        _fill_cavities(mean, variance, work, parent, r, phi, places, P, h)
+
+    return body
+
+
+def _make_row_densities() -> Callable[..., None]:
+    from phyloformula.native.elementary import log
+
+    def body(
+        density: Floats, rows: Floats, work: Floats, parent: Indices, places: Indices,
+        r: Floats, phi: Floats, loading: Floats, seen: Floats, weight: Floats, residual: Floats,
+    ) -> None:  # fmt: skip
+        W, P, h, mean, variance = rows[0], rows[1], rows[2], rows[3], rows[4]
+        for j in range(len(places)):
+            W[j] = weight[min(j, len(weight) - 1)]
+        for j in range(len(places)):
+            P[j], h[j] = W[j] * seen[j] * loading[j], W[j] * seen[j] * residual[j]
+        _fill_cavities(mean, variance, work, parent, r, phi, places, P, h)
+        for j in range(len(places)):
+            widening, error = 1.0 + W[j] * loading[j] * loading[j] * variance[j], residual[j] - loading[j] * mean[j]
+            density[j] = -0.5 * (log(widening) + W[j] * error * error / widening)
+
+    return body
+
+
+_CAVITIES = Kernel(_make_cavities, "f1 f1 f2 i1 i1 f1 f1 f1 f1")
+_ROW_DENSITIES = Kernel(_make_row_densities, "f1 f2 f2 i1 i1 f1 f1 f1 f1 f1 f1")
+
+
+def _arguments(parent: Indices, places: Indices, *floats: Floats) -> tuple[Floats, list[np.ndarray]]:
+    """Return an empty result with a column for each place, and what both kernels take after their results."""
+    arrays = [np.ascontiguousarray(each, float) for each in floats]
+    result = np.empty((*np.broadcast_shapes(*(each.shape[:-1] for each in arrays), (1,)), len(places)))
+    indices = [np.ascontiguousarray(each, np.int64) for each in (parent, places)]
+    return result, [np.empty((len(parent), 8)), *indices, *(e[0] if e.shape[:-1] == (1,) else e for e in arrays)]
+
+
 def cavities(
     parent: Indices, scale: Floats, carry: Floats, places: Indices, precision: Floats, information: Floats
 ) -> tuple[Floats, Floats]:
@@ -65,12 +109,21 @@ def cavities(
     The nodes follow `v = carry * v_parent + scale * e`. A site is `exp(information * v - precision * v^2 / 2)`.
     All floats may have a leading axis of draws.
     """
-    floats = [np.ascontiguousarray(each, float) for each in (scale, carry, precision, information)]
-    mean, variance = np.empty((2, *np.broadcast_shapes(*(each.shape[:-1] for each in floats), (1,)), len(places)))
-    floats = [each[0] if each.shape[:-1] == (1,) else each for each in floats]
-    parent, places = (np.ascontiguousarray(each, np.int64) for each in (parent, places))
-    _cavities(mean, variance, np.empty((len(parent), 8)), parent, *floats[:2], places, *floats[2:])
+    mean, arguments = _arguments(parent, places, scale, carry, precision, information)
+    _CAVITIES(mean, variance := np.empty_like(mean), *arguments)
     return mean, variance
+
+
+def row_densities(
+    tree: tuple[Floats, ...], places: Indices, loading: Floats, is_seen: Floats | int, weight: Floats, residual: Floats
+) -> Floats:
+    """Return the log of the mean of `exp(-weight * (residual - loading * v)^2 / 2)`, given the other rows seen.
+
+    `tree` is the parent, scale and carry of `cavities`.
+    """
+    density, arguments = _arguments(tree[0], places, *tree[1:], loading, loading * is_seen, weight, residual)
+    _ROW_DENSITIES(density, np.empty((5, len(places))), *arguments)
+    return density
 
 
 def is_tree(covariance: Covariance) -> bool:

@@ -120,7 +120,7 @@ def log_densities(part: Posterior, integration: Integration, rows: Indices) -> F
 
     integrated = integration.integrated
     with_effects = any(block.key not in sampled.stored and block.key not in integrated for block in design.blocks)
-    width = max([2, *(2 * each.rule[0] for each in integration.quadratures)])
+    width = max([1, *(2 * each.rule[0] for each in integration.quadratures)])
     in_threads(compute, sampled.chunks(np.arange(sampled.count), width * len(design.frame), with_effects))
     return found
 

@@ -10,7 +10,7 @@ from phyloformula.inference.fields import Field, plan_fields
 from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.parameter import Naming
 from phyloformula.results.validation import small_matrices as small
-from phyloformula.results.validation.cavity import cavities
+from phyloformula.results.validation.cavity import row_densities
 from phyloformula.results.validation.held_out import HeldOut, at_rows, to_frame_rows
 from phyloformula.terms.groups import Block
 from phyloformula.trees import passes
@@ -46,22 +46,9 @@ class Exact:
     def _scalar(self, state: State, forms: list[NormalForm]) -> Floats:
         ((naming, (places, _, matrix)),) = self.field.attachments.items()
         weight, residual = forms[0].precision[naming, naming], forms[0].target[naming] - state.linear[naming]
-        loading = matrix[:, 0]
-        seen = loading if self.training is None else loading * self.training[state.observed[naming.resp].positions]
-        pull = weight * seen
-        prior = self.field.prior(state.values).scalar()[:3]
-        mean, variance = cavities(*prior, places, pull * loading, pull * residual)
-        # These arrays are the bulk of the work on a large tree, so they are reused.
-        variance *= pull * loading if self.training is None else weight * loading**2
-        variance += 1
-        mean *= loading
-        mean -= residual
-        mean *= mean
-        mean *= weight
-        mean /= variance
-        mean += np.log(variance, out=variance)
-        mean *= -0.5
-        return self._spread(mean, naming.resp, state)
+        is_seen = 1 if self.training is None else self.training[state.observed[naming.resp].positions]
+        tree = self.field.prior(state.values).scalar()[:3]
+        return self._spread(row_densities(tree, places, matrix[:, 0], is_seen, weight, residual), naming.resp, state)
 
     def _from_moments(self, state: State, forms: list[NormalForm]) -> Floats:
         """With the row's precision `L L'` and its predictors' covariance `S`, removing it leaves `I - L' S L`."""
