@@ -42,7 +42,7 @@ def read_places(lon: Node, lat: Node, grouping: Grouping, start: int = 0) -> Flo
             )
     east, north = np.radians(east), np.radians(north)
     points = EARTH_RADIUS * np.column_stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)])
-    places = points[np.unique(codes, return_index=True)[1]]
+    places = points[np.searchsorted(np.flatnonzero(grouping.codes >= start), grouping.first_rows(start))]
     if len(moved := np.unique(codes[np.linalg.norm(points - places[codes], axis=1) > SAME_PLACE])):
         raise lon.error(
             f"The rows of {listing(grouping.levels[start + code] for code in moved)} in {grouping.name} have different "

@@ -7,7 +7,7 @@ import numpy as np
 
 from phyloformula.columns.frame import Frame
 from phyloformula.covariance.source import Source
-from phyloformula.errors import suggestion
+from phyloformula.errors import PhyloformulaError, suggestion
 from phyloformula.ops import Indices
 from phyloformula.priors.parameter import Element, Naming, Parameter, scalar
 from phyloformula.rlang.nodes import Name, Node, Text
@@ -38,7 +38,11 @@ class Grouping:
     def first_rows(self, start: int = 0) -> Indices:
         """Return the first row of each level from `start` on."""
         codes, rows = np.unique(self.codes, return_index=True)
-        assert (codes >= start).sum() == len(self.levels) - start, "every level has a row"
+        if (codes >= start).sum() < len(self.levels) - start:
+            raise PhyloformulaError(
+                f"This covariance reads each level of {self.name} from its rows, which mm() does not allow. "
+                "Compute the matrix, and name it in data2."
+            )
         return rows[codes >= start]
 
     def parameter(self, class_: str, prior: str, lb: float, ub: float, guess: float) -> Parameter:
