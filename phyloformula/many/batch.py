@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from phyloformula.errors import PhyloformulaError, PhyloformulaWarning, listing
+from phyloformula.errors import PhyloformulaError, PhyloformulaWarning
 from phyloformula.executors import as_executor, run_each
 from phyloformula.fit import Fit, assemble
 from phyloformula.inference.draws import Draws
 from phyloformula.inference.progress import progress_bar
 from phyloformula.inference.settings import Settings
-from phyloformula.many.fits import Fits
+from phyloformula.many.fits import Fits, listed_keys
 from phyloformula.model import SETTINGS, Model, refuse_unknown
 from phyloformula.pooling.sampling import Job, cores_for_a_job, plan_jobs, with_seed
 from phyloformula.pooling.transfer import Packed
@@ -115,7 +115,7 @@ def _keyed(models: Any) -> dict[Hashable, Model]:
         raise PhyloformulaError(f"`models` must be a dict or a list of pf.Model, not {type(models).__name__}.")
     keyed = dict(models if isinstance(models, Mapping) else enumerate(models))
     if others := [key for key, model in keyed.items() if not isinstance(model, Model)]:
-        raise PhyloformulaError(f"The values for {listing(others)} are not models. Build each with pf.Model(...).")
+        raise PhyloformulaError(f"The values for {listed_keys(others)} are not models. Build each with pf.Model(...).")
     return keyed
 
 
@@ -154,8 +154,8 @@ def _warn(fits: Fits) -> None:
     messages = []
     if fits.errors:
         first = next(iter(fits.errors.values()))
-        messages.append(f"The fits {listing(fits.errors)} failed, and .errors says why. The first: {first!r}.")
+        messages.append(f"The fits {listed_keys(fits.errors)} failed, and .errors says why. The first: {first!r}.")
     if doubtful := [key for key, fit in fits.items() if convergence_problems(fit)]:
-        messages.append(f"The fits {listing(doubtful)} may not have converged; see the column 'problems' of .table.")
+        messages.append(f"The fits {listed_keys(doubtful)} may not have converged; see .table.problems.")
     if messages:
         warnings.warn(" ".join(messages), PhyloformulaWarning, stacklevel=3)

@@ -1,6 +1,6 @@
 """What `fit_many` returns."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,10 @@ from phyloformula.results.convergence import convergence_problems
 
 LEADING = ["model", "parameter"]
 TRAILING = ["nobs", "divergences", "problems", "error"]
+
+
+def listed_keys(keys: Iterable[Hashable]) -> str:
+    return listing(map(repr, keys), quote=False)
 
 
 class Fits(Mapping[Any, Fit]):
@@ -41,8 +45,8 @@ class Fits(Mapping[Any, Fit]):
         return len(self._fits)
 
     def __repr__(self) -> str:
-        failed = f"\n{len(self.errors):,} failed: {listing(self.errors)}" if self.errors else ""
-        return f"{len(self):,} fits: {listing(self)}{failed}"
+        failed = f"\n{len(self.errors):,} failed: {listed_keys(self.errors)}" if self.errors else ""
+        return f"{len(self):,} fits: {listed_keys(self)}{failed}"
 
     @cached_property
     def table(self) -> pd.DataFrame:
