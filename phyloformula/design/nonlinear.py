@@ -53,7 +53,7 @@ class Nonlinear:
         """Return the linear predictors and the non-linear ones, all on the link scale."""
         found = dict(linear)
         for name, arithmetic in self.formulas.items():
-            leaves = {**covariates, **{Name(used): found[used] for used in uses(arithmetic)}}
+            leaves = {**covariates, **dict(zip(arithmetic.unknowns, map(found.get, uses(arithmetic)), strict=True))}
             found[name] = arithmetic.evaluate(leaves) + np.zeros(rows)
         return found
 

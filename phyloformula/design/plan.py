@@ -80,7 +80,8 @@ class ResponsePlan:
 
     @property
     def predictor_variables(self) -> list[Node]:
-        return [node for each in (*self.predictors.values(), *self.nonlinear.values()) for node in each.variables]
+        covariates = [node for each in self.nonlinear.values() for node in each.variables]
+        return [node for each in self.predictors.values() for node in each.variables] + covariates
 
     @property
     def variables(self) -> list[Node]:
@@ -163,7 +164,8 @@ def _plan_predictor(formula: Formula, dot: Sequence[str], is_nlpar: bool) -> Pre
     if is_group_term(formula.right):
         raise formula.right.error("Write a group term in parentheses, as in `y ~ x + (1|g)`.")
     expanded = expand(formula.right, dot)
-    plain, groups = [], []
+    plain: list[algebra.Term] = []
+    groups: list[GroupSpec] = []
     special: dict[type[Term], list[algebra.Term]] = {}
     for term in expanded.terms:
         kinds = _kinds_of(term)
@@ -180,7 +182,10 @@ def _plan_predictor(formula: Formula, dot: Sequence[str], is_nlpar: bool) -> Pre
     reserved = (Name(INTERCEPT),)
     if not expanded.has_intercept and reserved in population:
         return PredictorPlan(
-            Terms(True, tuple(term for term in population if term != reserved)), False, special, groups
+            Terms(True, tuple(term for term in population if term != reserved), population.index(reserved)),
+            False,
+            special,
+            groups,
         )
     if reserved in population:
         raise formula.right.error(

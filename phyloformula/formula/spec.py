@@ -272,9 +272,12 @@ def _with_settings(response: ResponseSpec, values: dict[str, Node], center: bool
         value = constant(node)
         if name in formulas:
             raise node.error(f"'{name}' is given more than one formula or value. Keep one.")
-        if not isinstance(value, float | str):
+        if isinstance(value, float):
+            fixed[name] = value
+        elif isinstance(value, str):
+            equated[name] = value
+        else:
             raise node.error(f"bf() has no option '{name}'. To fix a parameter of that name, give it a number.")
-        (fixed if isinstance(value, float) else equated)[name] = value  # type: ignore[index]
     if center is not None:
         formulas[MAIN] = replace(formulas[MAIN], is_centered=center)
     return replace(response, formulas=formulas, fixed=fixed, equated=equated)

@@ -179,9 +179,8 @@ class Imputation(Latent):
         y, errors = self.measurements(frame)
         rng, draws = randomness(values)
         bounds, spread = self.bounds(frame), np.where(errors > 0, errors, 1)
-        shares = rng.uniform(
-            *(ops.ndtr(np.nan_to_num((each - y) / spread)) for each in (bounds.lower, bounds.upper)), (*draws, len(y))
-        )
+        low, high = (ops.ndtr(np.nan_to_num((each - y) / spread)) for each in (bounds.lower, bounds.upper))
+        shares = rng.uniform(low, high, (*draws, len(y)))
         return spread_over(frame, np.where(np.isnan(y), predicted, y + errors * special.ndtri(shares).clip(-9, 9)))
 
     def rows_in(self, frame: Frame) -> Frame:

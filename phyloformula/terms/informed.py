@@ -42,13 +42,13 @@ class Evidence:
         assert population is not None
         columns = population.encode(context.frame)
         if context.working is None:
-            target, weight = context.guess, VAGUE_PRECISION * (not context.naming.nlpar)
+            target, weight = np.full(len(basis), context.guess), VAGUE_PRECISION * (not context.naming.nlpar)
         else:
             target, weight = context.working, _residual_precision(context.working, np.hstack([columns, smooth_part]))
         weighted = np.ascontiguousarray(weight * basis.T)
 
         def information(values: Values) -> Array:
-            residuals = target + np.zeros(len(basis)) - population.contribute(columns, values) - fixed(values)
+            residuals = target - population.contribute(columns, values) - fixed(values)
             return ops.apply_matrix(weighted, residuals)
 
         return cls(weighted @ basis, information)
@@ -96,4 +96,4 @@ def _residual_precision(target: Floats, columns: Floats) -> float:
     columns = columns / np.where(sizes > 0, sizes, 1)
     coefficients, _, rank, _ = np.linalg.lstsq(columns, target)
     variance = np.sum((target - columns @ coefficients) ** 2) / max(len(target) - rank, 1)
-    return 1 / (max(variance, 1e-8 * target.var()) or 1.0)
+    return 1 / (max(float(variance), 1e-8 * float(target.var())) or 1.0)

@@ -17,7 +17,8 @@ def level_labels(member: algebra.Term, frame: Frame) -> np.ndarray:
     """Return each row's label, or None where a variable is missing, as it may be outside a subset()."""
     parts = [as_text(frame[variable]) for variable in member]
     is_known = ~np.any([pd.isna(part) for part in parts], axis=0)
-    labels = np.where(is_known, parts[0], None)
+    labels = parts[0].copy()
+    labels[~is_known] = None
     for part in parts[1:]:
         labels[is_known] = labels[is_known] + "_" + part[is_known]
     return labels

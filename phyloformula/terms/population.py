@@ -8,6 +8,7 @@ import numpy as np
 from phyloformula import ops
 from phyloformula.columns.frame import Frame
 from phyloformula.columns.matrix import INTERCEPT, ModelMatrix, learn_matrix
+from phyloformula.errors import PhyloformulaError
 from phyloformula.formula.algebra import Terms
 from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.parameter import Element, Naming, Parameter
@@ -47,6 +48,8 @@ class Population(Term):
 def learn_population(terms: Terms, context: Context, is_centered: bool, intercept_prior: str | None) -> Population:
     """`intercept_prior` is None when the family has thresholds in the intercept's place."""
     naming, matrix = context.naming, learn_matrix(terms, context.frame)
+    if intercept_prior is None and terms.intercept_position:
+        raise PhyloformulaError("Thresholds take the place of this model's intercept. Remove `0 + Intercept`.")
     has_means = is_centered
     is_centered = terms.has_intercept and (is_centered or intercept_prior is None)
     columns = matrix.encode(context.frame)[:, is_centered:]

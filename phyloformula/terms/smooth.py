@@ -188,7 +188,7 @@ def _spline_basis(term: Call, options: dict[str, Node], at: Floats, is_centred: 
     limits.refuse_above(limits.DESIGN_CELLS, width * len(at), f"Cells in the basis of {term}", "Lower k.")
     try:
         margins = np.hsplit(at, count)
-        splines = [SPLINES[kind](*each) for kind, *each in zip(kinds, margins, sizes, orders, strict=True)]
+        splines = [SPLINES[kind](x, k, m) for kind, x, k, m in zip(kinds, margins, sizes, orders, strict=True)]
     except PhyloformulaError as error:
         raise term.error(f"{term}: {error}") from None
     if is_tensor:

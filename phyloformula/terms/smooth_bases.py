@@ -91,6 +91,6 @@ def tensor(splines: Sequence[Spline], points: Floats, is_centred: bool) -> Basis
 
     def basis(new: Floats) -> list[Floats]:
         *curved, free = blocks(new)
-        return [(free - means)[:, :-1] if is_centred else free, *map(np.matmul, curved, maps)]
+        return [(free - means)[:, -2::-1] if is_centred else free[:, ::-1], *map(np.matmul, curved, maps)]
 
     return basis
