@@ -23,7 +23,7 @@ STATISTICS = ("diverging", "depth", "maxdepth_reached", "n_steps", "energy", "lo
 INTEGRATOR = {"exact_normal_trajectory": True, "max_step_size": 1.2}
 # The words that a chain passes to its two callbacks.
 WORDS = """runner density_call values_call position density centre scale matrix dense
-    dragging drag drags dragged kept kept_size store warmup thin count"""
+    kept kept_size store warmup thin count"""
 _UNWHITEN = """
     size, dense = np.int64(dimensions), words[DENSE]
     x, centre, scale = at(words[POSITION]), at(words[CENTRE]), at(words[SCALE])
@@ -35,21 +35,11 @@ _UNWHITEN = """
         x[i] = total
     for i in range(dense, size):
         x[i] = centre[i] + scale[i] * u[i]
-    dragging, dragged = indices_at(words[DRAGGING]), words[DRAGGED]
-    for j in range(words[DRAGS]):
-        move, drag = x[dragging[j]] - centre[dragging[j]], at(words[DRAG] + 8 * j * dragged)
-        for i in range(dragged):
-            x[size - dragged + i] += move * drag[i]
 """
 _DENSITY = f"""
 def entry(dimensions, u, gradient, density, words):{_UNWHITEN}
     call(words[RUNNER], words[DENSITY_CALL])
     result = at(words[DENSITY])
-    for j in range(words[DRAGS]):
-        total, drag = 0.0, at(words[DRAG] + 8 * j * dragged)
-        for i in range(dragged):
-            total += result[1 + size - dragged + i] * drag[i]
-        result[1 + dragging[j]] += total
     for j in range(dense):
         gradient[j] = 0.0
     for i in range(dense):
@@ -84,7 +74,7 @@ def callbacks() -> tuple[Any, Any]:
     from phyloformula.native import intrinsics
 
     names: dict[str, Any] = {word.upper(): position for position, word in enumerate(WORDS.split())}
-    names |= {"at": intrinsics.float64_at, "indices_at": intrinsics.int64_at, "call": intrinsics.call}
+    names |= {"at": intrinsics.float64_at, "call": intrinsics.call}
     floats, words = types.CPointer(types.float64), types.CPointer(types.int64)
     return (
         compile_entry(_DENSITY, names, types.int64(types.uint64, floats, floats, floats, words), WORDS),
@@ -116,16 +106,12 @@ class Chain:
             "density": machine["density"],
             "kept": machine[kept],
             "store": store,
-            **{
-                name: np.ascontiguousarray(getattr(whitening, name))
-                for name in ("centre", "scale", "matrix", "dragging", "drag")
-            },
+            **{name: np.ascontiguousarray(getattr(whitening, name)) for name in ("centre", "scale", "matrix")},
         }
         if store.shape != (-(-tuning.draws // tuning.thin), len(machine[kept])) or not store.flags.c_contiguous:
             raise TypeError("The store does not fit the draws")
         numbers = {name: array.ctypes.data for name, array in arrays.items()}
         numbers |= {"runner": RUNNER.address, "dense": len(whitening.matrix), "kept_size": store.shape[1]}
-        numbers |= {"drags": len(whitening.dragging), "dragged": whitening.drag.shape[1]}
         numbers |= {"warmup": tuning.warmup, "thin": tuning.thin, "count": 0}
         self.words = np.array([numbers[word] for word in WORDS.split()], dtype=np.int64)
         self._alive = machine, arrays

@@ -9,6 +9,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from phyloformula.covariance.stand_in import StandIn
 from phyloformula.design.design import Design, add_effects
 from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.design.plain import plain_design
@@ -153,5 +154,8 @@ def _draw_field(built: Built, each: Field, state: State, sites: Sites) -> dict[s
     nodes, density = passes.transport(each.conditioned(state, sites), built.noise[each.key])
     pm.Potential(f"{name}_density", density)
     effects = each.effects(nodes)
+    if isinstance((block := each.blocks[0]).covariance, StandIn):
+        ratio = block.covariance.log_ratio(state.values, nodes, effects[block.key], block.factor(state.values))
+        pm.Potential(f"{name}_true_prior", ratio)
     built.values.update(effects)
     return effects

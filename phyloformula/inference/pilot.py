@@ -4,7 +4,6 @@ Nothing here affects what is sampled: the result is a fixed change of variables 
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
@@ -13,7 +12,7 @@ from phyloformula.errors import PhyloformulaError
 from phyloformula.inference.site_fitting import SiteFitter
 from phyloformula.inference.sites import Settable, log_scales
 from phyloformula.inference.target import Target
-from phyloformula.inference.whitening import MOST_COUPLED, Whitening, find_drag
+from phyloformula.inference.whitening import MOST_COUPLED, Whitening
 from phyloformula.ops import Floats
 
 MOST_ROUNDS = 25
@@ -115,17 +114,15 @@ def run_pilot(target: Target, fitter: SiteFitter | None, rng: np.random.Generato
     search = _Search(target, rng.standard_normal(len(target.guess) - target.coupled))
     with np.errstate(all="ignore"):
         _settle(search, fitter, rng)
-        others = _other_modes(search, rng) if restarts and search.is_dense else []
+        if not search.is_dense:
+            return search.whitening
+        others = _other_modes(search, rng) if restarts else []
         if others and others[0].height > search.height:
             search, others[0] = others[0], search
             _settle(search, fitter, rng)
         modes = tuple(other.head for other in others if other.height > search.height - NEGLIGIBLE)
-        size = target.coupled if target.coupled <= MOST_COUPLED else target.parameters
-        if size > MOST_COUPLED:
-            return search.whitening
-        search.reshape(size)
-        dragging, drag = find_drag(target, search.whitening, rng)
-    return replace(search.whitening, dragging=dragging, drag=drag, other_modes=modes)
+        search.reshape(target.coupled if target.coupled <= MOST_COUPLED else target.parameters)
+    return replace(search.whitening, other_modes=modes)
 
 
 def _settle(search: _Search, fitter: SiteFitter | None, rng: np.random.Generator) -> None:
@@ -133,40 +130,59 @@ def _settle(search: _Search, fitter: SiteFitter | None, rng: np.random.Generator
     target = search.target
     for number in range(MOST_ROUNDS):
         if fitter is not None:
-            at = fitter.refine(target.values(search.whitening.centre), steps=8)
-            sites = fitter.settings(at, trust_effects=number > 0)
-            target.set_sites(sites)
+            sites = _fit_sites(target, fitter, search.whitening.centre, trust_effects=number > 0)
             search.whitening.centre[target.parameters :] = 0
         if not search.scatter(rng, width=0):
             raise PhyloformulaError(
                 "No starting values were found at which the data are possible. Usually a link such as identity lets a "
                 "mean or a probability leave its range: use the family's default link, or bound the coefficients."
             )
+        # The joint mode of latent values and their scale may be a spike of no mass, so NUTS must do the search.
+        if target.has_latents:
+            return
         if search.advance(number):
             break
+    if fitter is None or not sites.rows or not search.is_dense:
+        return
     # Fixed sites hold the scales back, so moving ones may lead on to another place, to be fitted again.
-    for _ in range(MOST_REFITS if fitter is not None and sites.rows and target.parameters <= MOST_COUPLED else 0):
+    for _ in range(MOST_REFITS):
         before = search.head.copy()
-        _set_sites_in_motion(search, fitter, sites)
+        _set_sites_in_motion(target, fitter, sites, search.whitening)
+        search.advance(0)
         if np.abs(search.whitening.whiten(before)).max() < 1.5:
-            break
+            return
 
 
-def _set_sites_in_motion(search: _Search, fitter: Any, sites: Settable) -> None:
+def refit_sites(target: Target, fitter: SiteFitter, whitening: Whitening) -> Whitening:
+    """Fit the sites at a posterior that a chain has found. The fields' noise is then standard again."""
+    with np.errstate(all="ignore"):
+        sites = _fit_sites(target, fitter, whitening.centre, trust_effects=True)
+        is_parameter = np.arange(len(target.guess)) < target.parameters
+        centre = np.where(is_parameter, whitening.centre, 0)
+        if sites.rows:
+            _set_sites_in_motion(target, fitter, sites, replace(whitening, centre=centre))
+    return Whitening(centre, np.where(is_parameter, whitening.scale, 1))
+
+
+def _fit_sites(target: Target, fitter: SiteFitter, position: Floats, trust_effects: bool) -> Settable:
+    sites = fitter.settings(fitter.refine(target.values(position), steps=8), trust_effects)
+    target.set_sites(sites)
+    return sites
+
+
+def _set_sites_in_motion(target: Target, fitter: SiteFitter, sites: Settable, whitening: Whitening) -> None:
     """Refit the sites on either side of each scale, with the other parameters following as the posterior has them."""
 
     def values(u: Floats) -> dict[str, Floats]:
-        move = search.whitening.step(u)
-        return search.target.values(search.whitening.centre + np.pad(move, (0, len(search.target.guess) - len(move))))
+        return target.values(whitening.centre + np.pad(whitening.step(u), (0, len(target.guess) - len(u))))
 
-    axes = 1e-3 * np.eye(search.target.parameters)
-    centre = values(0 * axes[0])
-    slopes = np.array([log_scales(fitter.design, values(u)) - log_scales(fitter.design, centre) for u in axes]) / 1e-3
-    if not slopes.any() or not np.isfinite(slopes).all():
-        return
-    steps = np.linalg.pinv(slopes) * np.linalg.norm(slopes, axis=0).clip(0.15, 0.6)[:, None]
-    search.target.set_sites(fitter.set_in_motion(sites, centre, [(values(-u), values(u)) for u in steps]))
-    search.advance(0)
+    size = max(len(whitening.matrix), min(target.parameters, MOST_COUPLED))
+    centre = values(np.zeros(size))
+    changes = [log_scales(fitter.design, values(u)) - log_scales(fitter.design, centre) for u in 1e-3 * np.eye(size)]
+    slopes = np.array(changes) / 1e-3
+    if np.isfinite(slopes).all() and slopes.any(axis=0).all():
+        steps = np.linalg.pinv(slopes) * np.linalg.norm(slopes, axis=0).clip(0.15, 0.6)[:, None]
+        target.set_sites(fitter.set_in_motion(sites, centre, [(values(-u), values(u)) for u in steps]))
 
 
 def _other_modes(search: _Search, rng: np.random.Generator) -> list[_Search]:

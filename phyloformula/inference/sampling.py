@@ -19,10 +19,11 @@ from phyloformula.inference.effects import deferred_effects, sample_prior
 from phyloformula.inference.fields import Field, plan_fields, starting_state
 from phyloformula.inference.mixing import mixing
 from phyloformula.inference.models import accelerated_model, plain_model
-from phyloformula.inference.pilot import run_pilot
+from phyloformula.inference.pilot import refit_sites, run_pilot
 from phyloformula.inference.progress import progress_bar
 from phyloformula.inference.settings import CONTROL, Settings
 from phyloformula.inference.site_fitting import SiteFitter
+from phyloformula.inference.stand_ins import with_stand_ins
 from phyloformula.inference.target import Target
 from phyloformula.inference.whitening import Whitening, whitening_from_draws
 from phyloformula.ops import Floats
@@ -33,7 +34,8 @@ ADAPT_DELTAS = (0.8, 0.95, 0.99, 0.999)  # for the first attempt and for each re
 STRETCHES = (1, 4, 10)  # how many iterations a kept draw gets, likewise after poor mixing
 MOST_ATTEMPTS = 4
 WARMUP = 200  # enough once the pilot has whitened the posterior
-EXPLORATION = Tuning(warmup=300, draws=200)
+APPROACH = Tuning(warmup=150, draws=60, nuts={"maxdepth": 8})
+EXPLORATION = Tuning(warmup=150, draws=200)
 _PYTENSOR = threading.RLock()  # its settings and caches belong to the whole process
 
 
@@ -95,6 +97,7 @@ def sample(design: Design, settings: Settings, cores: int, progress: bool | None
 
 def prepare(design: Design, method: str) -> tuple[Target, list[Field], SiteFitter | None]:
     """Choose the model to sample, and turn it into machine code."""
+    design = design if method == "cholesky" else with_stand_ins(design)
     fields = [] if method == "cholesky" else plan_fields(design)
     if any(each.basis is not None for each in fields):
         fields = _rotated(design, fields)
@@ -127,7 +130,7 @@ def _sample_posterior(design: Design, settings: Settings, cores: int, progress: 
     rng = np.random.default_rng(run.seeds.spawn(1)[0])
     with clock("sample"):
         store = _allocate(settings, target.program.spans["values"].size)
-        whitening = _explore(run, run_pilot(target, fitter, rng, restarts=_may_have_several_modes(design)))
+        whitening = _explore(run, fitter, run_pilot(target, fitter, rng, restarts=_may_have_several_modes(design)))
         statistics, attempts = _attempt_until_converged(run, whitening, settings, store)
     with clock("finish"):
         stored = target.unpack(store.reshape(count, -1))
@@ -161,12 +164,19 @@ def _may_have_several_modes(design: Design) -> bool:
     )
 
 
-def _explore(run: _Run, whitening: Whitening) -> Whitening:
+def _explore(run: _Run, fitter: SiteFitter | None, whitening: Whitening) -> Whitening:
+    """Where the pilot cannot climb to the posterior, short chains find it: one for the sites, one for the shape."""
+
+    def learn(start: Whitening, tuning: Tuning) -> Whitening:
+        positions = np.empty((1, tuning.draws, len(run.target.guess)))
+        run.chains("Exploring", start, tuning, positions, "position")
+        return whitening_from_draws(run.target, positions[0])
+
     if not run.target.has_latents:
         return whitening
-    positions = np.empty((1, EXPLORATION.draws, len(run.target.guess)))
-    run.chains("Exploring", whitening, EXPLORATION, positions, "position")
-    return whitening_from_draws(run.target, positions[0])
+    # Far from the posterior, a start as wide as the guess is uncertain could overflow.
+    whitening = learn(replace(whitening, scale=whitening.scale / 4), APPROACH)
+    return learn(whitening if fitter is None else refit_sites(run.target, fitter, whitening), EXPLORATION)
 
 
 def _attempt_until_converged(

@@ -19,6 +19,7 @@ SLOPE = _WEIGHTS / _WEIGHTS.sum() * NODES
 CURVATURE = _WEIGHTS / _WEIGHTS.sum() * (1 - NODES**2)
 LONGEST_MOVE = 1.5  # of a predictor in one step, in units of its spread
 DAMPING = 0.8
+STEEPEST = 4  # slope of a site's log variance in a log scale
 ONE_SIDED_SHARE = 0.15
 
 
@@ -128,6 +129,9 @@ class SiteFitter:
             )
             for naming in still.rows
         }
+        for each in slopes.values():
+            # These rows' curvature was clipped at one end, so their slopes mean nothing.
+            each[:, np.abs(each[0]) > STEEPEST] = 0
         power = _powers(
             np.concatenate([each[0] for each in slopes.values()]),
             np.concatenate([home[naming].precision for naming in slopes]),

@@ -88,6 +88,8 @@ class MovingSites(NamedTuple):
         shares /= np.where(total > 1 - 2 * SLIGHT, total, 1)
         growth = shares * power
         drift = 2 * site.precision * (growth * slopes[1]).sum(axis=1) / ((growth**2).sum(axis=1) + 0.01)
+        reach = 2 * (np.abs(site.information) + np.sqrt(site.precision))
+        drift = drift.clip(-reach, reach)
         drift[is_raised] = site.information[is_raised]
         return cls(site.precision, site.information, drift, (1 - shares.sum(axis=1)).clip(0), shares.T)
 

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from phyloformula.inference.target import Target
-from phyloformula.ops import Floats, Indices
+from phyloformula.ops import Floats
 
 MOST_COUPLED = 400  # coordinates in its dense part
-LEAST_DRAG = 0.1  # as a share of a parameter's posterior precision
 
 
 @dataclass(frozen=True)
@@ -17,8 +16,6 @@ class Whitening:
 
     Attributes
     ----------
-    dragging, drag
-        A move of the parameter `dragging[j]` also moves the last coordinates, by `drag[j]` times as much.
     other_modes
         Values of the first coordinates, where some chains are to start.
     """
@@ -26,8 +23,6 @@ class Whitening:
     centre: Floats
     scale: Floats
     matrix: Floats = field(default_factory=lambda: np.zeros((0, 0)))
-    dragging: Indices = field(default_factory=lambda: np.zeros(0, np.int64))
-    drag: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     other_modes: tuple[Floats, ...] = ()
 
     def step(self, u: Floats) -> Floats:
@@ -52,30 +47,6 @@ class Whitening:
             head = self.whiten(self.other_modes[mode - 1])
             u[: len(head)] = head + u[: len(head)] / 20
         return u
-
-
-def find_drag(target: Target, whitening: Whitening, rng: np.random.Generator) -> tuple[Indices, Floats]:
-    """Return how the leading fields' noise follows each parameter, for those where it matters.
-
-    Sites are fitted at one value of a standard deviation. At another, each noise's mean is slightly off, and
-    over thousands of them that holds the parameter back. The shift is the mixed second derivative of the density.
-    """
-    size, head = len(target.guess) - target.coupled, whitening.centre[: target.coupled]
-    widths = np.array([np.linalg.norm(whitening.pull_back(each)) for each in np.eye(target.parameters, target.coupled)])
-
-    def mixed(parameter: int) -> Floats:
-        position = np.concatenate([head, rng.standard_normal(size)])
-        step = np.zeros(len(position))
-        step[parameter] = 0.1 * widths[parameter]
-        below = target.density(position - step)[1][target.coupled :].copy()
-        return np.nan_to_num(target.density(position + step)[1][target.coupled :] - below) / (2 * step[parameter])
-
-    found = {}
-    for parameter, width in enumerate(widths if size else ()):
-        # The product of two independent estimates is free of their noise.
-        if LEAST_DRAG < mixed(parameter) @ mixed(parameter) * width**2 < 100:
-            found[parameter] = np.mean([mixed(parameter) for _ in range(24)], axis=0)
-    return np.array(list(found), np.int64), np.array(list(found.values())).reshape(len(found), size)
 
 
 def whitening_from_draws(target: Target, positions: Floats) -> Whitening:

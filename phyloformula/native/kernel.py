@@ -109,13 +109,19 @@ class Kernel:
         table = self._calls(arrays)
         run_calls(table.ravel(), np.arange(len(table)) * table.shape[1])
 
-    def evaluate(self, like: Sequence[int | None], inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Run on NumPy inputs and return new outputs, each shaped like the input that `like` gives for it."""
+    def evaluate(
+        self, like: Sequence[int | None], inputs: Sequence[np.ndarray], wanted: int | None = None
+    ) -> list[np.ndarray]:
+        """Run on NumPy inputs and return new outputs, each shaped like the input that `like` gives for it.
+
+        Outputs after the first `wanted` are working space, which all draws share.
+        """
         layout = self.layout[len(like) :]
         arrays = [np.ascontiguousarray(each, DTYPES[kind]) for each, (kind, _) in zip(inputs, layout, strict=True)]
         cores = [array.shape[array.ndim - ndim :] for array, (_, ndim) in zip(arrays, layout, strict=True)]
         draws = np.broadcast_shapes(*(array.shape[: -len(core)] for array, core in zip(arrays, cores, strict=True)))
-        outputs = [np.empty(draws + shape) for shape in output_shapes(like, cores)]
+        shapes = output_shapes(like, cores)
+        outputs = [np.empty(draws * (i < (wanted or len(like))) + shape) for i, shape in enumerate(shapes)]
         self(*outputs, *arrays)
         return outputs
 

@@ -43,13 +43,15 @@ class Field(NamedTuple):
         return self.parent, self.scale[..., 0, 0], self.carry, self.precision[..., 0, 0], self.information[..., 0]
 
 
-def run(kernel: Kernel, like: Sequence[int | None], arrays: Sequence[Array], adjoint: Any = None) -> list[Array]:
+def run(
+    kernel: Kernel, like: Sequence[int | None], arrays: Sequence[Array], adjoint: Any = None, wanted: int | None = None
+) -> list[Array]:
     """Return a kernel's outputs: numbers for each draw, or a graph."""
     if ops.is_symbolic(*arrays):
         from phyloformula.native.kernel_op import KernelOp
 
         return KernelOp(kernel, like, adjoint)(*arrays, return_list=True)
-    return kernel.evaluate(like, arrays)
+    return kernel.evaluate(like, arrays, wanted)
 
 
 @cache
@@ -71,10 +73,10 @@ def transport(field: Field, noise: Array) -> tuple[Array, Array]:
     """
     if field.k == 1:
         arrays = [*field.scalar(), noise[..., 0]]
-        values, density, *_ = run(scalar_kernels.transport, TRANSPORT_LIKE, arrays, _transport_adjoint(1))
+        values, density, *_ = run(scalar_kernels.transport, TRANSPORT_LIKE, arrays, _transport_adjoint(1), 2)
         return values[..., None], density
     kernel = block_kernels.transport(field.k)
-    values, density, *_ = run(kernel, TRANSPORT_LIKE, [*field, noise], _transport_adjoint(field.k))
+    values, density, *_ = run(kernel, TRANSPORT_LIKE, [*field, noise], _transport_adjoint(field.k), 2)
     return values, density
 
 

@@ -77,7 +77,7 @@ def test_divergences_bring_bounded_retries_unless_the_user_chose_the_step(monkey
     monkeypatch.setitem(sampling.CONTROL, "stepsize", "max_energy_error")
     data, data2 = simulated(gaussian(1, 0.5), tips=20)
     model = pf.Model(FORMULA, data, data2=data2)
-    retried = model.fit(seed=1, iter=200, control={"stepsize": 1e-4}).sampled
+    retried = model.fit(seed=1, iter=200, control={"stepsize": 1e-12, "max_treedepth": 3}).sampled
     assert [attempt.adapt_delta for attempt in retried.attempts] == [0.8, 0.95, 0.99, 0.999]
     assert retried.count == 400
     assert retried.statistics["diverging"].sum() == retried.attempts[-1].divergences > 0
