@@ -1,6 +1,7 @@
 """What each argument of `brm()` and `brm_multiple()` means here."""
 
 from dataclasses import replace
+from typing import Any
 
 from phyloformula.errors import listing
 from phyloformula.formula.spec import Spec
@@ -122,3 +123,11 @@ def with_cov_ranef(spec: Spec, matrices: dict[str, str], place: Node) -> Spec:
     if unused := [group for group, name in matrices.items() if str(rewritten({group: name})) == str(spec)]:
         raise place.error(f"cov_ranef names {listing(unused)}, which is no plain group in the formula. Correct it.")
     return rewritten(matrices)
+
+
+def with_families(formula: Spec, families: list[Any], node: Node) -> Spec:
+    if len(families) != len(formula.responses):
+        raise node.error(f"There are {len(formula.responses)} responses, so as many families are needed.")
+    pairs = zip(formula.responses, families, strict=True)
+    responses = tuple(replace(each, family=family) if each.family is None else each for each, family in pairs)
+    return replace(formula, responses=responses)

@@ -1,7 +1,6 @@
 """A `Model` from the text of an R call."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from phyloformula.errors import PhyloformulaError
@@ -10,7 +9,14 @@ from phyloformula.inference.settings import Settings
 from phyloformula.model import Model
 from phyloformula.rlang.nodes import Call, Name, Node
 from phyloformula.rlang.parser import parse
-from phyloformula.translation.arguments import ORDER, SETTINGS, STAN_CONTROLS, brm_arguments, with_cov_ranef
+from phyloformula.translation.arguments import (
+    ORDER,
+    SETTINGS,
+    STAN_CONTROLS,
+    brm_arguments,
+    with_cov_ranef,
+    with_families,
+)
 from phyloformula.translation.objects import Objects
 from phyloformula.translation.syntax import plain, sides
 
@@ -40,7 +46,7 @@ def from_r(call: str, /, **objects: Any) -> Model:
         formula, data2 = _with_old_covariances(formula, data2, held, arguments["cov_ranef"])
     family = held.family(arguments["family"]) if "family" in arguments else "gaussian"
     if isinstance(family, list):
-        formula, family = _with_families(formula, family, arguments["family"]), "gaussian"
+        formula, family = with_families(formula, family, arguments["family"]), "gaussian"
     priors = held.priors(arguments["prior"]) if "prior" in arguments else None
     settings = _settings(held, arguments)
     model = Model(formula, held.value(arguments["data"]), family, priors, data2)
@@ -83,14 +89,6 @@ def _with_old_covariances(
             name += "_"
         names[group] = name
     return with_cov_ranef(formula, names, node), data2
-
-
-def _with_families(formula: Spec, families: list[Any], node: Node) -> Spec:
-    if len(families) != len(formula.responses):
-        raise node.error(f"There are {len(formula.responses)} responses, so as many families are needed.")
-    pairs = zip(formula.responses, families, strict=True)
-    responses = tuple(replace(each, family=family) if each.family is None else each for each, family in pairs)
-    return replace(formula, responses=responses)
 
 
 def _settings(held: Objects, arguments: dict[str, Node]) -> dict[str, Any]:

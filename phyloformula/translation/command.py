@@ -1,0 +1,61 @@
+"""The `phyloformula` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from phyloformula.errors import PhyloformulaError
+from phyloformula.translation.python import printable
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="phyloformula", description="brms's formulas for Python.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    summary = "translate an R analysis into Python, without running it"
+    command = commands.add_parser("translate", help=summary, description=summary.replace("t", "T", 1) + ".")
+    command.add_argument("source", type=Path, help="an .R, .Rmd or .qmd file")
+    command.add_argument("-o", "--output", type=Path, help="a .py or .ipynb file; without it the script is printed")
+    command.add_argument("-f", "--force", "--overwrite", action="store_true", help="replace the output if it exists")
+    return parser
+
+
+def _write(text: str, source: Path, output: Path, force: bool) -> None:
+    try:
+        if output.exists() and output.samefile(source):
+            raise PhyloformulaError(f"'{output}' is the script itself. Choose another output.")
+        with output.open("w" if force else "x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        raise PhyloformulaError(f"'{output}' exists. Choose another output, or replace it with --force.") from None
+    except OSError as error:
+        raise PhyloformulaError(f"Cannot write '{output}': {error.strerror}.") from None
+
+
+def _translate(source: Path, output: Path | None, force: bool) -> None:
+    from phyloformula.translation.script import read_source, render
+
+    if output is not None and output.suffix.lower() not in (".py", ".ipynb"):
+        raise PhyloformulaError(f"The output '{output}' must end in .py or .ipynb.")
+    notebook = output is not None and output.suffix.lower() == ".ipynb"
+    translation = read_source(source, notebook)
+    if output is None:
+        sys.stdout.write(render(translation, notebook))
+    else:
+        _write(render(translation, notebook), source, output, force)
+    for each in translation.left_out:
+        stop = " The Python stops here, since this fits a model." * each.fits_model
+        print(printable(f"{source}: line {each.line}: not translated. {each.problem}{stop}"), file=sys.stderr)
+    count = sum(not each.problem for each in translation.outcomes)
+    print(f"Translated {count:,} of {len(translation.outcomes):,} statements.", file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Return 0 if a translation was written, even one with gaps, and 1 if none was."""
+    arguments = _parser().parse_args(argv)
+    try:
+        _translate(arguments.source, arguments.output, arguments.force)
+    except PhyloformulaError as error:
+        print(f"phyloformula: {error}", file=sys.stderr)
+        return 1
+    return 0

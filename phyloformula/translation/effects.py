@@ -1,0 +1,96 @@
+"""What a statement that is not translated might have done in R, erring on the side of too much."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from phyloformula.rlang.nodes import Call, Name, Node, Text, is_call
+from phyloformula.translation.syntax import sides
+
+# Parts of the session that are tracked like variables. No R name can hold a NUL.
+FOLDER, OPTIONS, FILE = "\0the working folder", "\0R's options", "\0the file "
+MODEL_FUNCTIONS = ("brm", "brm_multiple")
+CHANGE_ANYTHING = """source sys.source load attach eval evalq list2env sourceCpp knit render read_chunk run_chunk
+    lazyLoad tar_load loadd delayedAssign makeActiveBinding environment<- quit q"""
+# data.table changes a table where it is, and so do R's editors.
+CHANGE_FIRST_ARGUMENT = re.compile(r"set(|DT|DF|names|keyv?|orderv?|colorder|attr|nafill|levels)|fix|%<>%|:=")
+WRITES = re.compile(r"f?write.*|save.*|export.*|download\.file|file\.(copy|rename|append)|cat|sink|dput")
+MODEL_OPTIONS = ("contrasts", "stringsAsFactors", "na.action")
+
+
+@dataclass
+class Effects:
+    changed: set[str] = field(default_factory=set)
+    changes_anything: bool = False
+    fits_model: bool = False
+    updated: set[str] = field(default_factory=set)  # the variables given to update()
+
+
+def parts(node: Node, enter_functions: bool = True) -> Iterator[Node]:
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        yield node
+        if isinstance(node, Call) and (enter_functions or node.name != "function"):
+            pending += [*reversed(node.operands), node.function]
+
+
+def root(target: Node) -> str | None:
+    """Return the variable that an assignment to `names(d$x)[1]` or the like changes."""
+    while isinstance(target, Call) and target.operands:
+        target = target.operands[0]
+    return target.name if isinstance(target, Name) else target.value if isinstance(target, Text) else None
+
+
+def files_in(node: Node) -> set[str]:
+    """Return what could identify a file in an argument: the last part of each path, and the expression itself."""
+    paths = [re.split(r"[/\\]", each.value)[-1] for each in parts(node) if isinstance(each, Text)]
+    return {FILE + each for each in paths if "." in each} | (
+        {FILE + node.text} if not isinstance(node, Text) else set()
+    )
+
+
+def effects_of(statement: Node, functions: Mapping[str, Node]) -> Effects:
+    """`functions` holds the script's own functions, any of which may be run by a statement that mentions it."""
+    effects, entered = Effects(), set()
+    assigned = sides(statement)
+    if assigned and is_call(assigned[1], "function"):
+        return Effects({root(assigned[0]) or ""})
+    for node in parts(statement, enter_functions=False):
+        if (assigned := sides(node)) or is_call(node, "for"):
+            effects.changed.add(root(assigned[0] if assigned else node) or "")
+    pending = [statement]
+    while pending:
+        for node in parts(pending.pop()):
+            name = node.name if isinstance(node, Name) else node.value if isinstance(node, Text) else ""
+            effects.fits_model |= name in MODEL_FUNCTIONS
+            if name in functions and name not in entered:
+                entered.add(name)
+                pending.append(functions[name])
+            if isinstance(node, Call):
+                _add_call(node, effects)
+    return effects
+
+
+def _add_call(node: Call, effects: Effects) -> None:
+    name, first = node.name, node.operands[0] if node.operands else Name("")
+    passed = {each.name for each in node.operands if isinstance(each, Name)} if "apply" in name else set()
+    effects.changes_anything |= bool({name, *passed} & set(CHANGE_ANYTHING.split()))
+    effects.changes_anything |= name in ("$", "[[") and first.text in (".GlobalEnv", "globalenv()")
+    if name in ("<<-", "->>") and (assigned := sides(node)):
+        effects.changed.add(root(assigned[0]) or "")
+    elif name == "assign":
+        effects.changes_anything |= not isinstance(first, Text)
+        effects.changed.add(root(first) or "")
+    elif name in ("data", "rm", "remove", "%<-%"):
+        effects.changed |= {root(each) or "" for each in parts(first if name == "%<-%" else node)}
+    elif CHANGE_FIRST_ARGUMENT.fullmatch(name) or (name == "[" and any(is_call(each, ":=") for each in node.operands)):
+        effects.changed.add(root(first) or "")
+    elif name == "setwd":
+        effects.changed.add(FOLDER)
+    elif name == "options" and any(key in (None, *MODEL_OPTIONS) for key, _ in node.arguments):
+        effects.changed.add(OPTIONS)
+    elif name == "update":
+        effects.updated.add(root(first) or "")
+    elif WRITES.fullmatch(name):
+        effects.changed |= {file for each in node.operands for file in files_in(each)}

@@ -1,0 +1,102 @@
+"""Writes translated statements out as a script or a notebook."""
+
+import ast
+import textwrap
+from dataclasses import dataclass, field
+
+from phyloformula.errors import listing
+from phyloformula.translation.layout import INDENT, WIDTH
+from phyloformula.translation.python import comment, quote
+from phyloformula.translation.session import Need
+
+MARK = "NOT TRANSLATED"
+IMPORTS = (
+    {"os": "import os"},
+    {"np": "import numpy as np"},
+    {"pf": "import phyloformula as pf", "r": "from phyloformula.translation import r"},
+)
+
+
+@dataclass
+class Outcome:
+    """`code` is to be run only if there is no `problem`. With one, it is what would follow once that is solved."""
+
+    line: int
+    code: list[str] = field(default_factory=list)
+    problem: str = ""
+    needs: frozenset[Need] = frozenset()
+    fits_model: bool = False
+    inner: list["Outcome"] = field(default_factory=list)  # what was left out of its blocks
+
+
+@dataclass(frozen=True)
+class Block:
+    lines: list[str]
+    is_prose: bool = False
+    follows_code: bool = False  # in the same chunk, and so in the same cell
+
+
+def statement_lines(outcome: Outcome, source: str, inside: list[str], beside: list[str]) -> list[str]:
+    """Return a statement's code with its comments, or else the R that was left out."""
+    if not outcome.problem:
+        code, remark, placed = outcome.code, list(map(comment, beside)), set(map(str.strip, outcome.code))
+        above = [each for each in map(comment, inside) if each not in placed]
+        if remark and len(code) == 1 and len(code[0] + remark[0]) < WIDTH:
+            return [*above, f"{code[0]}  {remark[0]}"]
+        return [*above, *remark, *code]
+    lines = [comment(f"# {each}") for each in _wrapped(f"{MARK} (line {outcome.line}): {outcome.problem}")]
+    lines += [comment(f"#   {each}") for each in "  ".join([source, *beside]).split("\n")]
+    if outcome.code:
+        lines += ["# Given that, it is:", *(comment(f"#   {each}") for each in outcome.code)]
+    if outcome.fits_model:
+        message = f"The model on line {outcome.line} of the R script was not translated. {outcome.problem}"
+        pieces = textwrap.wrap(message, WIDTH - 10, drop_whitespace=False)
+        lines += ["raise pf.PhyloformulaError(", *(INDENT + quote(each) for each in pieces), ")"]
+    return lines
+
+
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(text, WIDTH - 2, break_on_hyphens=False)
+
+
+def _heading(blocks: list[Block], left_out: list[Outcome]) -> str:
+    """Return the docstring and the imports. They also keep the script's comments off the lines that set an encoding."""
+    code = ast.parse("\n".join(line for block in blocks if not block.is_prose for line in block.lines))
+    used = {node.id for node in ast.walk(code) if isinstance(node, ast.Name)}
+    lines = listing(dict.fromkeys(each.line for each in left_out), quote=False)
+    remark = (
+        f"\n\nLeft out, and marked below: line{'s' * (len(left_out) > 1)} {lines} of the R script.\n"
+        if left_out
+        else ""
+    )
+    groups = ["\n".join(line for name, line in group.items() if name in used | {"pf"}) for group in IMPORTS]
+    return "\n\n".join([f'"""Translated from R by phyloformula.{remark}"""', *filter(None, groups)])
+
+
+def as_script(blocks: list[Block], left_out: list[Outcome]) -> str:
+    def text(block: Block) -> str:
+        lines = "\n".join(block.lines).strip("\n").split("\n")
+        return "\n".join(comment(f"# {each}") for each in lines) if block.is_prose else "\n".join(lines)
+
+    return "\n\n".join([_heading(blocks, left_out), *map(text, blocks)]) + "\n"
+
+
+def as_notebook(blocks: list[Block], left_out: list[Outcome]) -> str:
+    import nbformat
+    from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+
+    cells, is_open = [new_code_cell(_heading(blocks, left_out))], False
+    for block in blocks:
+        text = "\n".join(block.lines).strip("\n")
+        if not block.is_prose and (
+            is_open or (block.follows_code and cells[-1].cell_type == "code" and len(cells) > 1)
+        ):
+            cells[-1].source += "\n\n" + text
+        else:
+            cells.append((new_markdown_cell if block.is_prose else new_code_cell)(text))
+        # Comments that stand alone belong with the code after them.
+        is_open = not block.is_prose and all(line.startswith("#") for line in block.lines) and MARK not in text
+    for number, cell in enumerate(cells):
+        cell.id = f"cell-{number}"
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    return str(nbformat.writes(new_notebook(cells=cells, metadata={"kernelspec": kernel}))) + "\n"

@@ -1,0 +1,187 @@
+"""Between the values of a translated script and the vectors on which `rlang` computes.
+
+In a script, a single value is a Python scalar, NA is `pd.NA` or NaN, NULL is None, and a vector is a list or a
+Series, whose index holds its names. A data frame whose index is whole numbers has R's automatic row names.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from phyloformula.errors import PhyloformulaError, suggestion
+from phyloformula.rlang.values import (
+    Vector,
+    as_factor,
+    as_logical,
+    as_numeric,
+    as_text,
+    from_column,
+    is_factor,
+    is_logical,
+    is_missing,
+    is_text,
+    logical,
+    with_levels,
+)
+from phyloformula.translation.r.matrices import dense
+from phyloformula.trees.read import TreeSample
+
+
+def vector(value: Any) -> Vector:
+    value = dense(value)
+    if isinstance(value, pd.DataFrame):
+        return join([from_column(column) for _, column in value.items()])
+    if isinstance(value, pd.Series | pd.Index | pd.api.extensions.ExtensionArray | np.ndarray | range):
+        column = pd.Series(value)
+        return as_text(column.to_numpy(object)) if column.dtype == "str" else from_column(column)
+    if isinstance(value, list | tuple | dict):
+        return join([vector(each) for each in (value.values() if isinstance(value, dict) else value)])
+    if value is None:
+        return logical(np.zeros(0, bool))
+    if not pd.api.types.is_scalar(value):
+        raise PhyloformulaError(f"A vector is needed here, not {type(value).__name__}.")
+    if value is pd.NA or isinstance(value, bool | np.bool_):
+        return logical(value is not pd.NA and value, value is pd.NA)
+    return np.array([value], dtype=object if isinstance(value, str) else float)
+
+
+def is_list(value: Any) -> bool:
+    """Tell R's list, of trees or tables for instance, from a Python list that stands for a vector."""
+    return isinstance(value, TreeSample) or (
+        isinstance(value, list) and not all(each is not None and pd.api.types.is_scalar(each) for each in value)
+    )
+
+
+def join(vectors: Sequence[Vector]) -> Vector:
+    """Put vectors end to end, in the most general of their types."""
+    typed = [each for each in vectors if not (is_logical(each) and is_missing(each).all())]
+    if any(is_text(each) or is_factor(each) for each in typed):
+        texts = np.concatenate([as_text(each) for each in vectors])
+        if not all(map(is_factor, typed)):
+            return texts
+        levels = dict.fromkeys(level for each in typed for level in each.categories)
+        return with_levels(texts, levels, all(each.ordered for each in typed))
+    numbers = np.concatenate([np.zeros(0), *map(as_numeric, vectors)])
+    return as_logical(numbers) if all(map(is_logical, vectors)) else numbers
+
+
+def series(values: Vector, index: Any = None) -> pd.Series:
+    return pd.Series(values, index=index, dtype="str" if is_text(values) else None)
+
+
+def scalar(values: Vector) -> Any:
+    if is_missing(values)[0]:
+        return np.nan if values.dtype == float else pd.NA
+    return values[0].item() if isinstance(values[0], np.generic) else values[0]
+
+
+def single(value: Any) -> Any:
+    """Return the one value that an argument must have."""
+    values = vector(value)
+    if len(values) != 1:
+        raise PhyloformulaError(f"One value is needed here, not {len(values)}.")
+    return scalar(values)
+
+
+def texts(value: Any) -> list[str]:
+    return list(as_text(vector(value)))
+
+
+def pick(values: Vector, positions: np.ndarray) -> Vector:
+    """Return the values at these positions, with NA where the position is -1."""
+    if is_text(values):
+        return np.append(values, [None])[positions]  # type: ignore[arg-type]
+    return pd.api.extensions.take(values, positions, allow_fill=True)
+
+
+def recycled(values: Vector, length: int) -> Vector:
+    if len(values) == length:
+        return values
+    return values[np.arange(length) % len(values)]
+
+
+def elementwise(function: Callable[..., Vector], *values: Any) -> Any:
+    """Apply a function of vectors as R does: by position, never by label, and repeating the shorter ones."""
+    values = tuple(map(dense, values))
+    if any(isinstance(each, pd.DataFrame) for each in values):
+        return _by_column(function, values)
+    vectors = [vector(each) for each in values]
+    length = max(map(len, vectors)) if all(map(len, vectors)) else 0
+    with np.errstate(all="ignore"):
+        result = function(*(recycled(each, length) if length else each[:0] for each in vectors))
+    if all(map(pd.api.types.is_scalar, values)) and length and not is_factor(result):
+        return scalar(result)
+    return series(result, index_of(values, length))
+
+
+def index_of(values: Sequence[Any], length: int) -> pd.Index | None:
+    return next((each.index for each in values if isinstance(each, pd.Series) and len(each) == length), None)
+
+
+def _by_column(function: Callable[..., Vector], values: Sequence[Any]) -> pd.DataFrame:
+    tables = [each for each in values if isinstance(each, pd.DataFrame)]
+    rows, columns = tables[0].shape
+    if any(each.shape != (rows, columns) for each in tables):
+        raise PhyloformulaError("These tables differ in size, so their cells cannot be paired.")
+    operands = [each if isinstance(each, pd.DataFrame) else vector(each) for each in values]
+
+    def part(operand: Any, j: int) -> Vector:
+        if isinstance(operand, pd.DataFrame):
+            return vector(operand.iloc[:, j])
+        return operand[np.arange(j * rows, (j + 1) * rows) % len(operand)]
+
+    with np.errstate(all="ignore"):
+        results = {j: series(function(*(part(each, j) for each in operands))) for j in range(columns)}
+    return pd.DataFrame(results).set_axis(tables[0].index).set_axis(tables[0].columns, axis=1)
+
+
+def locate(values: Vector, table: Vector) -> np.ndarray:
+    """Return the position of each value's first match in `table`, or -1. NA matches NA."""
+    codes = identities(join([_unfactored(table), _unfactored(values)]))
+    first = np.full(len(codes) + 1, -1)
+    first[codes[: len(table)][::-1]] = np.arange(len(table))[::-1]
+    return first[codes[len(table) :]]
+
+
+def _unfactored(values: Vector) -> Vector:
+    return as_text(values) if is_factor(values) else values
+
+
+def identities(*vectors: Vector) -> np.ndarray:
+    """Number the distinct rows of some columns in order of first appearance."""
+    codes = np.zeros(len(vectors[0]), int)
+    for each in vectors:
+        codes = pd.factorize(codes * (len(each) + 1) + pd.factorize(each)[0] + 1)[0]
+    return codes
+
+
+def ranks(values: Vector, by_bytes: bool = False) -> np.ndarray:
+    """Return numbers that sort as the values do, with NaN for NA. dplyr sorts text by bytes; base R does not."""
+    if is_text(values):
+        values = with_levels(values, sorted(set(values) - {None})) if by_bytes else as_factor(values)
+    return np.where(values.codes < 0, np.nan, values.codes) if is_factor(values) else as_numeric(values)
+
+
+def table_of(value: Any) -> pd.DataFrame:
+    value = dense(value)
+    if not isinstance(value, pd.DataFrame):
+        raise PhyloformulaError(f"A data frame is needed here, not {type(value).__name__}.")
+    return value
+
+
+def column(frame: pd.DataFrame, name: str) -> Vector:
+    if name not in frame.columns:
+        raise PhyloformulaError(f"The data have no column '{name}'. {suggestion(str(name), map(str, frame.columns))}")
+    return vector(frame.iloc[:, list(frame.columns).index(name)])
+
+
+def labels_of(index: pd.Index) -> list[str]:
+    """Return row names. R's automatic ones count from 1."""
+    return [str(each) for each in (index + 1 if index.dtype.kind in "iu" else index)]
+
+
+def numbered(frame: pd.DataFrame) -> pd.DataFrame:
+    """Count automatic row names afresh, as dplyr does."""
+    return frame.reset_index(drop=True) if frame.index.dtype.kind in "iu" else frame

@@ -1,0 +1,134 @@
+"""Factors, as pandas Categoricals whose categories are text."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from phyloformula.errors import PhyloformulaError, suggestion
+from phyloformula.rlang.registry import FUNCTIONS
+from phyloformula.rlang.values import Vector, as_text, is_factor, is_text, with_levels
+from phyloformula.rlang.values import as_factor as observed
+from phyloformula.translation.r.convert import elementwise, pick, series, single, texts, vector
+from phyloformula.translation.r.registry import stands_for
+
+
+def _relabelled(values: Vector, labels: list[str]) -> Vector:
+    """Levels that get the same label are merged, and those labelled NA become NA."""
+    levels = dict.fromkeys(each for each in labels if each is not None)
+    return with_levels(pick(np.array(labels, dtype=object), values.codes), levels, values.ordered)
+
+
+@stands_for("factor", "elementwise")
+def factor(x: Any, levels: Any = None, labels: Any = None, *, ordered: bool | None = None) -> Any:
+    """The levels are by default those that occur, sorted as R sorts in an English locale."""
+
+    def convert(values: Vector) -> Vector:
+        known = list(observed(values).categories) if levels is None else [x for x in texts(levels) if x is not None]
+        if len(set(known)) < len(known):
+            raise PhyloformulaError("factor() is given the same level twice. Remove one.")
+        result = with_levels(values, known, is_factor(values) and values.ordered if ordered is None else ordered)
+        names = known if labels is None else texts(labels)
+        if len(names) == 1 != len(known):
+            names = [f"{names[0]}{number + 1}" for number in range(len(known))]
+        if len(names) != len(known):
+            raise PhyloformulaError(f"factor() has {len(known)} levels, so as many labels are needed.")
+        return _relabelled(result, names)
+
+    return elementwise(convert, x)
+
+
+@stands_for("as.factor", "elementwise")
+def as_factor(x: Any) -> Any:
+    return elementwise(lambda values: values if is_factor(values) else observed(values), x)
+
+
+@stands_for("ordered", "elementwise")
+def ordered(x: Any, levels: Any = None, labels: Any = None) -> Any:
+    return factor(x, levels, labels, ordered=True)
+
+
+@stands_for("as.ordered", "elementwise")
+def as_ordered(x: Any) -> Any:
+    return x if is_factor(vector(x)) and vector(x).ordered else ordered(x)
+
+
+@stands_for("levels", "vector", "text")
+def levels(x: Any) -> pd.Series | None:
+    return series(np.array(vector(x).categories, dtype=object)) if is_factor(vector(x)) else None
+
+
+@stands_for("nlevels", "scalar", "number")
+def nlevels(x: Any) -> int:
+    return len(vector(levels(x)))
+
+
+@stands_for("levels<-", "elementwise")
+def set_levels(x: Any, value: Any) -> Any:
+    """Rename the levels by position, or from a dict of new names and the old ones that each replaces."""
+    if not is_factor(vector(x)):
+        return x  # R attaches the levels, and the values stay as they were
+    old = list(vector(x).categories)
+    if isinstance(value, Mapping):
+        renamed = {each: new for new, group in value.items() for each in texts(group)}
+        return factor(elementwise(lambda values: _relabelled(values, [renamed.get(k) for k in old]), x), list(value))  # type: ignore[misc]
+    if len(texts(value)) < len(old):
+        raise PhyloformulaError(f"The factor has {len(old)} levels, so as many names are needed.")
+    return elementwise(lambda values: _relabelled(values, texts(value)), x)
+
+
+@stands_for("relevel", "elementwise")
+def relevel(x: Any, ref: Any) -> Any:
+    """A number is a level's position, not its label."""
+    known, first = texts(levels(as_factor(x))), single(ref)
+    if not isinstance(first, str) and 1 <= first <= len(known):
+        first = known[int(first) - 1]
+    if first not in known:
+        raise PhyloformulaError(f"'{first}' is not a level. {suggestion(str(first), known)}")
+    return fct_relevel(x, first)
+
+
+@stands_for("fct_relevel", "elementwise")
+def fct_relevel(f: Any, *first: Any) -> Any:
+    known = texts(levels(as_factor(f)))
+    return factor(f, list(dict.fromkeys([*(each for each in texts(first) if each in known), *known])))
+
+
+@stands_for("droplevels fct_drop", "alike")
+def droplevels(x: Any) -> Any:
+    if not isinstance(x, pd.DataFrame):
+        return factor(x)
+    return x.assign(**{name: factor(x[name]) for name in x.select_dtypes("category")})
+
+
+@stands_for("recode", "elementwise")
+def recode(x: Any, /, **replacements: Any) -> Any:
+    """dplyr's `recode`, from old values to new ones, with `.default` for the rest."""
+    others = [replacements.pop(".default")] if ".default" in replacements else []
+    if unknown := [name for name in replacements if name.startswith(".")]:
+        raise PhyloformulaError(f"recode() has no argument '{unknown[0]}' here.")
+
+    def convert(values: Vector) -> Vector:
+        groups = values if is_factor(values) else observed(values)
+        gives_text = is_text(vector([*replacements.values(), *others]))
+        keeps = gives_text == (is_text(values) or is_factor(values))
+        unchanged = [(each if gives_text else float(each)) if keeps else pd.NA for each in groups.categories]
+        new = [replacements.get(k, (others or [old])[0]) for k, old in zip(groups.categories, unchanged, strict=True)]
+        if is_factor(values) and gives_text:
+            return _relabelled(values, list(as_text(vector(new))))
+        return pick(vector(new), groups.codes)
+
+    return elementwise(convert, x)
+
+
+@stands_for("cut", "elementwise")
+def cut(x: Any, breaks: Any, labels: Any = None, include_lowest: bool = False, right: bool = True) -> Any:
+    options = [vector(breaks), None if labels is None else vector(labels), vector(include_lowest), vector(right)]
+    return elementwise(lambda values: FUNCTIONS["cut"](values, *options, memory={}), x)
+
+
+@stands_for("interaction", "paired")
+def interaction(*factors: Any, sep: str = ".") -> Any:
+    """Only the combinations that occur are levels."""
+    return elementwise(lambda *vectors: FUNCTIONS["interaction"](*vectors, sep=vector(sep)), *factors)

@@ -1,0 +1,59 @@
+"""Trees and their covariances as R holds them: with the tips in an order of their own."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from phyloformula.trees.read import TreeSample
+from phyloformula.trees.tree import Tree
+from phyloformula.trees.vcv import Vcv
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Phylo(Tree):
+    """A tree whose `tip.label` is not in the order of the tips from left to right, as after `read.nexus`."""
+
+    order: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MultiPhylo(TreeSample):
+    """A sample of trees that share the order of their `tip.label`."""
+
+    order: tuple[str, ...] = ()
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return MultiPhylo(self.entries[index], self.order)
+        return in_order(super().__getitem__(index), list(self.order))
+
+
+@dataclass(frozen=True)
+class Inverse:
+    """The inverse of a covariance, which scripts only ever invert back."""
+
+    covariance: Any
+
+
+def tip_order(tree: Tree) -> list[str]:
+    return list(tree.order) if isinstance(tree, Phylo) else tree.tip_labels
+
+
+def in_order(tree: Tree, order: list[str]) -> Tree:
+    """Return the tree with its tips numbered as in `order`, which may name others too."""
+    tips = set(tree.tip_labels)
+    kept = tuple(label for label in order if label in tips)
+    return Phylo(tree.parent, tree.length, tree.labels, tree.is_marked_unrooted, tree.is_marked_rooted, order=kept)
+
+
+def dense(value: Any) -> Any:
+    """Return a lazy matrix as a labelled table, and anything else as it is."""
+    if isinstance(value, Inverse):
+        table = dense(value.covariance)
+        return pd.DataFrame(np.linalg.inv(table), index=table.columns, columns=table.index)
+    if isinstance(value, Vcv):
+        order = tip_order(value.tree)
+        return value.to_pandas().loc[order, order]
+    return value

@@ -1,0 +1,262 @@
+"""Delimited text, read by the rules of `read.table` or of readr."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from urllib.request import urlopen
+
+import numpy as np
+import pandas as pd
+
+from phyloformula import limits
+from phyloformula.errors import PhyloformulaError, listing
+from phyloformula.rlang.values import Vector, as_factor, as_logical, label
+from phyloformula.translation.r.convert import series, single, texts, vector
+from phyloformula.translation.r.frames import with_factors
+from phyloformula.translation.r.indexing import rownames, set_rownames, take
+from phyloformula.translation.r.operators import LOGICALS
+from phyloformula.translation.r.registry import COUNTERPARTS, Counterpart, stands_for
+from phyloformula.translation.r.text import column_names
+
+NUMBER = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity|nan)", re.IGNORECASE | re.ASCII)
+GROUPED = re.compile(r"-?[1-9]\d{0,2}(?:,\d{3})*(?:\.\d+)?")
+LARGEST_INTEGER = 2**31 - 1
+
+
+def file_bytes(file: Any) -> bytes:
+    """Return the content of a path or, as R's readers do, of a web address."""
+    name = str(file if isinstance(file, Path) else single(file))
+    try:
+        with urlopen(name) if re.match("https?://", name) else Path(name).expanduser().open("rb") as stream:
+            content = stream.read(limits.FILE_BYTES + 1)
+    except (OSError, ValueError) as error:
+        raise PhyloformulaError(f"Cannot read '{name}' from the folder '{Path.cwd()}': {error}.") from None
+    limits.refuse_above(limits.FILE_BYTES, len(content), f"Bytes in '{name}'", "Split it.")
+    return content
+
+
+def file_text(file: Any, encoding: str = "") -> str:
+    try:
+        text = file_bytes(file).decode(encoding.upper().removesuffix("-BOM") or "utf-8")
+    except (UnicodeError, LookupError) as error:
+        raise PhyloformulaError(f"'{file}' is not {encoding or 'UTF-8'} text ({error}). Save it as UTF-8.") from None
+    if "\0" in text:
+        raise PhyloformulaError(f"'{file}' is not {encoding or 'UTF-8'} text. Save it as UTF-8.")
+    return re.sub("\r\n?", "\n", text.removeprefix("\ufeff"))
+
+
+def _records(text: str, sep: str, quote: str, comment: str, trim: bool, is_readr: bool) -> Iterator[list[str]]:
+    """Yield the fields of each line that is not blank. With a separator, R sees quotes anywhere in a field."""
+    quoted = "|".join(f"{mark}(?:[^{mark}]|{mark}{mark})*+{mark}" for mark in map(re.escape, quote)) or "(?!)"
+    stops = re.escape(sep + comment) + r"\n" + r" \t" * (not sep)
+    opens = f"[{re.escape(quote)}]" if quote else "(?!)"
+    if sep and not is_readr:
+        field = f"(?:{quoted}|[^{stops}{re.escape(quote)}]++)*+"
+    else:
+        field = f"(?: *(?:{quoted})|(?!{opens}))[^{stops}]*+"
+    gap, remark = "" if sep else r"[ \t]*+", f"(?:{re.escape(comment)}.*)?" if comment else ""
+    pattern = re.compile(f"{gap}({field}){gap}(?:({remark}\n)|{re.escape(sep)})")
+    inner, position, fields = re.compile(quoted), 0, list[str]()
+    while position < len(text):
+        found = pattern.match(text, position)
+        if not found or found.end() == position:
+            line = text.count("\n", 0, position) + 1
+            raise PhyloformulaError(f"a quote on line {line} is never closed. Close it, or pass quote=''")
+        value, position = found[1].strip(" \t") if trim else found[1], found.end()
+        is_blank = not fields and not value
+        if (sep and not is_readr) or inner.match(value):
+            value = inner.sub(lambda part: part[0][1:-1].replace(part[0][0] * 2, part[0][0]), value)
+        fields.append(value)
+        if found[2]:
+            if not is_blank:
+                yield fields
+            fields = []
+
+
+def _rows(text: str, skip: Any, *layout: Any) -> list[list[str]]:
+    rows = list(_records(text.split("\n", int(skip))[-1] + "\n", *layout))
+    if not rows:
+        raise PhyloformulaError("it is empty")
+    if len(rows[0]) == 1 and (marks := [mark for mark in ";\t," if mark in rows[0][0] and mark != layout[0]]):
+        raise PhyloformulaError(f"its columns seem to be separated by {marks[0]!r}. Pass that as the separator")
+    return rows
+
+
+def _cells(rows: list[list[str]], width: int, fill: bool) -> list[np.ndarray]:
+    for number, row in enumerate(rows, start=1):
+        if len(row) > width or (len(row) < width and not fill):
+            raise PhyloformulaError(
+                f"data row {number} has {len(row)} fields where {width} are expected. Check the separator, the "
+                "quotes, and whether a title stands above the header (skip=)"
+            )
+    table = np.array([row + [""] * (width - len(row)) for row in rows], dtype=object).reshape(len(rows), width)
+    return list(table.T)
+
+
+def _converted(
+    cells: np.ndarray, missing: list[str], dec: str, is_readr: bool = False, kind: str | None = None
+) -> Vector:
+    """Return logical values if all are, or else numbers if all are, or else text, in which a blank is not NA."""
+    words = np.where(np.isin(cells, missing), None, cells)  # type: ignore[call-overload]
+    if kind in ("character", "factor"):
+        return as_factor(words) if kind == "factor" else words
+    codes, found = pd.factorize(words)
+    distinct = [each.strip() for each in found]
+    if all(each in LOGICALS or not each for each in distinct) and kind in (None, "logical"):
+        return as_logical(np.array([*(LOGICALS.get(each, np.nan) for each in distinct), np.nan])[codes])
+    if dec != ".":
+        distinct = [each.translate(str.maketrans(dec + ".", "." + dec)) for each in distinct]
+    if is_readr:
+        if all(re.fullmatch(r"\d{4}-\d\d-\d\d", each) for each in distinct):
+            return pd.to_datetime(series(words), errors="coerce")
+        if any(re.match(r"0\d", each) for each in distinct):
+            return words
+        distinct = [each.replace(",", "") if GROUPED.fullmatch(each) else each for each in distinct]
+    if not all(not each or NUMBER.fullmatch(each) or (each == "NA" and each not in found) for each in distinct):
+        if kind is not None:
+            raise PhyloformulaError(f"a column is declared as {kind}, but holds text. Correct colClasses")
+        return words
+    numbers = np.array([*(np.nan if each in ("", "NA") else float(each) for each in distinct), np.nan])[codes]
+    is_whole = all(each.lstrip("+-").isdigit() for each in distinct) and (abs(numbers) <= LARGEST_INTEGER).all()
+    return numbers.astype(int) if is_whole else numbers
+
+
+def _classes(declared: Any, names: list[str]) -> list[str | None]:
+    kinds: list[Any] = texts(declared) or [None]
+    if unknown := set(kinds) - {None, "character", "factor", "numeric", "integer", "logical", "NULL"}:
+        raise PhyloformulaError(f"the column class {listing(unknown)} is not supported. Convert the column afterwards")
+    if isinstance(declared, pd.Series) and declared.index.dtype == "str":
+        return [declared.get(name) for name in names]
+    return [kinds[j % len(kinds)] for j in range(len(names))]
+
+
+@stands_for("read.table", "frame")
+def read_table(
+    file: Any,
+    header: bool | None = None,
+    sep: str = "",
+    quote: str = "\"'",
+    dec: str = ".",
+    *,
+    row_names: Any = ...,
+    col_names: Any = None,
+    as_is: bool | None = None,
+    na_strings: Any = "NA",
+    col_classes: Any = None,
+    nrows: int = -1,
+    skip: int = 0,
+    check_names: bool = True,
+    fill: bool = False,
+    strip_white: bool = False,
+    comment_char: str = "#",
+    strings_as_factors: bool = False,
+    file_encoding: str = "",
+    encoding: str = "unknown",
+) -> pd.DataFrame:
+    """Only `NA` is missing in text, names are made valid, and a header one field short means row names."""
+    text = file_text(file, file_encoding or encoding.replace("unknown", ""))
+    try:
+        rows = _rows(text, skip, sep, quote, comment_char, strip_white, False)
+        width = max(map(len, rows[:5]))
+        is_short = len(rows[0]) == width - 1 and header is not False
+        names = [each.strip() for each in rows.pop(0)] if header or is_short else [f"V{j + 1}" for j in range(width)]
+        names = ["row.names"] * is_short + (names if col_names is None else texts(col_names))
+        names = column_names(names) if check_names else names
+        cells = _cells(rows[: int(nrows) if nrows > 0 else None], len(names), fill)
+        kinds = _classes(col_classes, names)
+        keys = 1 if is_short and row_names is ... else row_names
+        kinds = ["character", *kinds[1:]] if is_short else kinds
+        columns = [
+            series(_converted(each, texts(na_strings), dec, kind=kind)).rename(name)
+            for name, each, kind in zip(names, cells, kinds, strict=True)
+            if kind != "NULL"
+        ]
+        frame = _with_row_names(pd.concat(columns, axis=1), keys)
+    except PhyloformulaError as error:
+        raise PhyloformulaError(f"Cannot read '{file}': {error}.") from None
+    as_text = {
+        name: frame[name] for name, kind in zip(names, kinds, strict=True) if kind == "character" and name in frame
+    }
+    return with_factors(frame).assign(**as_text) if (strings_as_factors if as_is is None else not as_is) else frame
+
+
+def _with_row_names(frame: pd.DataFrame, keys: Any) -> pd.DataFrame:
+    if keys is ... or keys is None:
+        return frame
+    if len(vector(keys)) > 1:
+        return set_rownames(frame, keys)
+    labels = take(frame, keys).iloc[:, 0]
+    if (odd := labels[labels.duplicated() | labels.isna()]).size:
+        raise PhyloformulaError(
+            f"the row names {listing(map(label, odd.unique()))} are repeated or missing. If the first column is not "
+            "meant as row names, give the header as many fields as the rows"
+        )
+    result = set_rownames(frame.drop(columns=labels.name), labels)
+    return result.reset_index(drop=True) if texts(labels) == texts(rownames(frame)) else result
+
+
+def _table_with(name: str, default_sep: str, default_dec: str) -> Callable[..., pd.DataFrame]:
+    def read(
+        file: Any, header: bool = True, sep: str = default_sep, quote: str = '"', dec: str = default_dec, **options: Any
+    ) -> pd.DataFrame:
+        return read_table(file, header, sep, quote, dec, **{"fill": True, "comment_char": "", **options})
+
+    read.__name__, read.__doc__ = name.replace(".", "_"), f"R's `{name}`. The other options are those of `read_table`."
+    read.__wrapped__ = read_table  # type: ignore[attr-defined]
+    COUNTERPARTS[name] = Counterpart(read, "frame", "unknown")
+    return read
+
+
+read_csv = _table_with("read.csv", ",", ".")
+read_csv2 = _table_with("read.csv2", ";", ",")
+read_delim = _table_with("read.delim", "\t", ".")
+read_delim2 = _table_with("read.delim2", "\t", ",")
+
+
+def read_tibble(
+    file: Any,
+    delim: str = ",",
+    *,
+    col_names: Any = True,
+    na: Any = ("", "NA"),
+    quote: str = '"',
+    comment: str = "",
+    trim_ws: bool = True,
+    skip: int = 0,
+    dec: str = ".",
+) -> pd.DataFrame:
+    """readr's rules: names stay as they are, blanks are NA, spaces are trimmed, and `007` is text."""
+    text = file_text(file)
+    try:
+        rows = _rows(text, skip, delim, quote, comment, trim_ws, True)
+        names = [f"X{j + 1}" for j in range(len(rows[0]))] if col_names is False else None
+        names = names or (rows.pop(0) if col_names is True else texts(col_names))
+        cells = _cells(rows, len(names), fill=True)
+    except PhyloformulaError as error:
+        raise PhyloformulaError(f"Cannot read '{file}': {error}.") from None
+    repeated = pd.Index(names).duplicated(keep=False)
+    names = [f"{name}...{j + 1}" if not name or repeated[j] else name for j, name in enumerate(names)]
+    columns = [series(_converted(each, texts(na), dec, is_readr=True)) for each in cells]
+    return pd.DataFrame(dict(zip(names, columns, strict=True)))
+
+
+@stands_for("write.csv", "unknown")
+def write_csv(x: Any, file: Any, *, row_names: bool = True, na: str = "NA", quote: bool = True) -> None:
+    """Values are quoted only where they must be, whatever `quote` says."""
+    frame = x.to_frame("x") if isinstance(x, pd.Series) else take(x, ..., ..., drop=False)
+    words = frame.apply(lambda each: each.map(label, na_action="ignore") if each.dtype.kind == "b" else each)
+    set_rownames(words, rownames(frame)).to_csv(single(file), index=row_names, na_rep=na, float_format="%.15g")
+
+
+def here(*parts: Any) -> str:
+    """Return a path from the nearest folder, at or above the working one, that is marked as an R project."""
+    folders = (Path.cwd(), *Path.cwd().parents)
+    roots = (
+        each for each in folders if any(any(each.glob(mark)) for mark in (".here", "*.Rproj", "DESCRIPTION", ".git"))
+    )
+    return str(next(roots, Path.cwd()).joinpath(*(part.lstrip("/") for part in texts(parts))))
+
+
+def file_exists(path: Any) -> bool:
+    return Path(single(path)).expanduser().exists()

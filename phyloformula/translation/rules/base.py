@@ -1,0 +1,243 @@
+"""Base R's functions that read their arguments in a way of their own."""
+
+import re
+from dataclasses import replace
+
+from phyloformula.rlang.nodes import Argument, Call, Name, Node, Text, split, unwrap
+from phyloformula.rlang.parser import parse
+from phyloformula.translation.expressions import Mask, Translator, call_of, named_only, refusal, rule, word
+from phyloformula.translation.python import SEALED, Value, frame, held, invoke, literal, mapping, quote, sequence
+from phyloformula.translation.r.registry import COUNTERPARTS
+from phyloformula.translation.rules.dplyr import choices, step, table
+from phyloformula.translation.rules.functions import as_lambda
+from phyloformula.translation.syntax import sides
+
+HEIGHTS = ("nodeHeights", "node.depth.edgelength")
+
+
+@rule("I identity invisible suppressWarnings suppressMessages suppressPackageStartupMessages unname")
+def _unchanged(translate: Translator, node: Call) -> Value:
+    value = translate.statement(node.bind(["x"], required=1)[0]["x"])
+    return call_of("names<-", value, Value("None", "null")) if node.name == "unname" else value
+
+
+@rule("c")
+def _combine(translate: Translator, node: Call) -> Value:
+    values, names = [translate(each) for each in node.operands], [name or "" for name, _ in node.arguments]
+    if not values:
+        return Value("None", "null")
+    if any(each.shape == "prior" for each in values):
+        return Value(sequence(values), "prior")
+    if any(each.shape in SEALED for each in values):
+        if any(names) or any(each.shape not in ("formula", "family") for each in values):
+            raise refusal("c() of fits or their results is not translated.")
+        return Value(sequence(values), "list", values[0].shape)
+    contents = {each.content for each in values}
+    is_simple = len(contents) == 1 and "unknown" not in contents and all(each.shape == "scalar" for each in values)
+    if len(values) == 1 and is_simple and not any(names):
+        return values[0]
+    content = contents.pop() if len(contents) == 1 else "unknown"
+    is_data = all(each.shape in ("scalar", "vector", "null") for each in values)
+    constant = [each.constant for each in values] if is_simple else None
+    result = Value(
+        sequence(values) if is_simple else invoke("r.c", *values),
+        "vector" if is_data else "unknown",
+        content,
+        constant=constant,
+    )
+    return call_of("setNames", result, Value(sequence(map(quote, names)), "vector")) if any(names) else result
+
+
+@rule("list")
+def _list(translate: Translator, node: Call) -> Value:
+    values = [translate(each) for each in node.operands]
+    if any(each.groups for each in values):
+        raise refusal("A list of grouped data is not translated. Call ungroup() first.")
+    content = next((each.shape for each in values if each.shape in SEALED), "unknown")
+    if not any(name for name, _ in node.arguments):
+        return Value(sequence(map(held, values)), "list", content)
+    return Value(mapping(dict(zip(named_only(node, node.arguments), map(held, values), strict=True))), "list", content)
+
+
+@rule("data.frame cbind tibble data_frame bind_cols")
+def _new_frame(translate: Translator, node: Call) -> Value:
+    is_tibble = node.name not in ("data.frame", "cbind")
+    options = {"check_names": literal(False)} if node.name != "data.frame" else {}
+    parts: list[Value | dict[str, Value]] = []
+    for name, argument in node.arguments:
+        value = _new_column(translate, argument, parts if is_tibble else [])
+        if name in ("check.names", "stringsAsFactors"):
+            options["check_names" if name == "check.names" else "strings_as_factors"] = value
+        elif name in ("row.names", "check.rows", "deparse.level") or (name or "").startswith("."):
+            raise refusal(f"The argument '{name}' of {node.name}() is not translated.")
+        elif (
+            name is None
+            and value.shape not in ("vector", "scalar")
+            and not (value.shape == "unknown" and isinstance(argument, Name) and node.name != "cbind")
+        ):
+            parts.append(value)
+        else:
+            key = name or (argument.name if isinstance(argument, Name) else argument.text)
+            parts += [] if parts and isinstance(parts[-1], dict) and key not in parts[-1] else [{}]
+            parts[-1][key] = value  # type: ignore[index]
+    tables = [each for each in parts if isinstance(each, Value)]
+    is_matrix = node.name == "cbind" and not any(each.shape == "frame" or each.content == "table" for each in tables)
+    if is_matrix:
+        return _bound_columns(translate, node)
+    code = invoke("r.data_frame", *(mapping(each) if isinstance(each, dict) else each for each in parts), **options)
+    groups = tables[0].groups if tables and node.name in ("cbind", "bind_cols") else ()
+    return replace(frame(code, groups), content="tibble" if is_tibble else "unknown")
+
+
+def _bound_columns(translate: Translator, node: Call) -> Value:
+    """Whether this `cbind` gives a data frame or a matrix shows only when it runs. A variable names its column."""
+    names = [name or (each.name if isinstance(each, Name) else "") for name, each in node.arguments]
+    return Value(
+        invoke(
+            "r.cbind",
+            *(f"({quote(name)}, {translate.data(each)})" for name, each in zip(names, node.operands, strict=True)),
+        )
+    )
+
+
+def _new_column(translate: Translator, node: Node, earlier: list[Value | dict[str, Value]]) -> Value:
+    """In `tibble()`, a column sees those before it."""
+    columns = {name: value for part in earlier if isinstance(part, dict) for name, value in part.items()}
+    with translate.scope(translate.mask, columns):
+        return translate.data(node)
+
+
+@rule("rbind")
+def _rbind(translate: Translator, node: Call) -> Value:
+    values = [translate(each) for each in node.operands]
+    if any(each.shape == "prior" for each in values):
+        return Value(sequence(values), "prior")
+    if any(each.shape not in ("frame", "unknown", "null") for each in values):
+        raise refusal("rbind() is only translated for data frames.")
+    return translate.counterpart(COUNTERPARTS["rbind"], node)
+
+
+@rule("subset")
+def _subset(translate: Translator, node: Call) -> Value:
+    arguments, _ = node.bind(["x", "subset", "select"], required=1)
+    data = table(translate, arguments["x"])
+    if "subset" in arguments and data.code.isidentifier():
+        with translate.scope(Mask(data)):
+            condition = translate.data(arguments["subset"])
+        if condition.is_logical and condition.rows is not None and condition.rows is data.rows:
+            data = replace(frame(f"{data}[{condition.selects or condition}]", data.groups), content=data.content)
+            del arguments["subset"]
+    if "subset" in arguments:
+        condition, _ = translate.on_rows(arguments["subset"])
+        data = step(data, "subset", translate.of_rows(condition.selects or condition))
+    return step(data, "select", *choices(translate, [arguments["select"]])) if "select" in arguments else data
+
+
+@rule("with")
+def _with(translate: Translator, node: Call) -> Value:
+    arguments, _ = node.bind(["data", "expr"], required=2)
+    with translate.scope(Mask(translate.data(arguments["data"]))):
+        return translate(arguments["expr"])
+
+
+@rule("transform")
+def _transform(translate: Translator, node: Call) -> Value:
+    data = table(translate, node.operands[0] if node.operands else Name(""))
+    columns = {name: translate.on_rows(value)[0] for name, value in named_only(node, node.arguments[1:]).items()}
+    return step(data, "transform", **{name: translate.of_rows(value) for name, value in columns.items()})
+
+
+def _split_off(node: Call, *names: str) -> tuple[Call, list[Argument]]:
+    """Separate the arguments that are passed on to a function, such as `na.rm`."""
+    own = [each for each in node.arguments if each.name is None or each.name in names]
+    return replace(node, arguments=tuple(own)), [each for each in node.arguments if each not in own]
+
+
+@rule("aggregate")
+def _aggregate(translate: Translator, node: Call) -> Value:
+    node, extra = _split_off(node, "x", "formula", "by", "data", "FUN")
+    if any(name != "na.rm" for name, _ in extra):
+        raise refusal("Only na.rm can be passed on by aggregate() here.")
+    renamed = [Argument({"formula": "x", "data": "by"}.get(name or "", name), value) for name, value in node.arguments]
+    arguments, _ = replace(node, arguments=tuple(renamed)).bind(["x", "by", "FUN"], required=3)
+    function, first, by = as_lambda(translate, arguments["FUN"], extra), unwrap(arguments["x"]), arguments["by"]
+    if not (isinstance(first, Call) and first.name == "~" and first.is_binary):
+        if not (isinstance(by, Call) and by.name == "list"):
+            raise refusal("aggregate() needs by = list(...) here.")
+        keys = {name or f"Group.{j + 1}": translate.data(value) for j, (name, value) in enumerate(by.arguments)}
+        return frame(invoke("r.aggregate", translate.data(first), mapping(keys), function))
+    left, right = first.operands
+    values = left.operands if isinstance(left, Call) and left.name == "cbind" else [left]
+    if any(not isinstance(each, Name) or each.name == "." for each in (*values, *split(right, "+"))):
+        raise refusal("Only column names are translated in the formula of aggregate().")
+    with translate.scope(Mask(translate.data(by))):
+        columns = [mapping({each.text: translate(each) for each in side}) for side in (values, split(right, "+"))]
+    return frame(invoke("r.aggregate", *columns, function, omit=True))
+
+
+@rule("ave")
+def _ave(translate: Translator, node: Call) -> Value:
+    arguments, groups = node.bind(["x", "...", "FUN"], required=1)
+    values, function = translate.data(arguments["x"]), as_lambda(translate, arguments.get("FUN", Name("mean")))
+    return Value(
+        invoke("r.by_group", values, sequence(map(translate.data, groups)), function), "vector", rows=values.rows
+    )
+
+
+@rule("tapply")
+def _tapply(translate: Translator, node: Call) -> Value:
+    node, extra = _split_off(node, "X", "INDEX", "FUN")
+    arguments, _ = node.bind(["X", "INDEX", "FUN"], required=3)
+    values, groups = translate.data(arguments["X"]), translate.data(arguments["INDEX"])
+    if groups.shape != "vector":
+        raise refusal("tapply() is only translated for one factor.")
+    return Value(invoke("r.tapply", values, groups, as_lambda(translate, arguments["FUN"], extra)), "vector")
+
+
+@rule("max")
+def _max(translate: Translator, node: Call) -> Value:
+    inner = node.operands[0] if len(node.operands) == 1 else None
+    if isinstance(inner, Call) and inner.name in HEIGHTS and len(inner.operands) == 1:
+        return Value(invoke("r.height", translate.data(inner.operands[0])), "scalar", "number")
+    return translate.counterpart(COUNTERPARTS["max"], node)
+
+
+@rule("vcv vcv.phylo")
+def _vcv(translate: Translator, node: Call) -> Value:
+    arguments, _ = node.bind(["phy", "model", "corr"], required=1)
+    if arguments.pop("model", Text("Brownian")) != Text("Brownian"):
+        raise refusal('vcv() is only translated for model = "Brownian".')
+    tree = translate.data(arguments.pop("phy"))
+    return Value(invoke("pf.vcv", tree, **{name: translate.data(value) for name, value in arguments.items()}), "matrix")
+
+
+@rule("within")
+def _within(translate: Translator, node: Call) -> Value:
+    arguments, _ = node.bind(["data", "expr"], required=2)
+    data, block = table(translate, arguments["data"]), arguments["expr"]
+    steps = [sides(each) for each in (block.operands if isinstance(block, Call) and block.name == "{" else [block])]
+    if not all(each and isinstance(each[0], Name) for each in steps):
+        raise refusal("within() is only translated for assignments to whole columns.")
+    pairs = [
+        f"({quote(word(name))}, {translate.of_rows(translate.on_rows(value)[0])})"
+        for name, value in filter(None, steps)
+    ]
+    return step(data, "within", *pairs)
+
+
+@rule("glue str_glue")
+def _glue(translate: Translator, node: Call) -> Value:
+    template = node.bind(["x"], required=1)[0]["x"]
+    if not isinstance(template, Text) or re.search(r"\{\{|\}\}|\n", template.value):
+        raise refusal(f"{node.name}() is only translated for one line of text with names in braces.")
+    pieces = re.split(r"\{([^{}]*)\}", template.value)
+    values = [translate.data(parse(each)) if j % 2 else literal(each) for j, each in enumerate(pieces) if each]
+    return call_of("paste0", *values)
+
+
+@rule("force.ultrametric")
+def _force_ultrametric(translate: Translator, node: Call) -> Value:
+    arguments, _ = node.bind(["tree", "method", "...", "message"], required=1)
+    if arguments.get("method") != Text("extend"):
+        raise refusal('force.ultrametric() is only translated for method = "extend".')
+    return Value(invoke("r.extend_tips", translate.data(arguments["tree"])), "tree")

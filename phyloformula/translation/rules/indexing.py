@@ -1,0 +1,147 @@
+"""Taking parts of things, and replacing them."""
+
+from dataclasses import replace
+
+from phyloformula.rlang.nodes import Call, Name, Node
+from phyloformula.translation.expressions import Translator, call_of, refusal, rule, word
+from phyloformula.translation.python import SEALED, Value, frame, held, invoke, literal
+from phyloformula.translation.r.registry import COUNTERPARTS
+
+TREE_PARTS = {"tip.label": ("tip_label", "text"), "edge.length": ("edge_length", "number")}
+BLANK = Value("...")
+
+
+def _holder(translate: Translator, node: Node) -> Value:
+    """A column has no elements, so what stands before `$` is the script's variable even inside `mutate`."""
+    if isinstance(node, Name) and node.name in (".data", ".env") and translate.mask is not None:
+        if node.name == ".env":
+            raise refusal(".env is not translated.")
+        return translate.mask.data
+    is_masked = isinstance(node, Name) and node.name not in translate.locals
+    with translate.scope(None if is_masked else translate.mask):
+        return translate.data(node)
+
+
+def _key(translate: Translator, node: Call) -> Value:
+    if len(node.operands) != 2:
+        raise refusal(f"{node.name} takes one index here.")
+    if node.name == "$":
+        return literal(word(node.operands[1]))
+    with translate.scope(None if node.operands[0] == Name(".data") else translate.mask):
+        return translate.data(node.operands[1])
+
+
+def _tree_part(holder: Value, key: Value) -> tuple[str, str] | None:
+    if holder.shape == "tree" and key.constant not in TREE_PARTS:
+        raise refusal(f"Only tip.label and edge.length of a tree are translated, not {key}.")
+    return TREE_PARTS.get(key.constant) if holder.shape in ("tree", "unknown") else None
+
+
+@rule("$ [[")
+def _element(translate: Translator, node: Call) -> Value:
+    key, source = _key(translate, node), node.operands[0]
+    if isinstance(source, Call) and source.name == "treedata" and key.constant == "phy":
+        given, _ = source.bind(["phy", "data", "sort", "warnings"], required=2)
+        return Value(invoke("r.shared_tree", translate.data(given["phy"]), translate.data(given["data"])), "tree")
+    holder = _holder(translate, source) if node.name == "$" or source == Name(".data") else translate.data(source)
+    if holder.content in SEALED:
+        return Value(invoke("r.element", holder, key), holder.content)
+    if part := _tree_part(holder, key):
+        return Value(invoke(f"r.{part[0]}", holder), "vector", part[1])
+    if key.content == "text" and key.shape == "scalar" and holder.shape in ("frame", "list", "unknown"):
+        return Value(f"{holder.at()}[{key}]", *(("vector", "unknown", holder.rows) if holder.shape == "frame" else ()))
+    return Value(invoke("r.element", holder, key), "vector" if holder.shape == "frame" else "unknown")
+
+
+def _indices(translate: Translator, node: Call) -> tuple[list[Value], dict[str, Value]]:
+    arguments, indices = replace(node, arguments=node.arguments[1:]).bind(["...", "drop"])
+    if not 1 <= len(indices) <= 2:
+        raise refusal("Only one or two indices are translated.")
+    options = {name: translate.data(value) for name, value in arguments.items()}
+    return [translate.data(each) if each.text else BLANK for each in indices], options
+
+
+@rule("[")
+def _take(translate: Translator, node: Call) -> Value:
+    indices, options = _indices(translate, node)
+    holder = translate.data(node.operands[0])
+    # A tibble stays a table when one column is taken from it.
+    options = {"drop": literal(False), **options} if holder.content == "tibble" and len(indices) == 2 else options
+    code = invoke("r.take", holder, *indices, **options)
+    if holder.shape in ("vector", "scalar"):
+        return Value(code, "vector", "logical" if holder.is_logical else holder.content)
+    if holder.shape != "frame":
+        return Value(code, "list" if holder.shape == "list" else "unknown", groups=holder.groups)
+    rows, columns = indices if len(indices) == 2 else (BLANK, *indices)
+    if columns is BLANK and rows is not BLANK:
+        is_mask = rows.content == "certain" and rows.rows is not None and rows.rows is holder.rows
+        code = f"{holder.at()}[{rows}]" if is_mask else invoke("r.rows", holder, rows)
+    keeps = "drop" in options and options["drop"].constant is False
+    if (
+        len(indices) == 1
+        or columns is BLANK
+        or keeps
+        or len(columns.constant if isinstance(columns.constant, list) else ()) > 1
+    ):
+        return replace(frame(code, holder.groups), content=holder.content)
+    if columns.shape == "vector" and holder.shape == "frame":
+        return Value(code, content="table", groups=holder.groups)  # or one column, if just one is chosen
+    return Value(
+        code, "vector" if columns.content == "text" and columns.shape == "scalar" else "unknown", groups=holder.groups
+    )
+
+
+def column_assignment(translate: Translator, target: Node, value: Value) -> str | None:
+    """Return `d["x"] = value` for a target that is a column of a data frame held in a variable."""
+    if not (isinstance(target, Call) and target.name in ("$", "[[") and isinstance(target.operands[0], Name)):
+        return None
+    key, holder = _key(translate, target), translate.data(target.operands[0])
+    if (
+        holder.shape != "frame"
+        or (key.shape, key.content) != ("scalar", "text")
+        or value.shape == "null"
+        or translate.locals
+    ):
+        return None
+    fits = value.shape == "scalar" or (value.shape == "vector" and value.rows is not None and value.rows is holder.rows)
+    return f"{holder}[{key}] = {value if fits else invoke('r.recycle', value, holder)}"
+
+
+def replacement(translate: Translator, target: Call, value: Value) -> tuple[Node, Value]:
+    """Turn `f(x) <- value` into a new value for `x`."""
+    if not target.operands:
+        raise refusal("This cannot be assigned to.")
+    inner = target.operands[0]
+    if target.name == "[":
+        indices, _ = _indices(translate, target)
+        if (
+            isinstance(inner, Call)
+            and inner.name == "$"
+            and len(indices) == 1
+            and word(inner.operands[1]) not in TREE_PARTS
+        ):
+            table = translate.data(inner.operands[0])
+            if table.shape in ("frame", "unknown"):
+                indices.append(_key(translate, inner))
+                inner = inner.operands[0]
+        holder = translate.data(inner)
+        return inner, _changed(holder, invoke("r.replace", holder, *indices, value=value))
+    holder = translate.data(inner)
+    if value.groups:
+        raise refusal("Keeping grouped data inside another object is not translated. Call ungroup() first.")
+    if target.name in ("$", "[["):
+        key = _key(translate, target)
+        if part := _tree_part(holder, key):
+            return inner, Value(invoke(f"r.set_{part[0]}", holder, value), "tree")
+        return inner, _changed(holder, invoke("r.set_element", holder, key, held(value)))
+    if f"{target.name}<-" not in COUNTERPARTS or len(target.operands) > 1:
+        raise refusal(f"Assigning to {target.name}() is not translated.")
+    if holder.groups and target.name in ("names", "colnames"):
+        raise refusal("Renaming the columns of grouped data is not translated. Call ungroup() first.")
+    return inner, call_of(f"{target.name}<-", holder, value)
+
+
+def _changed(old: Value, code: str) -> Value:
+    if old.shape in ("vector", "scalar", "null"):
+        return Value(code, "vector" if old.shape != "null" else "unknown")
+    return Value(code, old.shape, old.content if old.shape == "frame" else "unknown", old.rows, groups=old.groups)

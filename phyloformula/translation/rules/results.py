@@ -1,0 +1,188 @@
+"""What scripts do with a fit. Each call is checked against the method that it becomes."""
+
+import inspect
+from dataclasses import replace
+from typing import NamedTuple
+
+from phyloformula.fit import Fit
+from phyloformula.rlang.nodes import Argument, Call, Name, Node
+from phyloformula.translation.expressions import Translator, refusal, rule, word
+from phyloformula.translation.python import Value, frame, invoke, literal, mapping, quote
+from phyloformula.translation.r.registry import COUNTERPARTS
+from phyloformula.translation.rules.files import NOTHING
+
+
+class Method(NamedTuple):
+    name: str
+    shape: str
+    order: str = ""  # R's unnamed arguments after the fit
+
+
+SUMMARY = "summary robust probs"
+METHODS = {
+    "fixef": Method("fixef", "frame", SUMMARY),
+    "ranef": Method("ranef", "report", SUMMARY),
+    **dict.fromkeys(["coef", "coefficients"], Method("coef", "report", SUMMARY)),
+    "VarCorr": Method("var_corr", "report"),
+    "posterior_summary": Method("summary", "report"),
+    **dict.fromkeys(["variables", "parnames"], Method("variables", "report")),
+    **dict.fromkeys(["as_draws_df", "as_draws"], Method("draws", "frame", "variable regex")),
+    "hypothesis": Method("hypothesis", "report", "hypothesis class group scope alpha robust"),
+    **dict.fromkeys(["loo", "LOO"], Method("loo", "report")),
+    "kfold": Method("kfold", "report"),
+    "bayes_R2": Method("bayes_r2", "frame", "resp " + SUMMARY),
+    **{name: Method(name, "frame", "newdata re_formula") for name in ("predict", "fitted", "residuals")},
+    **{
+        name: Method(name, "report", "newdata re_formula")
+        for name in ("posterior_predict", "posterior_epred", "log_lik")
+    },
+    "posterior_linpred": Method("posterior_linpred", "report", "transform newdata re_formula"),
+    "plot": Method("plot", "picture"),
+    "pp_check": Method("pp_check", "picture", "type ndraws"),
+    **dict.fromkeys(
+        ["conditional_effects", "marginal_effects"], Method("conditional_effects", "picture", "effects conditions")
+    ),
+}
+RENAMED = {"class": "class_", "nsamples": "ndraws", "K": "k", "re.form": "re_formula"}
+# What a method's `**options` take.
+PREDICTION_OPTIONS = ("ndraws", "resp", "seed", "allow_new_levels", "sample_new_levels")
+# They change how R pages, prints or spreads its work, and nothing in the result.
+PRESENTATION = ("ask", "N", "nvariables", "newpage", "digits", "cores", "pointwise", "theme", "simplify", "compare")
+# It only repairs an approximation, and `loo` here reports where its own is unreliable.
+IGNORED = (*PRESENTATION, "moment_match")
+
+
+def _fit_first(node: Call) -> tuple[Node, list[Argument]]:
+    arguments = [each for each in node.arguments if each.name not in IGNORED]
+    first = next((each for each in arguments if each.name in ("x", "object")), arguments[0] if arguments else None)
+    if first is None or first.name not in (None, "x", "object"):
+        raise refusal(f"{node.name}() needs its object first.")
+    return first.value, [each for each in arguments if each is not first]
+
+
+def _option(translate: Translator, name: str, node: Node) -> Value:
+    if name == "re_formula" and node == Name("NA"):
+        return literal("NA")
+    return translate(node)
+
+
+def _method_call(translate: Translator, node: Call, fit: Value, rest: list[Argument], method: Method) -> Value:
+    if not hasattr(Fit, method.name):
+        raise refusal(f"{node.name}() has no counterpart here.")
+    parameters = inspect.signature(getattr(Fit, method.name)).parameters
+    accepted = [*parameters, *(PREDICTION_OPTIONS if "options" in parameters else ())]
+    order = method.order.split()
+    others = dict.fromkeys(name for name, _ in rest if name and not any(each.startswith(name) for each in order))
+    bound, extra = replace(node, arguments=tuple(rest)).bind([*order, "...", *others])
+    given = {RENAMED.get(name, name): value for name, value in bound.items()}
+    if unknown := [*(each.text[:40] for each in extra), *(name for name in given if name not in accepted)]:
+        raise refusal(f"The argument '{unknown[0]}' of {node.name}() has no counterpart here.")
+    named = {name: _option(translate, name, value) for name, value in given.items()}
+    leading = [named.pop(name) for name in list(parameters)[1:2] if name in named and name == method.name]
+    code = invoke(f"{fit.at()}.{method.name}", *leading, **named)
+    # With summary = FALSE, R gives a matrix of draws in place of a table.
+    is_table = method.shape == "frame" and ("summary" not in named or named["summary"].constant is True)
+    return frame(code) if is_table else Value(code, method.shape.replace("frame", "report"))
+
+
+@rule(" ".join(METHODS))
+def _result(translate: Translator, node: Call) -> Value:
+    first, rest = _fit_first(node)
+    fit = translate(first)
+    if node.name == "plot" and fit.shape == "picture" and not rest:
+        return fit
+    if fit.shape != "fit" and (fit.shape != "unknown" or node.name == "plot"):
+        raise refusal(f"{node.name}() is only translated for a fit.")
+    if node.name in ("loo", "LOO") and rest and not any(name for name, _ in rest):
+        return _compare(translate, node)
+    return _method_call(translate, node, fit, rest, METHODS[node.name])
+
+
+@rule("summary")
+def _summary(translate: Translator, node: Call) -> Value:
+    first, rest = _fit_first(node)
+    value = translate(first)
+    if value.shape != "fit":
+        described = translate.counterpart(
+            COUNTERPARTS["summary"], replace(node, arguments=(Argument(None, first), *rest))
+        )
+        return replace(described, shape="report")
+    # A printed fit is brms's summary, with its priors and diagnostics.
+    rest = [each for each in rest if each.name not in ("priors", "waic")]
+    return (
+        _method_call(translate, node, value, rest, Method("summary", "report"))
+        if rest
+        else replace(value, shape="report")
+    )
+
+
+@rule("prior_summary nobs")
+def _of_model(translate: Translator, node: Call) -> Value:
+    fit = translate(node.bind(["object"], required=1)[0]["object"])
+    if fit.shape not in ("fit", "unknown"):
+        raise refusal(f"{node.name}() is only translated for a fit.")
+    if node.name == "nobs":
+        return Value(f"{fit.at()}.model.nobs", "scalar", "number")
+    return Value(f"{fit.at()}.model.priors", "prior")
+
+
+@rule("as.data.frame as_tibble")
+def _as_table(translate: Translator, node: Call) -> Value:
+    first, rest = _fit_first(node)
+    value = translate(first)
+    if value.shape == "fit" and not rest:
+        return frame(f'{value.at()}.draws().drop(columns=[".chain", ".iteration", ".draw"])')
+    return replace(
+        translate.counterpart(COUNTERPARTS[node.name], node),
+        content="tibble" if node.name == "as_tibble" else "unknown",
+    )
+
+
+@rule("add_criterion")
+def _add_criterion(translate: Translator, node: Call) -> Value:
+    """R stores the criterion in the fit for later. Here it is computed when it is used."""
+    first, rest = _fit_first(node)
+    if unknown := [name for name, _ in rest if name not in (None, "criterion", "overwrite", "file", "force_save")]:
+        raise refusal(f"The argument '{unknown[0]}' of add_criterion() has no counterpart here.")
+    return replace(translate(first), content="quiet")
+
+
+@rule("loo_compare")
+def _compare(translate: Translator, node: Call) -> Value:
+    bound, models = replace(node, arguments=tuple(each for each in node.arguments if each.name not in IGNORED)).bind(
+        ["...", "x", "criterion"]
+    )
+    if "criterion" in bound and word(bound["criterion"]) != "loo":
+        raise refusal('loo_compare() is only translated for criterion = "loo".')
+    values = {each.text: translate(each) for each in [*([bound["x"]] if "x" in bound else []), *models]}
+    if len(values) == 1:
+        return Value(invoke("pf.loo_compare", *values.values()), "report")
+    return Value(invoke("pf.loo_compare", mapping(values)), "report")
+
+
+@rule("print")
+def _print(translate: Translator, node: Call) -> Value:
+    first, rest = _fit_first(node)
+    if any(name not in ("n", "quote", "row.names") for name, _ in rest):
+        raise refusal("print() is only translated for one object.")
+    value = translate(first)
+    return replace(value, content="unknown") if value.content == "quiet" else value
+
+
+@rule("str glimpse View")
+def _structure(translate: Translator, node: Call) -> Value:
+    return Value(invoke("r.show_structure", translate.data(node.bind(["x"], required=1)[0]["x"])), "nothing")
+
+
+@rule("stop")
+def _stop(translate: Translator, node: Call) -> Value:
+    parts = map(translate.data, node.bind(["...", "call."])[1])
+    return Value(f"raise pf.PhyloformulaError({invoke('r.paste0', *parts, collapse=quote(''))})", "nothing")
+
+
+@rule("cat message")
+def _say(translate: Translator, node: Call) -> Value:
+    bound, parts = node.bind(["...", "sep"])
+    separator = translate.data(bound["sep"]) if bound else quote(" " if node.name == "cat" else "")
+    text = invoke("r.paste", invoke("r.c", *map(translate.data, parts)), collapse=separator)
+    return replace(NOTHING, code=invoke("print", text, **({"end": quote("")} if node.name == "cat" else {})))

@@ -1,0 +1,157 @@
+"""A whole R script, R Markdown or Quarto document as Python."""
+
+import os
+import re
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from phyloformula import limits
+from phyloformula.errors import PhyloformulaError
+from phyloformula.rlang.nodes import Call, Name, Node, Text
+from phyloformula.rlang.parser import parse_script
+from phyloformula.rlang.tokens import tokenize
+from phyloformula.translation.documents import Document, is_document, read_document
+from phyloformula.translation.effects import parts, root
+from phyloformula.translation.names import Names
+from phyloformula.translation.output import Block, Outcome, as_notebook, as_script, statement_lines
+from phyloformula.translation.python import comment
+from phyloformula.translation.r.tables import file_text
+from phyloformula.translation.session import Session
+from phyloformula.translation.statements import Statements
+from phyloformula.translation.syntax import sides
+
+SCRIPT_CHARACTERS = 5_000_000
+DOCUMENT_SUFFIXES = (".rmd", ".qmd", ".rmarkdown")
+# Functions that may be given a tree, but not a sample of them.
+ONE_TREE = ("$", "vcv", "vcv.phylo", "inverseA", "drop.tip", "keep.tip", "compute.brlen", "plot", "is.ultrametric")
+
+
+@dataclass(frozen=True)
+class Translation:
+    blocks: list[Block]
+    outcomes: list[Outcome]
+
+    @property
+    def left_out(self) -> list[Outcome]:
+        return [each for outcome in self.outcomes for each in (outcome, *outcome.inner) if each.problem]
+
+
+def translate(source: str | os.PathLike[str], notebook: bool = False) -> str:
+    """Return an R analysis as Python. No R is needed, and none of the script is run.
+
+    What cannot be translated stays as a comment that starts with `NOT TRANSLATED` and gives its line, and so
+    does whatever depends on it. Where that is a model, the Python stops with an error.
+
+    Parameters
+    ----------
+    source
+        The path of an .R, .Rmd or .qmd file, or the text of one.
+    notebook
+        Return the JSON of a Jupyter notebook in place of a script.
+    """
+    return render(read_source(source, notebook), notebook)
+
+
+def render(translation: Translation, notebook: bool) -> str:
+    return (as_notebook if notebook else as_script)(translation.blocks, translation.left_out)
+
+
+def read_source(source: str | os.PathLike[str], notebook: bool = False) -> Translation:
+    if not isinstance(source, str | os.PathLike):
+        raise PhyloformulaError(f"translate() needs a path or R text, not {type(source).__name__}.")
+    is_path = not isinstance(source, str) or re.fullmatch(r"[^\n#\"=<]*\.(r|rmd|qmd|rmarkdown)", source, re.IGNORECASE)
+    text = file_text(Path(source)) if is_path else re.sub("\r\n?", "\n", str(source).removeprefix("\ufeff"))
+    limits.refuse_above(SCRIPT_CHARACTERS, len(text), "Characters in the script", "Split it, or move data to files.")
+    if bad := re.search("[\0\ud800-\udfff]", text):
+        raise PhyloformulaError(f"Line {text.count(chr(10), 0, bad.start()) + 1} holds {bad[0]!a}, which is not text.")
+    is_prose = Path(source).suffix.lower() in DOCUMENT_SUFFIXES if is_path else is_document(text)
+    document = read_document(text) if is_prose else Document(text)
+    statements = parse_script(document.code)
+    first = _Writer(document, statements, notebook, frozenset()).run()
+    inputs = frozenset(need.name for each in first.outcomes if each.fits_model for need in each.needs if not need.line)
+    return _Writer(document, statements, notebook, inputs).run() if inputs else first
+
+
+def _sample_names(statements: list[Node]) -> set[str]:
+    """Return the variables that are used in some way that would suit a list of trees."""
+    calls = [each for statement in statements for each in parts(statement) if isinstance(each, Call)]
+    used = [each.operands[:1] if each.name not in ONE_TREE and not sides(each) else [] for each in calls]
+    copied = [assigned[1] for each in calls if (assigned := sides(each))]
+    return {node.name for node in [*(node for each in used for node in each), *copied] if isinstance(node, Name)}
+
+
+class _Writer:
+    """Walks through the statements, and lays the comments and the prose between them."""
+
+    def __init__(self, document: Document, statements: list[Node], notebook: bool, inputs: frozenset[str]) -> None:
+        self.document, self.statements = document, statements
+        self.breaks = [found.start() for found in re.finditer("\n", document.code)]
+        self.comments = deque(
+            (self.line_at(token.place.start), token.place.start, token.value)
+            for token in tokenize(document.code)
+            if token.kind == "comment"
+        )
+        self.prose = deque(sorted(document.prose.items()))
+        used = {root(each) or "" for node in statements for each in parts(node) if isinstance(each, Name | Text)}
+        used |= {
+            name
+            for node in statements
+            for each in parts(node)
+            if isinstance(each, Call) and each.name == "function"
+            for name, _ in each.arguments
+            if name
+        }
+        self.translate = Statements(
+            Session(Names(used), inputs),
+            "display" if notebook else "print",
+            _sample_names(statements),
+            [each[1:] for each in self.comments],
+        )
+        self.blocks: list[Block] = []
+        self.last_line = 0
+
+    def line_at(self, offset: int) -> int:
+        return bisect_left(self.breaks, offset) + 1
+
+    def run(self) -> Translation:
+        outcomes = []
+        for node, following in zip(self.statements, [*self.statements[1:], None], strict=False):
+            first, last = self.line_at(node.place.start), self.line_at(node.place.end - 1)
+            self.catch_up(first)
+            outcomes.append(outcome := self.translate(node, first, self.document.doubts.get(first, "")))
+            inside = self.comments_while(lambda line, offset, end=node.place.end: offset < end)
+            ends_line = following is None or self.line_at(following.place.start) > last
+            beside = self.comments_while(lambda line, offset, last=last: line == last) if ends_line else []
+            source = self.document.code[node.place.start : node.place.end]
+            self.add(statement_lines(outcome, source, inside, beside), first, last)
+        self.catch_up(len(self.breaks) + 3)
+        return Translation([each for each in self.blocks if any(map(str.strip, each.lines))], outcomes)
+
+    def comments_while(self, test: Callable[..., bool]) -> list[str]:
+        found = []
+        while self.comments and test(*self.comments[0][:2]):
+            found.append(self.comments.popleft()[2])
+        return found
+
+    def catch_up(self, line: int) -> None:
+        """Write the comments and the prose that stand above a line."""
+        while True:
+            next_comment, next_prose = (each[0][0] if each else line for each in (self.comments, self.prose))
+            if min(next_comment, next_prose) >= line:
+                return
+            if next_comment < next_prose:
+                self.add([comment(self.comments.popleft()[2])], next_comment, next_comment)
+            else:
+                self.blocks.append(Block(self.prose.popleft()[1], is_prose=True))
+
+    def add(self, lines: list[str], first: int, last: int) -> None:
+        """A blank line in the script starts a new block."""
+        if not self.blocks or self.blocks[-1].is_prose or first > self.last_line + 1:
+            self.blocks.append(
+                Block([], follows_code=bool(self.document.prose and self.blocks and not self.blocks[-1].is_prose))
+            )
+        self.blocks[-1].lines.extend(lines)
+        self.last_line = last

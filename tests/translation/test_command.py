@@ -1,0 +1,72 @@
+import nbformat
+import pytest
+
+import phyloformula as pf
+from phyloformula.translation import r
+from phyloformula.translation.command import main
+
+DOCUMENT = "# Title\n\nSome *prose*.\n\n```{r}\nx <- 1 # one\n\nmystery(x)\n```\n\nMore.\n\n```{r}\nx + 1\n```\n"
+
+
+@pytest.fixture
+def source(tmp_path):
+    path = tmp_path / "analysis.Rmd"
+    path.write_bytes(b"\xef\xbb\xbf" + DOCUMENT.replace("\n", "\r\n").encode())
+    return path
+
+
+def test_the_command_writes_a_script_and_lists_the_gaps(source, capsys):
+    output = source.with_suffix(".py")
+    assert main(["translate", str(source), "-o", str(output)]) == 0
+    assert output.read_text() == pf.translate(DOCUMENT) == pf.translate(str(source))
+    assert "# Some *prose*.\n\nx = 1  # one\n" in output.read_text()
+    assert "line 8: not translated. mystery()" in capsys.readouterr().err
+
+
+def test_a_notebook_has_a_cell_for_each_chunk_and_each_piece_of_prose(source):
+    output = source.with_suffix(".ipynb")
+    assert main(["translate", str(source), "-o", str(output)]) == 0
+    notebook = nbformat.read(output, as_version=4)
+    nbformat.validate(notebook)
+    assert [cell.cell_type for cell in notebook.cells] == ["code", "markdown", "code", "markdown", "code"]
+    assert [notebook.cells[1].source, notebook.cells[4].source] == ["# Title\n\nSome *prose*.", "display(x + 1)"]
+
+
+def test_a_file_is_replaced_only_on_request_and_only_by_a_translation(source, capsys):
+    output = source.with_suffix(".py")
+    output.write_text("mine")
+    assert main(["translate", str(source), "-o", str(output)]) == 1
+    assert main(["translate", str(source.with_name("absent.R")), "-o", str(output), "--force"]) == 1
+    assert main(["translate", str(source), "-o", str(source), "--force"]) == 1
+    assert output.read_text() == "mine" and "--force" in capsys.readouterr().err
+    assert main(["translate", str(source), "-o", str(output), "--force"]) == 0
+    assert "x = 1" in output.read_text()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"a;b\n1;2\n", "separated by ';'"),
+        (b"a;b\n1,5;2\n2,5;3\n", "separated by ';'"),
+        (b'a,b\n1,"2\n3,4\n', "line 2 is never closed"),
+        (b"Title\na,b,c\n1,2,3\n", "title"),
+        (b"a,b\n\xe9,2\n", "UTF-8"),
+        (b"", "empty"),
+    ],
+)
+def test_a_table_that_r_would_garble_is_refused(content, cause, tmp_path):
+    (tmp_path / "table.csv").write_bytes(content)
+    with pytest.raises(pf.PhyloformulaError, match=cause):
+        r.read_csv(tmp_path / "table.csv")
+
+
+def test_a_cached_fit_is_kept_beside_the_file_that_r_would_use(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "fit.rds").write_text("R's own")
+    source = """if (file.exists("fit.rds")) { fit <- readRDS("fit.rds") } else {
+        fit <- brm(time ~ size, birds); saveRDS(fit, "fit.rds") }"""
+    first, second = ({"birds": pf.datasets.load("birdextinct")} for _ in range(2))
+    exec(pf.translate(source), first)
+    exec(pf.translate(source), second)
+    assert first["fit"].draws().equals(second["fit"].draws())
+    assert (tmp_path / "fit.rds").read_text() == "R's own"

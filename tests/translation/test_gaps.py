@@ -1,0 +1,237 @@
+"""What cannot be translated is marked, and no model is fitted without it."""
+
+import ast
+import random
+from pathlib import Path
+
+import pytest
+
+import phyloformula as pf
+from phyloformula.rlang.tokens import tokenize
+from phyloformula.translation.script import read_source
+
+START = "d <- data.frame(y = c(1, 2, 4), x = 1:3)\n"
+MODEL = "\nfit <- brm(y ~ x, data = d)\n"
+
+
+@pytest.fixture
+def fitted(monkeypatch, tmp_path):
+    """Stands in for the sampler, and lists the data of each model."""
+    data_sets = []
+    monkeypatch.setattr(pf, "brm", lambda formula, data, **_: data_sets.append(data))
+    monkeypatch.chdir(tmp_path)
+    return data_sets
+
+
+def run(source, **variables):
+    exec(pf.translate(source), variables)
+    return variables
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "d <- mystery(d)",
+        "d$x[2] <- mystery()",
+        "mystery(d) -> d",
+        "attr(d$x, 'a') <- 1",
+        "contrasts(d$x) <- contr.sum(3)",
+        "k <- mystery(); d <- subset(d, x > k)",
+        "k <- mystery(); e <- k + 1; d$x <- d$x * e",
+        "for (i in 1:3) d$x[i] <- mystery(i)",
+        "while (nrow(d) > 2) d <- d[-1, ]",
+        "if (mystery()) d <- d[-1, ]",
+        "if (nrow(d) > 5) x <- 1 else d <- mystery(d)",
+        "k <- 1\nfor (i in 1:2) { d$x <- d$x * k; k <- mystery() }",
+        "f <- function() d <<- d[-1, ]\nf()",
+        "f <- function(i) d$x[i] <<- 0\ng <- function() lapply(1:2, f)\nx <- g()",
+        "f <- function() d$x * k\nk <- mystery()\nd$x <- f()",
+        "(function() assign('d', d[-1, ], envir = .GlobalEnv))()",
+        "assign(paste0('d', ''), 1)",
+        "source('clean.R')",
+        "sapply(files, source)",
+        "eval(parse(text = 'd <- d[-1, ]'))",
+        "mystery(d <- d[-1, ])",
+        "d %<>% mystery()",
+        "d[, x := 0]",
+        "data.table::setnames(d, 'x', 'z')",
+        "data(d)",
+        "log <- function(x) mystery(x)\nd$x <- log(d$x)",
+        "log <- log10\nd$x <- log(d$x)",
+        "d <- other::filter(d, x > 1)",
+        "library(dplyr); library(plyr)\nd <- d %>% group_by(x) %>% mutate(y = mean(y))",
+        "d$x <- scale(d$x, robust = TRUE)",
+        "d$x <- rnorm(3)",
+        "d <- d %>% rowwise() %>% mutate(x = mean(c(x, y)))",
+        "options(contrasts = c('contr.sum', 'contr.poly'))",
+        "write.table(d[-1, ], 'out/d.txt')\nd <- read.table('d.txt')",
+        "file <- 'd.csv'\nwrite.table(d, file)\nd <- read.csv('d.csv')",
+        "setwd(mystery())\nd <- read.csv('d.csv')",
+        "load(mystery())",
+        "brm(y ~ x, d, stanvars = s)",
+        "fits <- Map(brm, formulas, list(d))",
+        "f <- function(...) brm(...)\nf(y ~ x, d)",
+        "sq <- function(x) x^2\nbrm(y ~ sq(x), d)",
+    ],
+)
+def test_a_model_is_never_fitted_without_a_step_it_may_depend_on(step, fitted):
+    assert "NOT TRANSLATED (line" in pf.translate(START + step + MODEL)
+    with pytest.raises(pf.PhyloformulaError, match=r"The model on line \d+ .* was not translated"):
+        run(START + step + MODEL)
+    assert not fitted
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "ggplot(d, aes(x, y)) + geom_point()",
+        "p <- ggplot(d) + geom_bar()\nprint(p)\nggsave('p.pdf', p)",
+        "m <- lm(y ~ x, d); summary(m); e <- residuals(m)",
+        "f <- function(d) { d <- mystery(d); brm(y ~ x, d) }",
+        "d <- mystery(d)\n" + START,
+        "source('helpers.R')\n" + START,
+        "if (!require(ape)) install.packages('ape')",
+        "for (i in 1:2) { hist(d$x); d$x <- d$x + 0 }",
+        "if (FALSE) brm(y ~ x, mystery(d))",
+        "head(iris)",
+    ],
+)
+def test_a_step_that_no_model_needs_stops_nothing(step, fitted):
+    run(START + step + MODEL)
+    assert [list(each["x"]) for each in fitted] == [[1, 2, 3]]
+
+
+def test_a_gap_keeps_its_text_and_line_and_earlier_models_are_fitted(fitted):
+    source = START + "e <- mystery(d,\n  2)  # why\n" + MODEL + "brm(y ~ x, e)"
+    text = pf.translate(source)
+    assert "# NOT TRANSLATED (line 2): mystery() has no counterpart here.\n#   e <- mystery(d,\n#     2)  # why" in text
+    assert [each.line for each in read_source(source).left_out] == [2, 6]
+    with pytest.raises(pf.PhyloformulaError, match=r"line 6 .* 'e' from line 2"):
+        run(source)
+    assert len(fitted) == 1
+
+
+def test_a_variable_that_the_script_never_defines_must_be_supplied(fitted):
+    with pytest.raises(pf.PhyloformulaError, match="needs 'd'"):
+        run(MODEL)
+    run(MODEL, d="the data")
+    assert fitted == ["the data"]
+
+
+def test_names_are_changed_only_where_python_needs_it_and_never_clash():
+    names = [
+        "a.b",
+        "a_b",
+        "a_b_",
+        "lambda",
+        "lambda_",
+        "None",
+        "np",
+        "r",
+        "print",
+        "`a b`",
+        "`2`",
+        ".x",
+        "ﬁ",
+        "fi",
+        "`__builtins__`",
+        "df",
+    ]
+    source = "\n".join(f"{name} <- {number}" for number, name in enumerate(names))
+    variables = run(f"{source}\nall <- c({', '.join(names)})\nprint(log(c(r, np)))")
+    assert list(variables["all"]) == list(range(len(names)))
+    assert (variables["a_b"], variables["lambda_"], variables["fi"]) == (1, 4, 13)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"""',
+        "'''",
+        "\\",
+        '\\"',
+        "\nraise X",
+        "\rraise X",
+        "\u2028raise X",
+        "\x0c\x85",
+        "{X}",
+        "a + " * 40 + '"\\',
+        "coding: utf-7 +AAo-X",
+    ],
+)
+def test_strings_names_and_comments_stay_text(text):
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("\r", "\\r")
+    remark = text.replace("\n", "").replace("\r", "")
+    source = f'# {remark}\ns <- "{escaped}" # {remark}\nmystery("{escaped}")\n'
+    source += f'l <- list("{escaped}" = 1)\nd <- tibble(a = 1) |> mutate("{escaped}" = 2)'
+    variables = {}
+    exec(compile(pf.translate(source).encode(), "translation", "exec"), variables)
+    assert [variables["s"], *variables["l"], variables["d"].columns[1]] == [text] * 3
+
+
+def test_a_syntax_error_gives_its_place_in_the_document():
+    with pytest.raises(pf.PhyloformulaError, match="line 5, column 8"):
+        pf.translate("Prose (with a bracket\n\n```{r}\nx <- 1\ny <- x x\n```\n")
+
+
+@pytest.mark.parametrize("options", ["{r, eval=params$run}\n", "{r}\n#| eval: !expr run\n", "{r, child='more.Rmd'}\n"])
+def test_a_chunk_that_may_or_may_not_run_is_not_guessed_at(options, fitted):
+    with pytest.raises(pf.PhyloformulaError, match="was not translated"):
+        run(f"```{{r}}\n{START}```\n```{options}d <- d[-1, ]\n```\n```{{r}}{MODEL}```")
+
+
+def mutated_scripts(seed, count):
+    generator = random.Random(seed)
+    lines = [
+        line
+        for path in sorted((Path(__file__).parent / "scripts").glob("*.R"))
+        for line in path.read_text().split("\n")
+    ]
+    tokens = [[line[each.place.start : each.place.end] for each in tokenize(line)[:-1]] for line in lines]
+    words = sorted({word for line in tokens for word in line if word[0].isalnum() or word[0] in '".'})
+    for _ in range(count):
+        start = generator.randrange(len(tokens))
+        chosen = [list(line) for line in tokens[start : start + generator.randint(1, 6)]]
+        for line in filter(None, generator.choices(chosen, k=generator.randint(1, 4))):
+            place = generator.randrange(len(line))
+            if line[place] in words:
+                line[place] = generator.choice(
+                    [*generator.sample(words, 8), "NULL", "c()", "list()", "`+`()", "(~ 1)", '""', "1e999"]
+                )
+            elif generator.random() < 0.3:
+                del line[place : place + generator.randint(1, 4)]
+        yield "\n".join(map(" ".join, chosen))
+
+
+def check_mutations(seed, count):
+    translated = 0
+    for source in mutated_scripts(seed, count):
+        try:
+            text = pf.translate(source)
+        except pf.PhyloformulaError:
+            continue
+        compile(ast.parse(text), source, "exec")
+        translated += 1
+    assert translated > count / 4
+
+
+def test_damaged_scripts_give_python_or_a_clear_error():
+    check_mutations(1, 500)
+
+
+@pytest.mark.long
+def test_many_damaged_scripts_give_python_or_a_clear_error():
+    check_mutations(2, 20_000)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x <- " + " + ".join(["1"] * 5000),
+        "x <- d" + " %>% head()" * 3000,
+        "x <- " + " & ".join("a" * 3000),
+        "if (a) 1" + " else if (b) 2" * 90,
+    ],
+)
+def test_very_long_statements_do_not_overflow(source):
+    assert len(ast.parse(pf.translate(source)).body) >= 2
