@@ -76,12 +76,14 @@ def outcome_of(name):
         warnings.simplefilter("ignore", pf.PhyloformulaWarning)
         fit = model.fit(seed=1, progress=False)
     draws, rows = fit.draws(), {}
-    for variable in {row["variable"] for row in CASES[name]["posterior"]} & set(draws):
+    medians = {row["variable"]: row["median"] for row in CASES[name]["posterior"]}
+    for variable in set(medians) & set(draws):
         chains = draws[variable].to_numpy().reshape(4, -1)
         if np.ptp(chains) > 0:
             bulk, tail = az.ess(chains, method="bulk"), az.ess(chains, method="tail", prob=(0.05, 0.95))
             rows[variable] = [chains.mean(), chains.std(), float(bulk), float(tail), float(az.rhat(chains))]
-    summary = pd.DataFrame(rows, index=["Estimate", "Est.Error", "Bulk_ESS", "Tail_ESS", "Rhat"]).T
+            rows[variable].append(np.mean(chains < medians[variable]))
+    summary = pd.DataFrame(rows, index=["Estimate", "Est.Error", "Bulk_ESS", "Tail_ESS", "Rhat", "Below"]).T
     divergences = fit.sampled.statistics["diverging"].sum()
     return summary, summary["Rhat"].max() < 1.01 and summary["Bulk_ESS"].min() > 400 and divergences <= 10
 
@@ -89,6 +91,12 @@ def outcome_of(name):
 def is_comparable(name, variable):
     is_stan_only = variable.startswith("par_")  # the free part of a vector that has constants
     return not is_stan_only and not (name in OWN_BASIS and re.match(r"(bs|sds|sdgp|lscale)_", variable))
+
+
+def has_moments(name, variable):
+    """The likelihood levels off as these grow, so they keep their priors' infinite variance. Medians still compare."""
+    is_count_shape = variable == "shape" and "negbinomial" in CASES[name]["call"]
+    return not is_count_shape and variable not in ("hs_slab", "hs_global")
 
 
 @pytest.mark.long
@@ -103,7 +111,10 @@ def test_posterior_is_that_of_brms(name):
     assert set(reference) <= set(summary.index)
     assert np.isfinite(summary.to_numpy()).all()
     if name in TRUSTED:
-        assert_same_posterior(summary, reference)
+        assert_same_posterior(summary, {key: row for key, row in reference.items() if has_moments(name, key)})
+        for variable, (_, _, ess) in reference.items():
+            error = 0.5 * np.sqrt(1 / ess + 1 / summary.loc[variable, "Bulk_ESS"])
+            assert abs(summary.loc[variable, "Below"] - 0.5) <= 4.5 * error, f"{variable}: the medians differ"
 
 
 @pytest.mark.long
