@@ -188,7 +188,7 @@ class Model:
         seed : int, default random
             The same seed gives the same draws.
         control : dict
-            `adapt_delta` and `max_treedepth`. Without `adapt_delta`, divergences lead to up to two retries.
+            `adapt_delta` and `max_treedepth`. Without `adapt_delta`, divergences lead to up to three retries.
         sample_prior : bool or "only", default False
             True also keeps draws from the prior; `"only"` ignores the response.
         file : path

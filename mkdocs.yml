@@ -1,0 +1,53 @@
+site_name: phyloformula
+strict: true
+theme:
+  name: material
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: numpy
+            docstring_options: { warnings: false }
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+nav:
+  - index.md
+  - Models:
+      - formulas.md
+      - families.md
+      - priors.md
+      - terms.md
+      - multivariate.md
+  - Trees:
+      - trees.md
+      - evolution.md
+      - space.md
+      - many-fits.md
+  - After the fit:
+      - results.md
+      - prediction.md
+      - comparison.md
+      - signal.md
+      - plots.md
+      - saving.md
+  - From R:
+      - coming-from-brms.md
+      - brms-features.md
+  - Examples:
+      - case-studies.md
+      - datasets.md
+  - Reference:
+      - api.md
+      - extending.md
+      - inference.md
+      - performance.md
+      - limits.md
+      - architecture.md
