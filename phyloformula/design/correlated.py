@@ -12,6 +12,7 @@ from phyloformula.design.plan import ResponsePlan
 from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.families.base import Given
+from phyloformula.formula.spec import MAIN
 from phyloformula.ops import Array, Floats
 from phyloformula.priors.parameter import Parameter, Slot, correlation
 
@@ -129,7 +130,10 @@ class Correlated(Likelihood):
         )
 
     def normal_form(self, state: State) -> NormalForm | None:
-        if any(Likelihood((each,)).normal_form(state) is None for each in self.responses):
+        # Where a non-linear mean has slope 0, no target for its parameters carries its residual to the others.
+        if any(
+            MAIN not in each.predictors or Likelihood((each,)).normal_form(state) is None for each in self.responses
+        ):
             return None
         givens, inverse = self._givens(state), self._inverse_factor(state)
         precision, scales = inverse.mT @ inverse, [1 / given["sigma"] for given in givens]

@@ -143,7 +143,8 @@ def _equated(plan: ResponsePlan, own: dict[str, Parameter]) -> dict[str, Paramet
 
 
 def _no_population(resp: str, dpar: str) -> Population:
-    return Population(Naming(resp, dpar * (dpar != MAIN)), ModelMatrix(False, ()), False, np.zeros(0))
+    """What a family's thresholds are centred by when the formula is non-linear: nothing."""
+    return Population(Naming(resp, dpar * (dpar != MAIN)), ModelMatrix(True, ()), True, np.zeros(0))
 
 
 def _learn_dpar(plan: PredictorPlan, dpar: Dpar, context: Context, scale: Scale, y: Floats) -> Predictor:

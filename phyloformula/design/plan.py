@@ -119,6 +119,9 @@ def _plan_response(name: str, spec: ResponseSpec, family: Family, columns: Seque
     dot = [column for column in columns if column not in on_the_left]
     nonlinear = read_nonlinear(spec.formulas)
     nlpars = {used for each in nonlinear.values() for used in uses(each)}
+    for node in walk(spec.formulas[MAIN].right) if MAIN not in nonlinear else ():
+        if isinstance(node, Name) and node.name in spec.formulas and node.name not in columns:
+            raise node.error(f"{node} is a parameter and not a column. For a non-linear formula, add nl = TRUE.")
     predictors = {
         parameter: _plan_predictor(formula, dot, parameter in nlpars)
         for parameter, formula in spec.formulas.items()
