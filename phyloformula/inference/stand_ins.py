@@ -48,15 +48,11 @@ def _precisions(design: Design) -> dict[str, Floats]:
     with np.errstate(all="ignore"):
         at = fitter.refine(starting_values(design.parameters, design.priors), steps=10)
     own, marginal = {naming: site.precision for naming, site in fitter.rows.items()}, fitter.marginal_precision(at)
-    return {
-        each.key: sum(
-            np.bincount(
-                places,
-                (marginal if each.role == "trailing" else own)[naming] * (matrix**2).mean(axis=1),
-                len(each.parent) - 1,
+    found: dict[str, Floats] = {}
+    for each in (each for each in fields if isinstance(each.blocks[0].covariance, StandIn)):
+        rows, size = marginal if each.role == "trailing" else own, len(each.blocks[0].levels)
+        for naming, (places, _, matrix) in each.attachments.items():
+            found[each.key] = found.get(each.key, 0) + np.bincount(
+                places, rows[naming] * (matrix**2).mean(axis=1), size
             )
-            for naming, (places, _, matrix) in each.attachments.items()
-        )
-        for each in fields
-        if isinstance(each.blocks[0].covariance, StandIn)
-    }
+    return found
