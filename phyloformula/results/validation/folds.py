@@ -118,7 +118,7 @@ def _clades(tree: Tree, nodes: Indices, rows: Indices, count: int) -> Indices:
         sizes[parent[node]] += sizes[node]
         children[parent[node]] += [node] * (sizes[node] > 0)
     largest = len(rows) * min(2 / count, 0.75)
-    splittable, tips = [(-sizes[0], 0)], []
+    splittable, tips = [(-sizes[0], 0)], list[int]()
     while splittable and (len(splittable) + len(tips) < count or -splittable[0][0] > largest):
         node = heapq.heappop(splittable)[1]
         tips += [node] * (not children[node])

@@ -68,7 +68,7 @@ def kfold(
         **scored.totals(elpd, lppd),
         n_samples=fit.sampled.count,
         warning=False,
-        good_k=None,
+        good_k=None,  # type: ignore[arg-type]
         n_folds=len(members),
         p_kfold_i=scored.labelled(lppd - elpd, "p_kfold_i"),
         folds=scored.labelled(assigned + 1, "fold"),

@@ -86,7 +86,8 @@ class Quadrature:
                 for j, column in enumerate(places):
                     covariance[row][column] = covariance[row][column] + variance * among[:, i, j, None]
         root = small.cholesky(covariance)
-        base, slopes = {}, {}
+        base: dict[Naming, Array] = {}
+        slopes: dict[Naming, small.Vector] = {}
         for slot, ((naming, _), loading) in enumerate(zip(slots, self.units.loadings, strict=True)):
             codes = self.codes[naming.resp]
             base[naming] = base.get(naming, state.linear[naming]) - loading * at_rows(gaps[slot], codes)
@@ -222,4 +223,6 @@ def _cheapest_accurate(quadrature: Quadrature, state: State) -> Quadrature:
         excess[rule] = max(np.quantile(errors, 0.95, method="lower") / USUAL_ERROR, errors.max() / LARGEST_ERROR)
         if excess[rule] <= 1:
             break
-    return replace(quadrature, rule=min(excess, key=excess.__getitem__))
+    # If none is accurate enough, a dearer rule is not worth a small gain.
+    enough = 1 if excess[rule] <= 1 else 1.5 * min(excess.values())
+    return replace(quadrature, rule=next(each for each in excess if excess[each] <= enough))

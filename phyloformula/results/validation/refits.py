@@ -93,7 +93,7 @@ class Refitter:
         for name in given.keys() - known:
             raise PhyloformulaError(f"There is no argument '{name}' here. {suggestion(name, known)}")
         executor, cores = as_executor(executor), given.get("cores")
-        kept = asdict(fit.sampled.settings or fit.model.settings()) | {"sample_prior": "no"}
+        kept: dict[str, Any] = asdict(fit.sampled.settings or fit.model.settings()) | {"sample_prior": "no"}
         changed = {name: given[name] for name in SAMPLER_SETTINGS if given.get(name) is not None}
         kept |= ({"warmup": None} if "iter" in changed else {}) | ({} if seed is None else {"seed": seed})
         cores = whole_number("cores", cores, 1) if cores is not None else 1 if executor else available_cores()
