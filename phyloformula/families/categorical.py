@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ class Categories(Family):
     """A family whose `mean` has an axis of categories."""
 
     support = Support("categories")
-    additions = ("weights", "subset")
+    additions: ClassVar[tuple[str, ...]] = ("weights", "subset")
     kind = "category"
 
     labels: tuple[str, ...] = ()

@@ -109,7 +109,8 @@ class Censoring(Addition):
         return {"cens": codes.astype(float), "cens_lower": lower, "cens_upper": upper}
 
     def _refuse_impossible(self, frame: Frame, y: Floats, codes: Indices, lower: Floats, upper: Floats) -> None:
-        data, inner = {}, self.inner
+        data: dict[str, Floats] = {}
+        inner = self.inner
         while isinstance(inner, Addition):
             data, inner = data | inner.read(frame, y), inner.inner
         top = np.minimum(data.get("trials", self.support.ub), data.get("trunc_upper", np.inf))

@@ -65,7 +65,7 @@ def summed_mean(family: Any, lower: Floats, upper: Floats, given: Given) -> Floa
     log_mass = family.log_between(lower, upper, given)
     first = np.maximum(np.floor(lower) + 1, family.support.lb)
     upper = np.minimum(upper, given.linear.get("trials", family.support.ub))
-    total, seen = 0.0, 0.0
+    total, seen = np.zeros(1), np.zeros(1)
     for step in range(MOST_TERMS):
         y = first + step
         share = np.where(y <= upper, np.exp(family.log_density(np.minimum(y, upper), given) - log_mass), 0)

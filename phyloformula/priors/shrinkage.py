@@ -136,12 +136,12 @@ def with_shrinkage(matched: Sequence[Matched], nobs: int) -> list[Matched]:
     by_key = {each[0].key: each for each in matched}
     first: dict[str, Matched] = {}
     for naming in texts:
-        prior, sigma = _governing(naming, texts[naming]), Naming(naming.resp).name("sigma")
-        scaled_by = [by_key[sigma]] if prior.settings["autoscale"] and not naming.dpar and sigma in by_key else []
+        shared, sigma = _governing(naming, texts[naming]), Naming(naming.resp).name("sigma")
+        scaled_by = [by_key[sigma]] if shared.settings["autoscale"] and not naming.dpar and sigma in by_key else []
         unit: Derive = (lambda values, key=sigma: values[key]) if scaled_by else lambda _: np.ones(1)  # type: ignore[misc]
-        build = _horseshoe if prior.name == "horseshoe" else _r2d2
+        build = _horseshoe if shared.name == "horseshoe" else _r2d2
         first |= {
-            each[0].key: each for each in scaled_by + build(prior.settings, naming, len(places[naming]), unit, nobs)
+            each[0].key: each for each in scaled_by + build(shared.settings, naming, len(places[naming]), unit, nobs)
         }
     sources = {place: (naming.name("scales"), i) for naming, own in places.items() for i, place in enumerate(own)}
     rest = [each for each in matched if each[0].key not in first]

@@ -19,6 +19,7 @@ MODELS = {
     ),
     "hurdle": ("cnt0 ~ x", "hurdle_negbinomial", "prior(skew_normal(0, 1, 2), lb = 0)"),
     "categorical": ("ycat ~ 1", "categorical", None),
+    "multinomial": ("cbind(c1, c2, c3) | trials(n) ~ 1", "multinomial", None),
     "mixture": ("ymix ~ 1", "mixture(gaussian, gaussian)", None),
     "horseshoe": ("y ~ x + z", "gaussian", "prior(horseshoe(3)) + prior(jeffreys(), sigma, lb = 0.1, ub = 10)"),
 }
