@@ -1,15 +1,16 @@
 """One chain of nutpie's NUTS on a target, entirely in machine code, so that threads run in parallel."""
 
+import importlib.machinery
+import importlib.util
+import itertools
+import sys
 import threading
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 import numpy as np
-import nutpie
 from numba import types
-from nutpie import _lib
-from nutpie.sample import CompiledModel
 
 from phyloformula.errors import PhyloformulaError
 from phyloformula.inference.target import Target
@@ -21,6 +22,7 @@ STATISTICS = ("diverging", "depth", "maxdepth_reached", "n_steps", "energy", "lo
 # This integrator is exact for a standard normal, which is what the pilot makes of the posterior, so its steps need
 # not shrink with the number of effects. A step near pi would only flip signs, and never change a draw's size.
 INTEGRATOR = {"exact_normal_trajectory": True, "max_step_size": 1.2}
+_IMPORTING = threading.Lock()
 # The words that a chain passes to its two callbacks.
 WORDS = """runner density_call values_call position density centre scale matrix dense
     kept kept_size store warmup thin count"""
@@ -73,6 +75,7 @@ def entry(dimensions, one, u, count, words):
 def callbacks() -> tuple[Any, Any]:
     from phyloformula.native import intrinsics
 
+    _nutpie_core()
     names: dict[str, Any] = {word.upper(): position for position, word in enumerate(WORDS.split())}
     names |= {"at": intrinsics.float64_at, "call": intrinsics.call}
     floats, words = types.CPointer(types.float64), types.CPointer(types.int64)
@@ -122,57 +125,52 @@ class Chain:
 
     def run(self, number: int, seed: np.random.SeedSequence, stop: threading.Event) -> dict[str, np.ndarray]:
         """Sample as the `number`-th chain, and return NUTS's statistics after warm-up."""
-        rng, tuning = np.random.default_rng(seed), self.tuning
-        # nutpie asks for another start while the density is not finite.
-        shrinking = (0.8**attempt for attempt in range(10**6))
-        model = _NutpieModel({}, self, lambda _: self.whitening.start(number, self.parameters, rng, next(shrinking)))
-        sampler = nutpie.sample(
-            model,
-            draws=tuning.draws,
-            tune=tuning.warmup,
-            chains=1,
-            cores=1,
-            seed=int(rng.integers(2**63)),
-            progress_bar=False,
-            return_raw_trace=True,
-            blocking=False,
-            **INTEGRATOR | tuning.nuts,
-        )
+        sampler, tuning = self._start(number, np.random.default_rng(seed)), self.tuning
         while not stop.is_set():
             try:
-                (counts,), (statistics,) = sampler.wait(timeout=0.1).get_arrow_trace()
+                sampler.wait(0.1)
             except TimeoutError:
                 continue
             except RuntimeError as error:
                 raise PhyloformulaError(
                     f"Sampling failed ({error}). Check the links, and try narrower priors."
                 ) from error
+            (counts,), (statistics,) = sampler.take_results().get_arrow_trace()
             if counts.num_rows != self.iterations_done or counts.num_rows != tuning.warmup + tuning.draws:
                 raise RuntimeError("nutpie did not report each iteration exactly once")
             return {name: statistics.column(name).to_numpy()[tuning.warmup :].copy() for name in STATISTICS}
-        sampler.cancel()
+        sampler.abort()
         raise InterruptedError
 
-
-@dataclass(frozen=True)
-class _NutpieModel(CompiledModel):
-    chain: Chain
-    start: Any
-
-    @property
-    def n_dim(self) -> int:
-        return self.chain.size
-
-    def _make_sampler(self, settings: Any, _init_mean: Any, cores: int, *progress_and_store: Any) -> Any:
-        (density, keep), words = callbacks(), self.chain.words.ctypes.data
-        model = _lib.PyMcModel(
-            _lib.LogpFunc(density.address, words, self),
-            _lib.ExpandFunc(self.n_dim, 1, keep.address, words, self),
-            _lib.PyVariable.new_variables(["iteration"], ["float64"], [()], {}, {}),
-            self.n_dim,
+    def _start(self, number: int, rng: np.random.Generator) -> Any:
+        nutpie, (density, keep), words = _nutpie_core(), callbacks(), self.words.ctypes.data
+        settings = nutpie.PyNutsSettings.Diag(int(rng.integers(2**63)))
+        lengths = {"num_tune": self.tuning.warmup, "num_draws": self.tuning.draws, "num_chains": 1}
+        settings.update(INTEGRATOR | self.tuning.nuts | lengths)
+        # nutpie asks for another start while the density is not finite.
+        widths = (0.8**attempt for attempt in itertools.count())
+        model = nutpie.PyMcModel(
+            nutpie.LogpFunc(density.address, words, self),
+            nutpie.ExpandFunc(self.size, 1, keep.address, words, self),
+            nutpie.PyVariable.new_variables(["iteration"], ["float64"], [()], {}, {}),
+            self.size,
             {},
             {},
-            self.start,
+            lambda _: self.whitening.start(number, self.parameters, rng, next(widths)),
             None,
         )
-        return _lib.PySampler.from_pymc(settings, cores, model, *progress_and_store)
+        silent = nutpie.ProgressType.none(), None, 1000
+        return nutpie.PySampler.from_pymc(settings, 1, model, *silent, nutpie.PyStorage.arrow())
+
+
+def _nutpie_core() -> Any:
+    """Return nutpie's compiled sampler alone. Importing the package around it takes 3 s, mostly for ArviZ."""
+    name = "nutpie._lib"
+    with _IMPORTING:
+        if name not in sys.modules:
+            package: Any = importlib.util.find_spec("nutpie")
+            spec: Any = importlib.machinery.PathFinder.find_spec(name, package.submodule_search_locations)
+            module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+            sys.modules[name] = module
+    return sys.modules[name]

@@ -1,6 +1,9 @@
 """Group effects that NUTS does not sample: those that were integrated out, and those of the prior alone."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -24,19 +27,43 @@ def deferred_effects(design: Design, stored: dict[str, Floats], settings: Settin
 
 
 def _deferred(design: Design, fields: Sequence[Field], stored: dict[str, Floats], settings: Settings) -> Deferred:
-    def make(draws: slice) -> dict[str, Floats]:
-        values = {key: array[draws] for key, array in stored.items()}
-        rng = np.random.Generator(np.random.SFC64([settings.seed or 0, draws.start, 1]))
-        state = None if settings.sample_prior == "only" else design.state(design.rows, values)
-        effects: dict[str, Floats] = {}
-        for each in fields:
-            given = each.prior(values) if state is None else each.conditioned(state, each.no_sites())
-            noise = rng.standard_normal((draws.stop - draws.start, *each.shape))
-            effects |= each.effects(passes.transport(given, noise)[0])
-        return effects
-
     shapes = {block.key: (len(block.levels), len(block.columns)) for each in fields for block in each.blocks}
+    sees_data = settings.sample_prior != "only"
+    new_machine = cache(lambda: _drawing(design, fields, stored, sees_data))
+    threads = threading.local()
+
+    def make(draws: slice) -> dict[str, Floats]:
+        if not hasattr(threads, "machine"):
+            threads.machine = new_machine()()
+        machine, count = threads.machine, draws.stop - draws.start
+        rng = np.random.Generator(np.random.SFC64([settings.seed or 0, draws.start, 1]))
+        effects = np.empty((count, len(machine["effects"])))
+        for row, values in enumerate(np.hstack([array[draws].reshape(count, -1) for array in stored.values()])):
+            machine["values"][:] = values
+            rng.standard_normal(out=machine["noise"])
+            effects[row] = machine.run("effects")
+        return dict(zip(shapes, machine.program.split("effects", effects), strict=True))
+
     return Deferred(shapes, settings.chains * settings.kept, make)
+
+
+def _drawing(design: Design, fields: Sequence[Field], stored: dict[str, Floats], sees_data: bool) -> Callable[[], Any]:
+    """Return a maker of machines that turn one draw's values, and noise, into its effects."""
+    import pytensor.tensor as pt
+
+    from phyloformula.native.program import GRAPH_LOCK, Machine, Program
+
+    with GRAPH_LOCK:
+        values = {key: pt.tensor(shape=array.shape[1:]) for key, array in stored.items()}
+        noises = [pt.tensor(shape=each.shape) for each in fields]
+        state = design.state(design.rows, values) if sees_data else None
+        effects: list[Any] = []
+        for each, noise in zip(fields, noises, strict=True):
+            given = each.prior(values) if state is None else each.conditioned(state, each.no_sites())
+            effects += each.effects(passes.transport(given, noise)[0]).values()
+        groups = {"values": values.values(), "noise": noises}
+        inputs = {name: {tensor: tensor.type.shape for tensor in group} for name, group in groups.items()}
+        return partial(Machine, Program(inputs, {"effects": effects}))
 
 
 def sample_prior(design: Design, settings: Settings) -> Draws:

@@ -6,9 +6,9 @@ Nothing here affects what is sampled: the result is a fixed change of variables 
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import minimize
 
 from phyloformula.errors import PhyloformulaError
+from phyloformula.inference.ascent import ascend
 from phyloformula.inference.site_fitting import SiteFitter
 from phyloformula.inference.sites import Settable, log_scales
 from phyloformula.inference.target import Target
@@ -63,18 +63,8 @@ class _Search:
         """Take the `number`-th turn of rescaling and climbing, and tell whether the parameters have settled."""
         if self.target.parameters <= MOST_COUPLED and (number < 3 or self.target.parameters < 30):
             self.reshape(self.target.parameters)
-        start = self.height
-
-        def loss(u: Floats) -> tuple[float, Floats]:
-            value, gradient = self.density(u)
-            return (start - value, -gradient) if np.isfinite(value) else (1e3 * float(1 + u @ u), 2e3 * u)
-
-        if not np.isfinite(start):
-            return False
-        # The bound keeps a step within reach of the sites, and of a mode when the density has no maximum.
-        bounds = [(-50.0 * 2**number, 50.0 * 2**number)] * self.size
-        options = {"maxiter": 40, "gtol": 0.02, "ftol": 0}
-        u = minimize(loss, np.zeros(self.size), jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+        # The bound keeps a step within reach of the sites, and finite when the density has no maximum.
+        u = ascend(self.density, self.size, reach=50.0 * 2**number)
         self.head[:] += self.whitening.step(u)
         return number > 0 and np.abs(u[: self.target.parameters]).max(initial=0) < SETTLED
 

@@ -26,6 +26,7 @@ from phyloformula.inference.site_fitting import SiteFitter
 from phyloformula.inference.stand_ins import with_stand_ins
 from phyloformula.inference.target import Target
 from phyloformula.inference.whitening import Whitening, whitening_from_draws
+from phyloformula.native.program import GRAPH_LOCK
 from phyloformula.ops import Floats
 from phyloformula.priors.simulate import draw_proper_priors, starting_values
 from phyloformula.trees import passes
@@ -36,7 +37,6 @@ MOST_ATTEMPTS = 4
 WARMUP = 200  # enough once the pilot has whitened the posterior
 APPROACH = Tuning(warmup=150, draws=60, nuts={"maxdepth": 8})
 EXPLORATION = Tuning(warmup=150, draws=200)
-_PYTENSOR = threading.RLock()  # its settings and caches belong to the whole process
 
 
 class _Clock:
@@ -101,7 +101,7 @@ def prepare(design: Design, method: str) -> tuple[Target, list[Field], SiteFitte
     fields = [] if method == "cholesky" else plan_fields(design)
     if any(each.basis is not None for each in fields):
         fields = _rotated(design, fields)
-    with _PYTENSOR:
+    with GRAPH_LOCK:
         built = plain_model(design) if method == "cholesky" else accelerated_model(design, fields)
         if not built.model.free_RVs:
             raise PhyloformulaError("Every parameter is fixed, so there is nothing to sample. Give one a prior.")

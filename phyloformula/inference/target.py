@@ -84,12 +84,7 @@ class Target:
 
     def unpack(self, rows: Floats) -> dict[str, Floats]:
         """Split kept numbers, of shape (*draws, numbers), into views by parameter."""
-        shapes = self.program.shapes["values"]
-        parts = np.split(rows, np.cumsum([math.prod(shape) for shape in shapes]), axis=-1)
-        return {
-            key: part.reshape(rows.shape[:-1] + shape)
-            for key, part, shape in zip(self.kept, parts, shapes, strict=False)
-        }
+        return dict(zip(self.kept, self.program.split("values", rows), strict=True))
 
 
 def _unconstrained(model: Any, variable: Any, guess: Floats | None) -> Floats:

@@ -1,5 +1,7 @@
 """A lowered graph, and the memory to run it in."""
 
+import math
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +14,7 @@ from phyloformula.native.tape import Call, Cells, Span, Tape
 from phyloformula.ops import Floats, Indices
 
 CACHE_LINE = 8
+GRAPH_LOCK = threading.RLock()  # PyTensor's settings and caches belong to the whole process
 
 
 class Program:
@@ -43,6 +46,11 @@ class Program:
             joined = np.concatenate([np.zeros(0, np.int64), *(each.ravel() for each in cells)])
             self.spans[name] = tape.gather(Cells(joined))
         self._lay_out(tape, list(outputs))
+
+    def split(self, name: str, rows: Floats) -> list[Floats]:
+        """Split a group of outputs, of shape (*draws, numbers), into a view for each."""
+        parts = np.split(rows, np.cumsum([math.prod(shape) for shape in self.shapes[name]]), axis=-1)
+        return [part.reshape(rows.shape[:-1] + shape) for part, shape in zip(parts, self.shapes[name], strict=False)]
 
     def _lay_out(self, tape: Tape, outputs: list[str]) -> None:
         """Drop calls that no output needs, and let buffers that are never live together share memory."""

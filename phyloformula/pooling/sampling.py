@@ -1,5 +1,6 @@
 """Samples each part of a model, here or on an executor."""
 
+import time
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -24,10 +25,13 @@ class Job(NamedTuple):
     progress: bool | None = False
 
     def run(self) -> Packed:
+        start = time.perf_counter()
         from phyloformula.inference.sampling import sample
 
+        importing = time.perf_counter() - start
         draws = sample(self.part.design, self.settings, self.cores, self.progress)
-        return pack(replace(draws, timings={"build": self.part.build_seconds, **draws.timings}))
+        timings = {"build": self.part.build_seconds, **draws.timings, "compile": importing + draws.timings["compile"]}
+        return pack(replace(draws, timings=timings))
 
 
 def with_seed(settings: Settings) -> Settings:

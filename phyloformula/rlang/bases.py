@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.interpolate import BSpline
+import scipy
 
 from phyloformula import limits
 from phyloformula.errors import PhyloformulaError
@@ -85,8 +85,8 @@ def _knots(numbers: Floats, count: int, knots: Vector, boundary: Vector, degree:
     return np.concatenate([[low] * (degree + 1), np.sort(inner), [high] * (degree + 1)])
 
 
-def _splines(knots: Floats, degree: int) -> BSpline:
-    return BSpline(knots, np.eye(len(knots) - degree - 1), degree)
+def _splines(knots: Floats, degree: int) -> Any:
+    return scipy.interpolate.BSpline(knots, np.eye(len(knots) - degree - 1), degree)
 
 
 @r_function("bs")

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 import phyloformula as pf
 from benchmarks.simulate import brownian, coalesce, newick
-from phyloformula.inference import sampling
+from phyloformula.inference.chain import Chain
 
 FORMULA = "y ~ x + (1|gr(sp, cov=A))"
 
@@ -73,15 +73,22 @@ def test_hard_posteriors(name):
 
 @pytest.mark.filterwarnings("ignore::phyloformula.PhyloformulaWarning")
 def test_divergences_bring_bounded_retries_unless_the_user_chose_the_step(monkeypatch):
-    # With this limit on the energy error, almost every trajectory counts as divergent.
-    monkeypatch.setitem(sampling.CONTROL, "stepsize", "max_energy_error")
+    run = Chain.run
+
+    def run_and_diverge_once(*arguments):
+        statistics = run(*arguments)
+        statistics["diverging"][0] = True
+        return statistics
+
+    monkeypatch.setattr(Chain, "run", run_and_diverge_once)
     data, data2 = simulated(gaussian(1, 0.5), tips=20)
     model = pf.Model(FORMULA, data, data2=data2)
-    retried = model.fit(seed=1, iter=200, control={"stepsize": 1e-12, "max_treedepth": 3}).sampled
+    retried = model.fit(seed=1, iter=200).sampled
     assert [attempt.adapt_delta for attempt in retried.attempts] == [0.8, 0.95, 0.99, 0.999]
     assert retried.count == 400
-    assert retried.statistics["diverging"].sum() == retried.attempts[-1].divergences > 0
-    chosen = model.fit(seed=1, iter=200, control={"stepsize": 1e-4, "adapt_delta": 0.7}).sampled
+    assert retried.statistics["diverging"].sum() == retried.attempts[-1].divergences == 4
+    assert retried.timings["sample"] > sum(attempt.seconds for attempt in retried.attempts)
+    chosen = model.fit(seed=1, iter=200, control={"adapt_delta": 0.7}).sampled
     assert [attempt.adapt_delta for attempt in chosen.attempts] == [0.7]
 
 

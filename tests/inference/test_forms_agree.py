@@ -113,7 +113,9 @@ def test_integrated_density_is_the_multivariate_normal():
     ],
 )
 def test_posteriors_agree_effects_included(formula, family, matrix):
-    model = pf.Model(formula, rows(), family, PRIORS, {"A": covariance(matrix) if matrix else not_a_tree()})
+    # Under the default prior, this sd has a tail too heavy for its variance to be estimated.
+    priors = PRIORS + [pf.prior("normal(0, 0.5)", "sd", dpar="sigma")] * (formula == IN_SIGMA)
+    model = pf.Model(formula, rows(), family, priors, {"A": covariance(matrix) if matrix else not_a_tree()})
     fast, plain = model.fit(seed=1), model.fit(seed=2, method="cholesky", control={"adapt_delta": 0.95})
     assert_same_posterior(fast.summary(), as_reference(plain))
     found, expected = (fit.draws("^r_", regex=True).filter(like="r_") for fit in (fast, plain))
