@@ -95,5 +95,5 @@ def _residual_precision(target: Floats, columns: Floats) -> float:
     sizes = np.linalg.norm(columns, axis=0)
     columns = columns / np.where(sizes > 0, sizes, 1)
     coefficients, _, rank, _ = np.linalg.lstsq(columns, target)
-    variance = np.sum((target - columns @ coefficients) ** 2) / max(len(target) - rank, 1)
+    variance = np.sum((target - columns @ coefficients) ** 2) / max(len(target) - int(rank), 1)
     return 1 / (max(float(variance), 1e-8 * float(target.var())) or 1.0)

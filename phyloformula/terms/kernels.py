@@ -5,9 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
-from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
+import scipy  # its larger subpackages load on first use
+from scipy import special
 
 from phyloformula import ops
 from phyloformula.ops import Array, Floats
@@ -50,6 +49,7 @@ KERNELS = {
 
 def diameter(points: Floats) -> float:
     """Return the longest distance. Only points far from the centre can be its ends."""
+    cdist = scipy.spatial.distance.cdist
     radius = np.linalg.norm(points - (points.min(axis=0) + points.max(axis=0)) / 2, axis=1)
     least = cdist(points[[radius.argmax()]], points).max()
     ends = points[radius >= (least - radius.max()) * (1 - 1e-9) - 1e-9 * least]
@@ -60,13 +60,13 @@ def length_prior(points: Floats) -> str:
     """Return brms's default: an inverse gamma that lies between the shortest and the longest distance."""
     points = np.unique(points, axis=0)
     longest = diameter(points)
-    shortest = max(KDTree(points).query(points, 2)[0][:, 1].min(), TAIL * longest)
+    shortest = max(scipy.spatial.KDTree(points).query(points, 2)[0][:, 1].min(), TAIL * longest)
     if not shortest < 0.99 * longest:
         return "normal(0, 0.5)"
 
     def excess(shape: float) -> float:
         return np.log(special.gammainccinv(shape, TAIL) / special.gammaincinv(shape, TAIL) * shortest / longest)
 
-    shape = optimize.brentq(excess, 1, 1e7, xtol=1e-10)
+    shape = scipy.optimize.brentq(excess, 1, 1e7, xtol=1e-10)
     scale = longest * special.gammaincinv(shape, TAIL)
     return f"inv_gamma({format_number(round(shape, 6))}, {format_number(round(scale, 6) if scale > 1e-4 else scale)})"

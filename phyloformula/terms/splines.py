@@ -6,9 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.interpolate import BSpline
-from scipy.sparse.linalg import eigsh
-from scipy.spatial.distance import cdist
+import scipy  # its subpackages load on first use
 
 from phyloformula.errors import PhyloformulaError
 from phyloformula.ops import Floats
@@ -32,9 +30,9 @@ def _require_points(points: Floats, size: int, least: int) -> None:
         )
 
 
-def _radial(distance: Floats, order: int, dimension: int) -> Floats:
+def _radial(points: Floats, knots: Floats, order: int, dimension: int) -> Floats:
     """The thin-plate kernel up to a positive factor: Wood (2003), equation 4."""
-    power = 2 * order - dimension
+    distance, power = scipy.spatial.distance.cdist(points, knots), 2 * order - dimension
     if dimension % 2:
         return math.copysign(1, math.gamma(dimension / 2 - order)) * distance**power
     return (-1) ** (order + 1 + dimension // 2) * distance**power * np.log(np.where(distance > 0, distance, 1))
@@ -42,8 +40,10 @@ def _radial(distance: Floats, order: int, dimension: int) -> Floats:
 
 def _leading_eigenpairs(matrix: Floats, count: int) -> tuple[Floats, Floats]:
     """Return those of the largest absolute eigenvalues, in rising order of eigenvalue."""
-    is_small = len(matrix) <= max(200, 2 * count)
-    values, vectors = np.linalg.eigh(matrix) if is_small else eigsh(matrix, count, v0=np.cos(np.arange(len(matrix))))
+    if len(matrix) <= max(200, 2 * count):
+        values, vectors = np.linalg.eigh(matrix)
+    else:
+        values, vectors = scipy.sparse.linalg.eigsh(matrix, count, v0=np.cos(np.arange(len(matrix))))
     kept = np.argsort(np.abs(values))[-count:]
     kept = kept[np.argsort(values[kept])]
     return values[kept], vectors[:, kept]
@@ -68,13 +68,13 @@ def thin_plate(points: Floats, size: int | None, order: int | None) -> Spline:
     def polynomials(centred: Floats) -> Floats:
         return np.column_stack([centred[:, each].prod(axis=1) for each in powers])
 
-    values, vectors = _leading_eigenpairs(_radial(cdist(knots, knots), order, dimension), size)
+    values, vectors = _leading_eigenpairs(_radial(knots, knots, order, dimension), size)
     free = np.linalg.qr(vectors.T @ polynomials(knots), mode="complete").Q[:, len(powers) :]
     weights = vectors @ free
 
     def unscaled(new: Floats) -> Floats:
         chunks = np.array_split(new - centre, len(new) // CHUNK_ROWS + 1)
-        curved = np.vstack([_radial(cdist(each, knots), order, dimension) @ weights for each in chunks])
+        curved = np.vstack([_radial(each, knots, order, dimension) @ weights for each in chunks])
         return np.hstack([curved, polynomials(new - centre)])
 
     scale = np.sqrt(np.mean(unscaled(points) ** 2, axis=0))
@@ -115,7 +115,7 @@ def p_spline(points: Floats, size: int | None, order: int | None) -> Spline:
     """Cubic B-splines with a penalty on second differences (Eilers & Marx 1996), straight beyond the data."""
     x, size = _one_variable(points, size, 4, order)
     low, high = x.min() - np.ptp(x) / 1000, x.max() + np.ptp(x) / 1000
-    splines = BSpline(low + (high - low) / (size - 3) * np.arange(-3, size + 1), np.eye(size), 3)
+    splines = scipy.interpolate.BSpline(low + (high - low) / (size - 3) * np.arange(-3, size + 1), np.eye(size), 3)
 
     def columns(new: Floats) -> Floats:
         inside = new.clip(low, high)

@@ -64,6 +64,7 @@ def test_draws_from_the_prior_ignore_the_data():
     assert stats.kstest(draws["gp_gplon[3]"], stats.norm(0, 3).cdf).pvalue > 0.01
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_a_large_basis_approaches_the_kernel(kernel):
     d = data().head(10)
