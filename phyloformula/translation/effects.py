@@ -10,7 +10,7 @@ from phyloformula.translation.syntax import sides
 # Parts of the session that are tracked like variables. No R name can hold a NUL.
 FOLDER, OPTIONS, FILE = "\0the working folder", "\0R's options", "\0the file "
 MODEL_FUNCTIONS = ("brm", "brm_multiple")
-CHANGE_ANYTHING = """source sys.source load attach eval evalq list2env sourceCpp knit render read_chunk run_chunk
+CHANGE_ANYTHING = """source sys.source load eval evalq list2env sourceCpp knit render read_chunk run_chunk
     lazyLoad tar_load loadd delayedAssign makeActiveBinding environment<- quit q"""
 # data.table changes a table where it is, and so do R's editors.
 CHANGE_FIRST_ARGUMENT = re.compile(r"set(|DT|DF|names|keyv?|orderv?|colorder|attr|nafill|levels)|fix|%<>%|:=")
@@ -22,6 +22,7 @@ MODEL_OPTIONS = ("contrasts", "stringsAsFactors", "na.action")
 class Effects:
     changed: set[str] = field(default_factory=set)
     changes_anything: bool = False
+    adds_names: bool = False  # without changing the variables that there are
     fits_model: bool = False
     updated: set[str] = field(default_factory=set)  # the variables given to update()
 
@@ -77,6 +78,7 @@ def _add_call(node: Call, effects: Effects) -> None:
     passed = {each.name for each in node.operands if isinstance(each, Name)} if "apply" in name else set()
     effects.changes_anything |= bool({name, *passed} & set(CHANGE_ANYTHING.split()))
     effects.changes_anything |= name in ("$", "[[") and first.text in (".GlobalEnv", "globalenv()")
+    effects.adds_names |= name == "attach"
     if name in ("<<-", "->>") and (assigned := sides(node)):
         effects.changed.add(root(assigned[0]) or "")
     elif name == "assign":

@@ -114,15 +114,11 @@ class Translator:
     def _column(self, name: str, mask: Mask) -> Value:
         rows = None if name in mask.summaries else mask.data.rows
         known = self.session.variables.get(name)
-        if name in ("T", "F") and known is None:
-            return CONSTANTS[name]
-        if (known is None and name != "pi") or (known and known.value.shape in SEALED):
+        if (known is None and name not in CONSTANTS) or (known and known.value.shape in SEALED):
             return Value(f"{mask.data.at()}[{quote(name)}]", "vector", rows=rows)
         outer = self.outside(name)
         code = invoke(f"{mask.data.at()}.get", quote(name), outer)
-        if outer.shape == "scalar":
-            return Value(code, "vector", rows=rows)
-        return Value(code, "vector" if outer.shape == "vector" else "unknown")
+        return Value(code, "vector" if outer.shape in ("scalar", "vector") else "unknown")
 
     @contextmanager
     def scope(
@@ -177,7 +173,16 @@ class Translator:
 
     def counterpart(self, target: Counterpart, node: Call) -> Value:
         positional, named = bind_to(target.function, node)
-        return apply(target, [*map(self.data, positional)], {key: self.data(each) for key, each in named.items()})
+        options = {key: self._option(target, key, each) for key, each in named.items()}
+        return apply(target, [*map(self.data, positional)], options)
+
+    def _option(self, target: Counterpart, key: str, node: Node) -> Value:
+        """A `T` that is given to a switch such as `na.rm` is no column."""
+        parameter = inspect.signature(target.function).parameters.get(key)
+        is_switch = parameter is not None and (
+            parameter.annotation in (bool, bool | None) or isinstance(parameter.default, bool)
+        )
+        return self.outside(node.text) if is_switch and node.text in ("T", "F") else self.data(node)
 
 
 def _key(name: str) -> str:

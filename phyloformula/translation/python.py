@@ -25,7 +25,8 @@ class Value:
         What a scalar or a vector holds: "number", "logical", "certain" (logical and never NA), "text" or "unknown".
         A frame may be a "tibble". A value of unknown shape may be a "table" unless one column was chosen, or
         "borrowed" from a function's caller. A formula is an "object" if it is not text. A list of sealed things,
-        or a function that returns one, has their shape here. A "quiet" fit is one that R would not print.
+        or a function that returns one, has their shape here. A "vcv" matrix comes straight from a tree.
+        A "quiet" fit is one that R would not print.
     rows
         A token shared by a frame and the Series that have its index. pandas pairs only these as R would.
     selects
@@ -97,7 +98,7 @@ def quote(text: str) -> str:
 
 
 def comment(text: str) -> str:
-    text = printable(text.expandtabs(4)).rstrip()
+    text = printable(text.expandtabs(4).replace("\N{NO-BREAK SPACE}", " ")).rstrip()
     return text if text.startswith("#") else f"# {text}".rstrip()
 
 

@@ -187,7 +187,7 @@ class Session:
             if not needs:
                 value = Value(value.code, value.shape if value.shape in ("frame", "fit", "function") else "unknown")
             self.variables[name] = Variable(value, causes or frozenset([Need(name, line)]))
-        if effects.changes_anything:
+        if effects.changes_anything or effects.adds_names:
             self.opaque_line = line
 
     def mark_function(self, name: str) -> None:

@@ -1,5 +1,6 @@
 """Translates one statement, or explains why it cannot be, and keeps the session up to date either way."""
 
+import warnings
 from bisect import bisect_left
 from dataclasses import dataclass, field, replace
 
@@ -43,7 +44,8 @@ class Statements:
         start = session.snapshot() if any(is_call(each, "if", "for") for each in parts(node)) else None
         try:
             code = [] if problem else self._lines(node, "show")
-            compile("\n".join(code), "<translation>", "exec")
+            with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+                compile("\n".join(code), "<translation>", "exec")
             outcome.code, outcome.needs = [*session.preamble, *code], frozenset(session.needs)
         except PhyloformulaError as error:
             outcome.problem = str(error).split("\n")[0]
@@ -171,7 +173,7 @@ class Statements:
         target = Name(target.value) if isinstance(target, Text) else target
         if inner := sides(unwrap(source)):
             return [*self._assignment(*inner), *self._assignment(target, inner[0])]
-        if isinstance(target, Name) and isinstance(source, Call) and source.name == "function":
+        if isinstance(target, Name) and isinstance(source, Call) and source.name == "function" and source.arguments:
             return blocks.definition(self, target.name, source)
         if isinstance(target, Name) and source.text == f"dplyr::{target.text}":
             self.session.packages.append("dplyr")

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from phyloformula import limits
 from phyloformula.rlang.nodes import Argument, Call, Name, Node, chain, is_call, unwrap
 
 ASSIGNMENTS = ("<-", "=", "<<-", "->", "->>")
@@ -34,6 +35,7 @@ def unpipe(node: Node) -> Node:
     """Turn `x %>% f(y)` or `x |> f(y)` into `f(x, y)`. Any other node is returned as it is."""
     if not (isinstance(node, Call) and node.is_binary and node.name in PIPES):
         return node
+    limits.refuse_above(limits.NESTING, len(chain(node, *PIPES)[1]), "Steps in one pipe", "Split it in two.")
     left, right = node.operands
     mark = Name("." if node.name == "%>%" else "_")
     if isinstance(right, Name) or is_call(right, "::"):

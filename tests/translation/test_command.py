@@ -70,3 +70,22 @@ def test_a_cached_fit_is_kept_beside_the_file_that_r_would_use(tmp_path, monkeyp
     exec(pf.translate(source), second)
     assert first["fit"].draws().equals(second["fit"].draws())
     assert (tmp_path / "fit.rds").read_text() == "R's own"
+
+
+def test_a_matrix_is_labelled_by_its_row_names_as_in_brms(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(pf, "brm", pf.Model)
+    (tmp_path / "A.csv").write_text(",1 a,2 b\n1 a,1,0.5\n2 b,0.5,1\n")
+    source = """A <- as.matrix(read.csv("A.csv", row.names = 1))
+        d <- data.frame(y = c(1, 2, 4, 3), sp = rownames(A))
+        model <- brm(y ~ (1 | gr(sp, cov = A)), d, data2 = list(A = A))"""
+    exec(pf.translate(source), variables := {})
+    assert list(variables["A"].columns) == ["X1.a", "X2.b"]
+    assert variables["model"].nobs == 4
+
+
+def test_one_index_of_a_matrix_counts_cells_and_not_columns():
+    source = """A <- vcv(read.tree(text = "((a:1,b:2):3,c:5);"))
+        found <- c(A[2], A[5], length(A), A[A > 4.5])"""
+    exec(pf.translate(source), variables := {})
+    assert list(variables["found"]) == [3, 5, 9, 5, 5]

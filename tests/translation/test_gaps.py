@@ -8,6 +8,7 @@ import pytest
 
 import phyloformula as pf
 from phyloformula.rlang.tokens import tokenize
+from phyloformula.translation import r
 from phyloformula.translation.script import read_source
 
 START = "d <- data.frame(y = c(1, 2, 4), x = 1:3)\n"
@@ -56,6 +57,8 @@ def run(source, **variables):
         "d[, x := 0]",
         "data.table::setnames(d, 'x', 'z')",
         "data(d)",
+        "attach(e); d$x <- z",
+        "`[[`() <- 1; d <- `function`()",
         "log <- function(x) mystery(x)\nd$x <- log(d$x)",
         "log <- log10\nd$x <- log(d$x)",
         "d <- other::filter(d, x > 1)",
@@ -94,6 +97,7 @@ def test_a_model_is_never_fitted_without_a_step_it_may_depend_on(step, fitted):
         "for (i in 1:2) { hist(d$x); d$x <- d$x + 0 }",
         "if (FALSE) brm(y ~ x, mystery(d))",
         "head(iris)",
+        "attach(d); mean(x)",
     ],
 )
 def test_a_step_that_no_model_needs_stops_nothing(step, fitted):
@@ -211,6 +215,8 @@ def check_mutations(seed, count):
         except pf.PhyloformulaError:
             continue
         compile(ast.parse(text), source, "exec")
+        attributes = [each for each in ast.walk(ast.parse(text)) if isinstance(each, ast.Attribute)]
+        assert all(hasattr(r, each.attr) for each in attributes if getattr(each.value, "id", "") == "r"), text
         translated += 1
     assert translated > count / 4
 

@@ -107,6 +107,7 @@ from phyloformula.translation.r.operators import (
 )
 from phyloformula.translation.r.phylo import (
     as_matrix,
+    by_row_names,
     compute_brlen,
     cov2cor,
     diag,

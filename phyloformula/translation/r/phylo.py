@@ -181,3 +181,14 @@ def diag(x: Any) -> pd.Series:
 @stands_for("t", "matrix")
 def transpose(x: Any) -> Any:
     return x if isinstance(x, Vcv) else table_of(x).set_axis(texts(rownames(x))).T
+
+
+def by_row_names(data2: Any) -> Any:
+    """Label each square matrix in `data2` by its row names alone, as brms does. `read.csv` alters column names."""
+    if isinstance(data2, dict):
+        return {name: by_row_names(each) for name, each in data2.items()}
+    if isinstance(data2, list):
+        return [by_row_names(each) for each in data2]
+    matrix = dense(data2) if isinstance(data2, Inverse) else data2
+    is_named = isinstance(matrix, pd.DataFrame) and len(matrix) == matrix.shape[1] and matrix.index.dtype == "str"
+    return matrix.set_axis(matrix.index, axis=1) if is_named else matrix

@@ -53,7 +53,8 @@ def _list(translate: Translator, node: Call) -> Value:
     values = [translate(each) for each in node.operands]
     if any(each.groups for each in values):
         raise refusal("A list of grouped data is not translated. Call ungroup() first.")
-    content = next((each.shape for each in values if each.shape in SEALED), "unknown")
+    is_from_trees = values and all(each.content == "vcv" for each in values)
+    content = next((each.shape for each in values if each.shape in SEALED), "vcv" if is_from_trees else "unknown")
     if not any(name for name, _ in node.arguments):
         return Value(sequence(map(held, values)), "list", content)
     return Value(mapping(dict(zip(named_only(node, node.arguments), map(held, values), strict=True))), "list", content)
@@ -194,6 +195,14 @@ def _tapply(translate: Translator, node: Call) -> Value:
     return Value(invoke("r.tapply", values, groups, as_lambda(translate, arguments["FUN"], extra)), "vector")
 
 
+@rule("length")
+def _length(translate: Translator, node: Call) -> Value:
+    value = translate(node.bind(["x"], required=1)[0]["x"])
+    if value.shape in (*SEALED, "tree"):
+        raise refusal(f"The length of a {value.shape} is not translated.")
+    return call_of("length", call_of("as.vector", value) if value.shape == "matrix" else value)
+
+
 @rule("max")
 def _max(translate: Translator, node: Call) -> Value:
     inner = node.operands[0] if len(node.operands) == 1 else None
@@ -208,7 +217,9 @@ def _vcv(translate: Translator, node: Call) -> Value:
     if arguments.pop("model", Text("Brownian")) != Text("Brownian"):
         raise refusal('vcv() is only translated for model = "Brownian".')
     tree = translate.data(arguments.pop("phy"))
-    return Value(invoke("pf.vcv", tree, **{name: translate.data(value) for name, value in arguments.items()}), "matrix")
+    return Value(
+        invoke("pf.vcv", tree, **{name: translate.data(value) for name, value in arguments.items()}), "matrix", "vcv"
+    )
 
 
 @rule("within")

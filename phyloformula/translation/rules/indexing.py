@@ -65,6 +65,11 @@ def _indices(translate: Translator, node: Call) -> tuple[list[Value], dict[str, 
 def _take(translate: Translator, node: Call) -> Value:
     indices, options = _indices(translate, node)
     holder = translate.data(node.operands[0])
+    if holder.shape == "matrix" and len(indices) == 1:  # one index runs down the columns, cell by cell
+        holder, indices = (
+            call_of("as.vector", holder),
+            [call_of("as.vector", each) if each.shape == "unknown" else each for each in indices],
+        )
     # A tibble stays a table when one column is taken from it.
     options = {"drop": literal(False), **options} if holder.content == "tibble" and len(indices) == 2 else options
     code = invoke("r.take", holder, *indices, **options)
@@ -93,7 +98,9 @@ def _take(translate: Translator, node: Call) -> Value:
 
 def column_assignment(translate: Translator, target: Node, value: Value) -> str | None:
     """Return `d["x"] = value` for a target that is a column of a data frame held in a variable."""
-    if not (isinstance(target, Call) and target.name in ("$", "[[") and isinstance(target.operands[0], Name)):
+    if not (isinstance(target, Call) and target.name in ("$", "[[") and target.operands):
+        return None
+    if not isinstance(target.operands[0], Name):
         return None
     key, holder = _key(translate, target), translate.data(target.operands[0])
     if (
@@ -125,6 +132,8 @@ def replacement(translate: Translator, target: Call, value: Value) -> tuple[Node
                 indices.append(_key(translate, inner))
                 inner = inner.operands[0]
         holder = translate.data(inner)
+        if holder.shape == "matrix" and len(indices) == 1 and indices[0].shape != "unknown":
+            raise refusal("Assigning to the cells of a matrix by one index is not translated.")
         return inner, _changed(holder, invoke("r.replace", holder, *indices, value=value))
     holder = translate.data(inner)
     if value.groups:

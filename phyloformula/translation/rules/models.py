@@ -159,10 +159,12 @@ def _model_arguments(translate: Translator, bound: dict[str, Node]) -> tuple[lis
     named |= {name: translate(bound[name]) for name in ("prior", "data2") if name in bound}
     if "cov_ranef" in bound:
         formula, named["data2"] = _old_covariances(translate, bound, formula)
+    if isinstance(data2 := named.get("data2"), Value) and data2.content != "vcv":
+        named["data2"] = invoke("r.by_row_names", data2)
     return formula, named
 
 
-def _old_covariances(translate: Translator, bound: dict[str, Node], formula: list[Value]) -> tuple[list[Value], str]:
+def _old_covariances(translate: Translator, bound: dict[str, Node], formula: list[Value]) -> tuple[list[Value], Value]:
     lists = [bound["cov_ranef"], bound.get("data2", Call(Name("list"), ()))]
     if not formula or not all(is_call(each, "list") for each in lists):
         raise refusal("cov_ranef is only translated when it, data2 and the formula are spelled out.")
@@ -180,7 +182,7 @@ def _old_covariances(translate: Translator, bound: dict[str, Node], formula: lis
         code = quote(attach_covariances(written, names).text)
     else:
         code = invoke("r.cov_ranef", formula[0], mapping({group: quote(name) for group, name in names.items()}))
-    return [Value(code, "formula")], mapping({name: translate.data(value) for name, value in data2.items()})
+    return [Value(code, "formula")], translate(Call(Name("list"), tuple(Argument(*each) for each in data2.items())))
 
 
 def _settings(translate: Translator, bound: dict[str, Node]) -> dict[str, object]:

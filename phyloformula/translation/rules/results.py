@@ -10,6 +10,7 @@ from phyloformula.translation.expressions import Translator, refusal, rule, word
 from phyloformula.translation.python import Value, frame, invoke, literal, mapping, quote
 from phyloformula.translation.r.registry import COUNTERPARTS
 from phyloformula.translation.rules.files import NOTHING
+from phyloformula.translation.syntax import plain
 
 
 class Method(NamedTuple):
@@ -19,8 +20,9 @@ class Method(NamedTuple):
 
 
 SUMMARY = "summary robust probs"
+EFFECTS = ("conditional_effects", "marginal_effects")
 METHODS = {
-    "fixef": Method("fixef", "frame", SUMMARY),
+    "fixef": Method("fixef", "matrix", SUMMARY),
     "ranef": Method("ranef", "report", SUMMARY),
     **dict.fromkeys(["coef", "coefficients"], Method("coef", "report", SUMMARY)),
     "VarCorr": Method("var_corr", "report"),
@@ -30,8 +32,8 @@ METHODS = {
     "hypothesis": Method("hypothesis", "report", "hypothesis class group scope alpha robust"),
     **dict.fromkeys(["loo", "LOO"], Method("loo", "report")),
     "kfold": Method("kfold", "report"),
-    "bayes_R2": Method("bayes_r2", "frame", "resp " + SUMMARY),
-    **{name: Method(name, "frame", "newdata re_formula") for name in ("predict", "fitted", "residuals")},
+    "bayes_R2": Method("bayes_r2", "report", "resp " + SUMMARY),
+    **{name: Method(name, "matrix", "newdata re_formula") for name in ("predict", "fitted", "residuals")},
     **{
         name: Method(name, "report", "newdata re_formula")
         for name in ("posterior_predict", "posterior_epred", "log_lik")
@@ -39,9 +41,7 @@ METHODS = {
     "posterior_linpred": Method("posterior_linpred", "report", "transform newdata re_formula"),
     "plot": Method("plot", "picture"),
     "pp_check": Method("pp_check", "picture", "type ndraws"),
-    **dict.fromkeys(
-        ["conditional_effects", "marginal_effects"], Method("conditional_effects", "picture", "effects conditions")
-    ),
+    **dict.fromkeys(EFFECTS, Method("conditional_effects", "picture", "effects conditions")),
 }
 RENAMED = {"class": "class_", "nsamples": "ndraws", "K": "k", "re.form": "re_formula"}
 # What a method's `**options` take.
@@ -81,13 +81,16 @@ def _method_call(translate: Translator, node: Call, fit: Value, rest: list[Argum
     leading = [named.pop(name) for name in list(parameters)[1:2] if name in named and name == method.name]
     code = invoke(f"{fit.at()}.{method.name}", *leading, **named)
     # With summary = FALSE, R gives a matrix of draws in place of a table.
-    is_table = method.shape == "frame" and ("summary" not in named or named["summary"].constant is True)
-    return frame(code) if is_table else Value(code, method.shape.replace("frame", "report"))
+    if "summary" in named and named["summary"].constant is not True:
+        return Value(code, "report")
+    return frame(code) if method.shape == "frame" else Value(code, method.shape)
 
 
 @rule(" ".join(METHODS))
 def _result(translate: Translator, node: Call) -> Value:
     first, rest = _fit_first(node)
+    if node.name == "plot" and isinstance(inner := plain(first), Call) and inner.name in EFFECTS:
+        return translate(replace(inner, arguments=(*inner.arguments, *rest)))  # one call here computes and draws
     fit = translate(first)
     if node.name == "plot" and fit.shape == "picture" and not rest:
         return fit
@@ -126,12 +129,14 @@ def _of_model(translate: Translator, node: Call) -> Value:
     return Value(f"{fit.at()}.model.priors", "prior")
 
 
-@rule("as.data.frame as_tibble")
+@rule("as.data.frame as_tibble posterior_samples")
 def _as_table(translate: Translator, node: Call) -> Value:
     first, rest = _fit_first(node)
     value = translate(first)
     if value.shape == "fit" and not rest:
         return frame(f'{value.at()}.draws().drop(columns=[".chain", ".iteration", ".draw"])')
+    if node.name == "posterior_samples":
+        raise refusal("posterior_samples() is only translated for a whole fit. Use as_draws_df().")
     return replace(
         translate.counterpart(COUNTERPARTS[node.name], node),
         content="tibble" if node.name == "as_tibble" else "unknown",

@@ -1,3 +1,4 @@
+# The sine in the response is noise without phylogenetic signal. Without it, short chains in brms do not mix.
 # Egg mass in shorebirds, in base R
 library(brms)
 library(ape)
@@ -15,7 +16,7 @@ A <- vcv.phylo(tree, corr = TRUE)
 
 priors <- c(prior(normal(0, 2), class = b), prior(normal(0, 5), class = Intercept),
             prior(exponential(1), class = sd), prior(exponential(1), class = sigma))
-fit <- brm(Cl.size ~ log.egg + Mat.syst + (1 | gr(Species, cov = A)),
+fit <- brm(I(Cl.size + sin(F.Mass)) ~ log.egg + Mat.syst + (1 | gr(Species, cov = A)),
            data = birds, data2 = list(A = A), prior = priors,
            chains = 2, iter = 2000, seed = 1, control = list(adapt_delta = 0.95))
 summary(fit)

@@ -218,3 +218,8 @@ looped$mass <- 1
 # R's order of rows with the same key shows only in longer tables
 sleep <- read.csv("sleepstudy.csv")
 long.merge <- merge(sleep[order(sleep$Reaction), ], data.frame(Days = c(8:2, 4), w = 1:8), all.x = TRUE)
+
+# a name in a verb is a column if there is one, even T or F
+strict <- FALSE
+flags <- data.frame(F = 1:4, x = c(1, NA, 3, 4)) %>% filter(F > 1, !(strict == TRUE)) %>%
+  mutate(high = ifelse(x > mean(x, na.rm = T), T, NA), loose = !is.na(strict))

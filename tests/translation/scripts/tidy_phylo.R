@@ -1,3 +1,4 @@
+# The sine in the response is noise without phylogenetic signal. Without it, short chains in brms do not mix.
 library(dplyr)
 library(readr)
 library(tidyr)
@@ -19,9 +20,9 @@ A <- ape::vcv(tree)
 A <- A / max(A)
 
 fit <- birds %>%
-  brm(Cl.size ~ dimorphism + size + (1 | gr(species, cov = A)), data = ., data2 = list(A = A),
+  brm(I(Cl.size + 2 * sin(100 * egg)) ~ dimorphism + size + (1 | gr(species, cov = A)), data = ., data2 = list(A = A),
       prior = prior(normal(0, 2)) + prior(normal(0, 5), Intercept) +
         prior(exponential(1), sd) + prior(exponential(1), sigma),
-      chains = 2, seed = 3, refresh = 0)
+      chains = 2, iter = 4000, seed = 3, refresh = 0)
 draws <- as_draws_df(fit)
 mean(draws$b_dimorphism > 0)
