@@ -1,6 +1,8 @@
 """The error and warning that users see, and helpers for wording them."""
 
 import difflib
+import os
+import warnings
 from collections.abc import Iterable
 
 LISTED = 10
@@ -12,6 +14,11 @@ class PhyloformulaError(ValueError):
 
 class PhyloformulaWarning(UserWarning):
     """The result exists, but should not be trusted without a look."""
+
+
+def warn(message: str) -> None:
+    """Warn at the user's line, however many of our functions lie between."""
+    warnings.warn(message, PhyloformulaWarning, stacklevel=2, skip_file_prefixes=(os.path.dirname(__file__) + os.sep,))
 
 
 def listing(items: Iterable[object], quote: bool = True) -> str:

@@ -2,7 +2,6 @@
 
 import html
 import os
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, fields
 from typing import TYPE_CHECKING, Any
@@ -12,7 +11,7 @@ import pandas as pd
 from phyloformula.covariance.source import Source
 from phyloformula.design.design import Design
 from phyloformula.design.identification import identification_warnings
-from phyloformula.errors import PhyloformulaError, PhyloformulaWarning, suggestion
+from phyloformula.errors import PhyloformulaError, suggestion, warn
 from phyloformula.executors import as_executor
 from phyloformula.fit import Fit, assemble
 from phyloformula.formula.spec import Spec, as_spec
@@ -223,7 +222,7 @@ class Model:
             if path:
                 files.save_or_warn(fit, path)
         if problems := convergence_problems(fit):
-            _warn(" ".join(problems))
+            warn(" ".join(problems))
         return fit
 
     def settings(self, **given: Any) -> Settings:
@@ -257,7 +256,7 @@ class Model:
 
     def _warn_if_unidentified(self) -> None:
         for message in dict.fromkeys(each for part in self.bound for each in identification_warnings(part.design)):
-            _warn(message)
+            warn(message)
 
     def _require_one_part(self, method: str) -> None:
         if len(self.bound) > 1:
@@ -265,11 +264,6 @@ class Model:
                 f"This model pools {len(self.bound):,} trees or data sets, and {method}() is for one. "
                 f"Choose it, as in model.parts[0].{method}()."
             )
-
-
-def _warn(message: str) -> None:
-    """Point at the user's line, however many of our functions lie between."""
-    warnings.warn(message, PhyloformulaWarning, stacklevel=2, skip_file_prefixes=(os.path.dirname(__file__) + os.sep,))
 
 
 def refuse_unknown(function: str, given: Iterable[str], known: Sequence[str]) -> None:

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from phyloformula.errors import PhyloformulaError, PhyloformulaWarning
+from phyloformula.errors import PhyloformulaError, warn
 from phyloformula.executors import as_executor, run_each
 from phyloformula.fit import Fit, assemble
 from phyloformula.inference.draws import Draws
@@ -106,7 +105,7 @@ def fit_many(
             task.plan(cores)
     _run(list(tasks.values()), executor, progress)
     fits = Fits({key: task.fit or task.error for key, task in tasks.items()})
-    _warn(fits)
+    warn(fits)
     return fits
 
 
@@ -150,7 +149,7 @@ def _run(tasks: Sequence[_Task], executor: Executor | None, progress: bool | Non
             show(done)
 
 
-def _warn(fits: Fits) -> None:
+def warn_of_problems(fits: Fits) -> None:
     messages = []
     if fits.errors:
         first = next(iter(fits.errors.values()))
@@ -158,4 +157,4 @@ def _warn(fits: Fits) -> None:
     if doubtful := [key for key, fit in fits.items() if convergence_problems(fit)]:
         messages.append(f"The fits {listed_keys(doubtful)} may not have converged; see .table.problems.")
     if messages:
-        warnings.warn(" ".join(messages), PhyloformulaWarning, stacklevel=3)
+        warn(" ".join(messages))

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from phyloformula.errors import PhyloformulaError, listing
-from phyloformula.results.caution import caution
+from phyloformula.errors import PhyloformulaError, listing, warn
 from phyloformula.results.posterior import Posterior
 
 if TYPE_CHECKING:
@@ -51,7 +50,7 @@ def loo_compare(*models: Any, criterion: str = "loo", model_names: Any = None, *
     }
     folds = [pd.factorize(each.folds.to_numpy())[0] for each in results.values() if isinstance(each, KFold)]
     if any(not np.array_equal(each, folds[0]) for each in folds):
-        caution("The models were validated on different folds. Pass one result's `folds` to the others' kfold().")
+        warn("The models were validated on different folds. Pass one result's `folds` to the others' kfold().")
     table = compare(results, round_to="none")
     table.insert(table.columns.get_loc("dse") + 1, "se_diff", table["dse"])
     return table

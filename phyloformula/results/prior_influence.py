@@ -1,13 +1,12 @@
 """How much the priors matter: sensitivity by power scaling, and contraction from prior to posterior."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from phyloformula.errors import PhyloformulaError, PhyloformulaWarning, listing
+from phyloformula.errors import PhyloformulaError, listing, warn
 from phyloformula.ops import Floats
 from phyloformula.priors.simulate import draw_proper_priors
 from phyloformula.results.convergence import is_prior_only
@@ -79,7 +78,7 @@ def prior_sensitivity(
     draws = catalogue.draws(names)
     if unstored := unstored_priors(fit):
         message = f"The priors of {listing(unstored)} are not scaled, because the fit has no draws of them."
-        warnings.warn(message, PhyloformulaWarning, stacklevel=2)
+        warn(message)
     varies = np.ptp(draws, axis=0) > 0
     prior = _sensitivity(fit, draws[:, varies], total_log_prior(fit))
     likelihood = _sensitivity(fit, draws[:, varies], _total_log_likelihood(fit))

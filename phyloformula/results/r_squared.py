@@ -9,11 +9,10 @@ import pandas as pd
 from phyloformula.columns.matrix import INTERCEPT
 from phyloformula.design.design import Design
 from phyloformula.design.response import Response
-from phyloformula.errors import PhyloformulaError
+from phyloformula.errors import PhyloformulaError, warn
 from phyloformula.ops import Floats, Indices, Values
 from phyloformula.priors.parameter import Naming
 from phyloformula.results import quantities
-from phyloformula.results.caution import caution
 from phyloformula.results.estimates import PROBS, Estimator
 from phyloformula.results.new_levels import are_alike
 from phyloformula.results.posterior import Posterior
@@ -47,7 +46,7 @@ def bayes_r2(
                 f"R² is not defined for {response_label(response)}, whose categories have no order."
             )
         if response.family.categories:
-            caution(f"R² treats the categories of {response_label(response)} as consecutive numbers.")
+            warn(f"R² treats the categories of {response_label(response)} as consecutive numbers.")
     requests = {"": request}
     if re_formula is None and fit.design.blocks:
         requests["_marginal"] = request._replace(re_formula="NA")

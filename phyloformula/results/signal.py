@@ -1,14 +1,13 @@
 """The share of variance that is due to the tree, to each other group, and to the residuals."""
 
 import itertools
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from phyloformula.design.response import Response
-from phyloformula.errors import PhyloformulaError, PhyloformulaWarning
+from phyloformula.errors import PhyloformulaError, warn
 from phyloformula.ops import Floats
 from phyloformula.results.estimates import PROBS, Estimator
 from phyloformula.results.level_variances import is_related
@@ -68,7 +67,7 @@ def _table(fit: Posterior, estimator: Estimator, summary: bool, needs_tree: bool
     if not found and not correlations:
         raise PhyloformulaError(" ".join(remarks))
     if remarks:
-        warnings.warn(" ".join(remarks), PhyloformulaWarning, stacklevel=3)
+        warn(" ".join(remarks))
     found |= correlations
     table = estimator.table(np.column_stack([*found.values()]), list(found), summary)
     table.attrs["sources"] = sources

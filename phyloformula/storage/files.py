@@ -1,12 +1,11 @@
 """Saves and loads fits, and decides whether a saved fit can stand for a new one."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from phyloformula.errors import PhyloformulaError, PhyloformulaWarning
+from phyloformula.errors import PhyloformulaError, warn
 from phyloformula.fit import Fit, assemble
 from phyloformula.inference.draws import Draws
 from phyloformula.inference.settings import Settings
@@ -66,9 +65,7 @@ def save_or_warn(fit: Fit, path: Path) -> None:
     try:
         save(fit, path)
     except PhyloformulaError as error:
-        warnings.warn(
-            f"The fit was not saved. {error} Use fit.save() on another path.", PhyloformulaWarning, stacklevel=3
-        )
+        warn(f"The fit was not saved. {error} Use fit.save() on another path.")
 
 
 def _read_fit(reader: Reader, model: Model) -> Fit:

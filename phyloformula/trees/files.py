@@ -3,7 +3,6 @@
 import codecs
 import mmap
 import re
-import warnings
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -14,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from phyloformula import limits
-from phyloformula.errors import PhyloformulaError, PhyloformulaWarning, listing
+from phyloformula.errors import PhyloformulaError, listing, warn
 from phyloformula.trees.newick import COMMENT, QUOTED, parse_newick, root_mark, unquote, without_comments
 from phyloformula.trees.tree import Tree
 
@@ -181,5 +180,5 @@ def find_trees(source: Path | bytes) -> list[TreeText]:
         raise PhyloformulaError(f"{describe(source)} has text after its last tree. Remove it, or put it in [brackets].")
     if len(weights) > 1:
         message = f"The trees in {describe(source)} have weights ([&W]), but each counts once. Use the full sample."
-        warnings.warn(message, PhyloformulaWarning, stacklevel=2)
+        warn(message)
     return found

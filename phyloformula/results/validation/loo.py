@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phyloformula.errors import PhyloformulaError
+from phyloformula.errors import PhyloformulaError, warn
 from phyloformula.ops import Indices
-from phyloformula.results.caution import caution
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.selection import Resp, select_responses
 from phyloformula.results.validation.densities import (
@@ -74,7 +73,7 @@ def loo(
         elpd[is_bad] = np.concatenate(refitter.score(rows[is_bad, None], responses))  # type: ignore[arg-type]
         note = f"{note} Rows that were refitted: {is_bad.sum():,}.".strip()
     elif is_bad.any():
-        caution(
+        warn(
             f"Pareto k is above {threshold:.2f} in {fit.design.frame.describe(rows[is_bad])}, so those estimates "
             "are unreliable. Refit them with loo(reloo=True) or, if they are many, use kfold()."
         )

@@ -8,13 +8,12 @@ import numpy as np
 
 from phyloformula.design.propriety import require_posterior
 from phyloformula.design.residual_covariance import CorrelatedRows
-from phyloformula.errors import PhyloformulaError, listing, suggestion
+from phyloformula.errors import PhyloformulaError, listing, suggestion, warn
 from phyloformula.executors import as_executor, run_each
 from phyloformula.inference.progress import progress_bar
 from phyloformula.inference.settings import Settings, available_cores, whole_number
 from phyloformula.ops import Floats, Indices
 from phyloformula.priors.user import as_priors
-from phyloformula.results.caution import caution
 from phyloformula.results.convergence import convergence_problems
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.posterior_draws import log_lik
@@ -117,7 +116,7 @@ class Refitter:
                 show(len(results))
         if troubled := sorted(number for number, (_, problems) in results.items() if problems):
             folds_named = listing(dict.fromkeys(number // len(parts) + 1 for number in troubled), quote=False)
-            caution(
+            warn(
                 f"Of {len(folds):,} refits, these had problems: {folds_named}. The first: {results[troubled[0]][1][0]}"
             )
         return [
