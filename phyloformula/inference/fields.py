@@ -155,14 +155,18 @@ class Field:
             for naming, (places, slots, matrix) in self.attachments.items()
         }
 
+    def precision_by_level(self, weights: Mapping[Naming, Floats]) -> Array:
+        """Return what rows with these precisions say about each level of a field with a basis."""
+        return sum(
+            np.bincount(places, weights[naming] * (matrix**2).mean(axis=1), len(self.blocks[0].levels))
+            for naming, (places, _, matrix) in self.attachments.items()
+        )
+
     def rotated(self, weights: Mapping[Naming, Floats]) -> "Field":
         """Turn a fixed basis so that rows with these precisions inform its nodes independently."""
         if self.basis is None or self.layers[0].blocks[0].covariance.parameters:
             return self
-        by_level = sum(
-            np.bincount(places, weights[naming] * (matrix**2).mean(axis=1), len(self.basis))
-            for naming, (places, _, matrix) in self.attachments.items()
-        )
+        by_level = self.precision_by_level(weights)
         return replace(self, basis=self.basis @ np.linalg.eigh(self.basis.T * by_level @ self.basis)[1])
 
 

@@ -22,13 +22,13 @@ from phyloformula.inference.models import accelerated_model, plain_model
 from phyloformula.inference.pilot import refit_sites, run_pilot
 from phyloformula.inference.progress import progress_bar
 from phyloformula.inference.settings import CONTROL, Settings
-from phyloformula.inference.site_fitting import SiteFitter
+from phyloformula.inference.site_fitting import SiteFitter, starting_precisions
 from phyloformula.inference.stand_ins import with_stand_ins
 from phyloformula.inference.target import Target
 from phyloformula.inference.whitening import Whitening, whitening_from_draws
 from phyloformula.native.program import GRAPH_LOCK
 from phyloformula.ops import Floats
-from phyloformula.priors.simulate import draw_proper_priors, starting_values
+from phyloformula.priors.simulate import draw_proper_priors
 from phyloformula.trees import passes
 
 ADAPT_DELTAS = (0.8, 0.95, 0.99, 0.999)  # for the first attempt and for each retry after divergences
@@ -100,7 +100,8 @@ def prepare(design: Design, method: str) -> tuple[Target, list[Field], SiteFitte
     design = design if method == "cholesky" else with_stand_ins(design)
     fields = [] if method == "cholesky" else plan_fields(design)
     if any(each.basis is not None for each in fields):
-        fields = _rotated(design, fields)
+        weights = starting_precisions(design, fields)
+        fields = [each.rotated(weights[each.key]) for each in fields]
     with GRAPH_LOCK:
         built = plain_model(design) if method == "cholesky" else accelerated_model(design, fields)
         if not built.model.free_RVs:
@@ -112,14 +113,6 @@ def prepare(design: Design, method: str) -> tuple[Target, list[Field], SiteFitte
         return target, fields, None
     passes.load_kernels({each.shape[1] for each in fields})
     return target, fields, SiteFitter(design, fields)
-
-
-def _rotated(design: Design, fields: list[Field]) -> list[Field]:
-    fitter = SiteFitter(design, fields)
-    with np.errstate(all="ignore"):
-        at = fitter.refine(starting_values(design.parameters, design.priors), steps=10)
-    own = {naming: site.precision for naming, site in fitter.rows.items()}
-    return [each.rotated(fitter.marginal_precision(at) if each.role == "trailing" else own) for each in fields]
 
 
 def _sample_posterior(design: Design, settings: Settings, cores: int, progress: bool | None, clock: _Clock) -> Draws:

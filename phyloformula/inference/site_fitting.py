@@ -11,6 +11,7 @@ from phyloformula.inference.fields import Field
 from phyloformula.inference.sites import Motion, MovingSites, RowSites, Settable, Sites, log_scales, scale_places
 from phyloformula.ops import Floats, Values
 from phyloformula.priors.parameter import Naming
+from phyloformula.priors.simulate import starting_values
 from phyloformula.trees import passes
 
 NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(13)
@@ -172,6 +173,15 @@ class SiteFitter:
             information[naming] = slope + weights[naming] * own
         precision = each.gather_precision({(naming, naming): weight for naming, weight in weights.items()})
         return Sites(precision, each.gather_information(information), {})
+
+
+def starting_precisions(design: Design, fields: Sequence[Field]) -> dict[str, dict[Naming, Floats]]:
+    """Return, by field key, what each row's precision is worth to that field at the parameters' guesses."""
+    fitter = SiteFitter(design, fields)
+    with np.errstate(all="ignore"):
+        at = fitter.refine(starting_values(design.parameters, design.priors), steps=10)
+    own = {naming: site.precision for naming, site in fitter.rows.items()}
+    return {each.key: fitter.marginal_precision(at) if each.role == "trailing" else own for each in fields}
 
 
 def _powers(slopes: Floats, weights: Floats) -> Floats:

@@ -9,7 +9,7 @@ from phyloformula.covariance.matern import Matern
 from phyloformula.covariance.stand_in import StandIn
 from phyloformula.design.design import Design
 from phyloformula.inference.fields import MOST_EFFECTS, plan_fields
-from phyloformula.inference.site_fitting import SiteFitter
+from phyloformula.inference.site_fitting import starting_precisions
 from phyloformula.ops import Floats
 from phyloformula.priors.simulate import starting_values
 
@@ -44,15 +44,6 @@ def _replaced(design: Design, weights: Mapping[str, Floats], is_fixed: bool = Fa
 def _precisions(design: Design) -> dict[str, Floats]:
     """Return what the rows of each level of each stand-in are worth, at the starting values."""
     fields = plan_fields(design)
-    fitter = SiteFitter(design, fields)
-    with np.errstate(all="ignore"):
-        at = fitter.refine(starting_values(design.parameters, design.priors), steps=10)
-    own, marginal = {naming: site.precision for naming, site in fitter.rows.items()}, fitter.marginal_precision(at)
-    found: dict[str, Floats] = {}
-    for each in (each for each in fields if isinstance(each.blocks[0].covariance, StandIn)):
-        rows, size = marginal if each.role == "trailing" else own, len(each.blocks[0].levels)
-        for naming, (places, _, matrix) in each.attachments.items():
-            found[each.key] = found.get(each.key, 0) + np.bincount(
-                places, rows[naming] * (matrix**2).mean(axis=1), size
-            )
-    return found
+    weights = starting_precisions(design, fields)
+    stand_ins = [each for each in fields if isinstance(each.blocks[0].covariance, StandIn)]
+    return {each.key: each.precision_by_level(weights[each.key]) for each in stand_ins}

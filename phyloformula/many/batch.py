@@ -105,7 +105,7 @@ def fit_many(
             task.plan(cores)
     _run(list(tasks.values()), executor, progress)
     fits = Fits({key: task.fit or task.error for key, task in tasks.items()})
-    warn(fits)
+    warn_of_problems(fits)
     return fits
 
 
