@@ -1,45 +1,6 @@
-"""Small real data sets. data/README.md credits their authors and gives their licence."""
+"""Real data sets: small ones that come with the package, and the case studies', which are fetched."""
 
-from pathlib import Path
+from phyloformula.datasets.bundled import load, load_tree
+from phyloformula.datasets.outside import fetch, fetch_tree
 
-import numpy as np
-import pandas as pd
-
-from phyloformula.errors import PhyloformulaError, listing
-from phyloformula.trees.read import read_tree
-from phyloformula.trees.tree import Tree
-
-__all__ = ["load", "load_tree"]
-
-_FOLDER = Path(__file__).parent / "data"
-
-
-def load(name: str) -> pd.DataFrame:
-    """Return a bundled data set.
-
-    Parameters
-    ----------
-    name
-        `"birdextinct"` (Pimm, Jones and Diamond 1988), `"sleepstudy"` (Belenky et al. 2003), `"shorebird"`
-        (Lislevand and Thomas 2006) or `"bonyfish"` (Benun Sutton and Wilson 2019).
-    """
-    table = pd.read_csv(_path(name, "csv", "data set"), dtype={"Subject": "str"})
-    return table.assign(logtime=np.log(table["time"])) if name == "birdextinct" else table
-
-
-def load_tree(name: str) -> Tree:
-    """Return the tree that goes with a bundled data set.
-
-    Parameters
-    ----------
-    name
-        `"shorebird"` or `"bonyfish"`.
-    """
-    return read_tree(_path(name, "nwk", "tree"))
-
-
-def _path(name: str, suffix: str, kind: str) -> Path:
-    paths = {path.stem: path for path in sorted(_FOLDER.glob(f"*.{suffix}"))}
-    if not isinstance(name, str) or name not in paths:
-        raise PhyloformulaError(f"No bundled {kind} is named '{name}'. Choose from {listing(paths)}.")
-    return paths[name]
+__all__ = ["fetch", "fetch_tree", "load", "load_tree"]
