@@ -21,7 +21,7 @@ def load(name: str) -> pd.DataFrame:
         `"birdextinct"` (Pimm, Jones and Diamond 1988), `"sleepstudy"` (Belenky et al. 2003), `"shorebird"`
         (Lislevand and Thomas 2006) or `"bonyfish"` (Benun Sutton and Wilson 2019).
     """
-    table = pd.read_csv(_path(name, "csv", "data set"), dtype={"Subject": "str"})
+    table = pd.read_csv(_path(name, "csv", "data set"), dtype={"Subject": "category"})
     return table.assign(logtime=np.log(table["time"])) if name == "birdextinct" else table
 
 

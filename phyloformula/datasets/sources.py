@@ -1,6 +1,7 @@
 """Where the data sets that are not bundled come from."""
 
 import io
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -54,6 +55,15 @@ def avonet_traits(text: str) -> str:
     return table.assign(species=table["species"].str.replace(" ", "_")).to_csv(index=False, lineterminator="\n")
 
 
+def spiracle_tree(notebook: str) -> str:
+    """The authors' R notebook has a later tree than their Bayesian one: two tips have changed places."""
+    found = re.search(r"(\(+Cyclocephala_borealis:[\w(),:.]+):1\.0;", notebook)
+    if found is None:
+        raise ValueError("The notebook has no tree.")
+    first, second = "Dicronorrhina_derbyana:1", "Mecynorrhina_torquata:1.0"
+    return found[1].replace(f"{first}):1,{second}", f"{second}):1,{first}") + ":0.0;\n"
+
+
 _DERIVED = "It was derived from PHOIBLE and Glottolog 5.0, and is not published as a file"
 
 TABLES = {
@@ -91,5 +101,14 @@ TREES = {
         ),
     ),
     "phoible_africa": Source("phoible_africa/tree.nwk", _DERIVED),
-    "spiracles": Source("spiracles/tree.nwk", "TODO"),
+    "spiracles": Source(
+        "spiracles/tree.nwk",
+        Download(
+            "julianmwagner/spiracle_scaling",
+            "38e8bf55d319a39f1d25df730048a499c0d16a9b",
+            "_site/just_pgls_R.ipynb",
+            "a7a314267737a3d0e9d3ecdaf49a2b33441cb1a4a6980d0f792687ebc7b87321",
+            spiracle_tree,
+        ),
+    ),
 }
