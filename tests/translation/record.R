@@ -18,6 +18,18 @@ write_inputs <- function() {
   write.csv2(birds, "inputs/semicolons.csv", row.names = FALSE)
 }
 
+write_odd_objects <- function() {
+  sample <- ape::.compressTipLabel(ape::read.tree(text = "((a:1,b:1):1,c:2);((c:3,a:3):1,b:4);"))
+  coded <- data.frame(f = factor(c("a", "b", "c")))
+  contrasts(coded$f) <- contr.sum(3)
+  inverse <- Matrix::Matrix(solve(ape::vcv(sample[[2]])), sparse = TRUE)
+  helper <- compiler::cmpfun(eval(quote(function(x) x + 1), globalenv()))
+  rows <- data.frame(o = ordered(c("lo", NA, "hi"), c("lo", "mid", "hi")), l = c(TRUE, NA, FALSE), s = c("é", NA, "NA"))[3:1, ]
+  form <- y ~ x
+  environment(form) <- globalenv()
+  save(helper, form, inverse, sample, coded, rows, file = "inputs/odd.RData", compress = "xz")
+}
+
 code_of <- function(path) {
   lines <- readLines(path)
   if (endsWith(path, ".R")) return(lines)
@@ -52,5 +64,6 @@ record <- function(path) {
 }
 
 if (!file.exists("inputs/trees.nex")) write_inputs()
+if (!file.exists("inputs/odd.RData")) write_odd_objects()
 paths <- commandArgs(TRUE)
 for (path in if (length(paths)) paths else list.files("scripts", full.names = TRUE)) try(record(path))

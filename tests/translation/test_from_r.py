@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 import phyloformula as pf
-from tests.support import CONFORMANCE, conformance_objects
+from tests.support import CONFORMANCE, conformance_cases, conformance_objects
 
 OBJECTS = conformance_objects()
 D, A = OBJECTS["d"], OBJECTS["A"]
@@ -106,3 +106,14 @@ def test_brm_multiple_pools_its_data_sets():
 def test_what_is_not_supported_is_refused_by_name(call, culprit):
     with pytest.raises(pf.PhyloformulaError, match=culprit):
         pf.from_r(call, d=D, A=A)
+
+
+@pytest.mark.parametrize("case", conformance_cases().values(), ids=conformance_cases())
+def test_a_translated_call_describes_the_same_model_as_from_r(case, monkeypatch):
+    def build(formula, data, family="gaussian", prior=None, data2=None, **settings):
+        return pf.Model(formula, data, family, prior, data2)
+
+    monkeypatch.setattr(pf, "brm", build)
+    exec(pf.translate(f"model <- {case['call']}"), variables := dict(OBJECTS))
+    assert variables["model"].nobs == case["nobs"]
+    pd.testing.assert_frame_equal(variables["model"].priors, pf.from_r(case["call"], **OBJECTS).priors)
