@@ -1,7 +1,17 @@
 """The methods of `Fit` for: pictures."""
 
+from phyloformula.plots import checks, conditional, fitted_tree, groups, pairs, parameters, ribbons
 from phyloformula.results.posterior import Posterior
 
 
 class Plots(Posterior):
-    pass
+    plot = parameters.plot
+    plot_estimates = parameters.plot_estimates
+    plot_prior_posterior = parameters.plot_prior_posterior
+    pp_check = checks.pp_check
+    conditional_effects = ribbons.conditional_effects
+    conditional_table = conditional.conditional_table
+    plot_effects = groups.plot_effects
+    plot_shrinkage = groups.plot_shrinkage
+    plot_tree = fitted_tree.plot_tree
+    plot_pairs = pairs.plot_pairs

@@ -1,0 +1,273 @@
+"""Predictions along one or two predictors, with the others held still: the numbers of `conditional_effects`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+import pandas as pd
+
+from phyloformula.design.design import Design
+from phyloformula.design.likelihood import Likelihood
+from phyloformula.design.response import Response
+from phyloformula.errors import PhyloformulaError, listing, suggestion
+from phyloformula.inference.settings import whole_number
+from phyloformula.ops import Floats
+from phyloformula.plots import canvas
+from phyloformula.plots.conditions import LABEL, Condition, Grouped, read_conditions
+from phyloformula.plots.covariates import Covariates
+from phyloformula.results import quantities
+from phyloformula.results.estimates import Estimator, as_names
+from phyloformula.results.posterior import Posterior
+from phyloformula.results.re_formula import excludes_groups
+from phyloformula.results.scene import Request
+from phyloformula.results.selection import (
+    Resp,
+    Selection,
+    generator,
+    response_label,
+    response_named,
+    select_draws,
+    select_responses,
+)
+from phyloformula.terms.autoregression import Autoregression
+
+METHODS = ("posterior_epred", "posterior_predict", "posterior_linpred")
+NUMBERS = ["estimate__", "se__", "lower__", "upper__"]
+MOST_SPAGHETTI = 100
+GRID_CURE = "Choose fewer `effects`, or some levels with conditions={column: [...]}."
+
+type Effects = str | Sequence[str] | None
+
+
+class Options(TypedDict, total=False):
+    """`conditional_table` describes them."""
+
+    prob: float
+    robust: bool
+    by: str | None
+    conditions: Any
+    int_conditions: Mapping[str, Any] | None
+    re_formula: Any
+    resp: Resp
+    dpar: str | None
+    nlpar: str | None
+    resolution: int
+    ndraws: int | None
+    seed: Any
+
+
+@dataclass(frozen=True)
+class Curves:
+    """One effect on one response. Arrays have the axes (conditions, second values, first values, categories)."""
+
+    covariates: Covariates
+    effect: tuple[str, ...]
+    values: list[pd.Series]  # of each variable of the effect
+    conditions: list[Condition]
+    grid: pd.DataFrame
+    categories: list[str]
+    numbers: Floats  # with a last axis for NUMBERS
+    draws: Floats  # a few, along a first axis
+
+    def table(self) -> pd.DataFrame:
+        covariates, width = self.covariates, len(self.categories) or 1
+        shown = dict.fromkeys([*self.effect, *self.conditions[0].values, *covariates.held])
+        table = self.grid[list(shown)].iloc[np.arange(len(self.grid)).repeat(width)].reset_index(drop=True)
+        added = {
+            "resp__": response_label(covariates.response),
+            "effect__": ":".join(self.effect),
+            LABEL: np.repeat([each.label for each in self.conditions], len(table) // len(self.conditions)),
+            **({"cats__": self.categories * len(self.grid)} if self.categories else {}),
+        }
+        return table.assign(**added, **dict(zip(NUMBERS, self.numbers.reshape(-1, 4).T, strict=True)))
+
+
+def _quantity(method: Any, options: Options) -> quantities.Quantity:
+    dpar, nlpar = options.get("dpar"), options.get("nlpar")
+    if method not in METHODS:
+        raise PhyloformulaError(f"method = {method!r} is not known. Use {listing(METHODS)}.")
+    if method == "posterior_predict" and (dpar or nlpar):
+        raise PhyloformulaError("Only the response can be predicted. Use method='posterior_epred' for a parameter.")
+    if dpar or nlpar or method == "posterior_linpred":
+        return quantities.predictor(dpar, nlpar, method == "posterior_epred")
+    return quantities.outcomes if method == "posterior_predict" else quantities.means
+
+
+def _read_effect(text: str, known: list[str]) -> tuple[str, ...]:
+    names = (text,) if text in known else tuple(name.strip().strip("`") for name in text.split(":"))
+    for name in names:
+        if name not in known:
+            raise PhyloformulaError(
+                f"The model has no predictor '{name}'. Name a raw column. {suggestion(name, known)}"
+            )
+    if len(names) > 2 or len(set(names)) < len(names):
+        raise PhyloformulaError(f"The effect '{text}' needs one or two variables. Put others in `conditions`.")
+    return names
+
+
+def _effects(
+    wanted: Effects, covariates: Covariates, known: list[str], grouped: Grouped | None
+) -> list[tuple[str, ...]]:
+    if wanted is not None:
+        own = [*covariates.predictors, *covariates.groupings]
+        return [e for e in (_read_effect(text, known) for text in as_names("effects", wanted)) if set(e) <= set(own)]
+    within = [each for each in covariates.effects if not (grouped and any(map(grouped.settles, each)))]
+    return within or covariates.effects
+
+
+def _values(effect: tuple[str, ...], covariates: Covariates, options: Options) -> list[pd.Series]:
+    chosen, count = options.get("int_conditions") or {}, whole_number("resolution", options.get("resolution", 100), 2)
+    found = []
+    for number, column in enumerate(covariates[name] for name in effect):
+        if column.name in chosen:
+            values = column.read(chosen[column.name])
+        else:
+            values = column.few() if number else column.along(count)
+        found.append(values.round() if column.name in covariates.addition_columns(["trials"]) else values)
+    return [each.drop_duplicates().reset_index(drop=True) for each in found]
+
+
+def _grid(
+    covariates: Covariates, effect: tuple[str, ...], values: list[pd.Series], conditions: list[Condition]
+) -> pd.DataFrame:
+    """Return rows in which the first variable changes fastest. Columns that no term varies keep a fitted value."""
+    shape = (len(conditions), *(len(each) for each in reversed(values)))
+    condition, *places = np.indices(shape).reshape(len(shape), -1)
+    settings = pd.DataFrame([covariates.held | each.values for each in conditions], range(len(conditions)))
+    grid = covariates.table.iloc[np.zeros(len(condition), int)].reset_index(drop=True)
+    for name in settings:
+        grid[name] = settings[name].iloc[condition].array
+    for name, each, place in zip(effect, values, reversed(places), strict=True):
+        grid[name] = each.iloc[place].array
+    unset = [name for name in covariates.groupings if name not in settings and name not in effect]
+    # Without its column, a group that is included stands for one new level.
+    still_read = covariates.names(
+        filter(None, [covariates.response.plan.subset, *covariates.response.plan.calls("me")])
+    )
+    return grid.drop(columns=[name for name in unset if name not in still_read])
+
+
+def _without_autoregression(response: Response) -> Response:
+    plans = {
+        name: replace(each, special={k: v for k, v in each.special.items() if k is not Autoregression})
+        for name, each in response.plan.predictors.items()
+    }
+    predictors = {
+        name: replace(each, special=tuple(term for term in each.special if not isinstance(term, Autoregression)))
+        for name, each in response.predictors.items()
+    }
+    return replace(response, plan=replace(response.plan, predictors=plans), predictors=predictors)
+
+
+def _for_grid(design: Design, keys: set[str] | None, keeps_residuals: bool) -> Design:
+    """The rows of a grid have no neighbours in time and no place in a tree of residuals."""
+    responses = {each.name: _without_autoregression(each) for each in design.responses}
+    likelihoods = [replace(e, responses=tuple(responses[r.name] for r in e.responses)) for e in design.likelihoods]
+    plain = [Likelihood((each,)) for each in responses.values()]
+    return replace(
+        design,
+        responses=tuple(responses.values()),
+        likelihoods=tuple(likelihoods if keeps_residuals else plain),
+        blocks=tuple(each for each in design.blocks if keys is None or each.key in keys),
+    )
+
+
+def _predict(
+    fit: Posterior, response: Response, grid: pd.DataFrame, method: str, grouped: Grouped | None, options: Options
+) -> tuple[Floats, list[str]]:
+    """Return draws of shape (draws, rows, categories or 1), and the categories."""
+    quantity, rng, is_outcome = _quantity(method, options), generator(options.get("seed", 0)), method == METHODS[1]
+    keys = {each.key for each in grouped.blocks} if grouped and grouped.blocks and "re_formula" not in options else None
+    re_formula = options.get("re_formula", None if keys else "NA")
+    if is_outcome and response.family.kind == "category":
+        raise PhyloformulaError(
+            f"{response_label(response)} is a category, which has no predictive interval. "
+            "method='posterior_epred' gives each category's probability."
+        )
+    if is_outcome and response.plan.calls("fcor") and not excludes_groups(re_formula):
+        raise PhyloformulaError(
+            "Under fcor(), method='posterior_predict' cannot include group effects. Use the default."
+        )
+    request, drawn = Request([response.name], False, grid, re_formula, True), []
+    for part, draws, _ in select_draws(fit, options.get("ndraws")).by_part(fit):
+        plain = Posterior(_for_grid(part.design, keys, is_outcome), part.sampled)
+        drawn.append(quantities.evaluate(plain, quantity, request, Selection(draws, 1), rng))
+    categories = drawn[0]["category"].to_numpy().tolist() if "category" in drawn[0].dims else []
+    return np.atleast_3d(np.concatenate([each.to_numpy()[0] for each in drawn])), categories
+
+
+def _require_known(options: Options, known: list[str]) -> None:
+    for name in options.keys() - Options.__annotations__:
+        raise PhyloformulaError(f"There is no argument '{name}' here. {suggestion(name, Options.__annotations__)}")
+    if not isinstance(chosen := options.get("int_conditions") or {}, Mapping):
+        raise PhyloformulaError('`int_conditions` must be a dict of values, such as {"x": [0, 1]}.')
+    for name in chosen.keys() - known:
+        raise PhyloformulaError(f"The model has no predictor {name!r}. {suggestion(str(name), known)}")
+
+
+def conditional_curves(fit: Posterior, effects: Effects, method: str, options: Options) -> Iterator[Curves]:
+    names = select_responses(fit.design, options.get("resp"))
+    everything = [Covariates(fit, response_named(fit.design, name)) for name in names]
+    known = list(dict.fromkeys(name for each in everything for name in (*each.predictors, *each.groupings)))
+    _require_known(options, known)
+    settable = list(dict.fromkeys([*known, *(name for each in everything for name in each.held)]))
+    estimator, by = Estimator.central(options.get("prob", 0.95), options.get("robust", True)), options.get("by")
+    is_empty = True
+    for covariates in everything:
+        grouped = None if by is None else Grouped(by, fit.design, covariates)
+        conditions = read_conditions(
+            options.get("conditions"), covariates, settable + (grouped.names if grouped else [])
+        )
+        conditions = grouped.split(conditions) if grouped else conditions
+        canvas.require_few(len(conditions), GRID_CURE)
+        for effect in _effects(effects, covariates, known, grouped):
+            values = _values(effect, covariates, options)
+            grid = _grid(covariates, effect, values, conditions)
+            draws, categories = _predict(fit, covariates.response, grid, method, grouped, options)
+            shape = (len(conditions), -1, len(values[0]), draws.shape[2])
+            numbers = estimator.numbers(draws.reshape(len(draws), -1)).reshape(*shape, 4)
+            few = draws if options.get("ndraws") else draws[canvas.spread(len(draws), MOST_SPAGHETTI)]
+            is_empty = False
+            yield Curves(
+                covariates, effect, values, conditions, grid, categories, numbers, few.reshape(len(few), *shape)
+            )
+    if is_empty:
+        raise PhyloformulaError(
+            "There is no predictor whose effect could be drawn. plot_effects() draws group effects."
+        )
+
+
+def conditional_table(
+    fit: Posterior, effects: Effects = None, method: str = "posterior_epred", **options: Unpack[Options]
+) -> pd.DataFrame:
+    """Predict along each predictor, with the others at their means or reference levels.
+
+    Parameters
+    ----------
+    effects
+        Raw columns, or pairs such as `"x:z"`. By default each predictor, and each pair that shares a term.
+    method
+        `"posterior_epred"`, `"posterior_predict"` or `"posterior_linpred"`.
+    prob, robust
+        How much the interval holds, 0.95 by default; and whether the estimate is the median, as by default.
+    by
+        A group or a column. Each level is a condition, with its own effects and its own group-level predictors.
+    conditions
+        Values for other predictors: a dict, for every combination of its values, or a data frame, for its rows.
+    int_conditions
+        Values for the variables of an effect. A numeric second one is by default at its mean and one sd each way.
+    re_formula
+        As in `posterior_epred`, but by default `"NA"`. An included group whose level is not set is a new level.
+    resp, dpar, nlpar, ndraws, seed
+        As in `posterior_epred`.
+    resolution
+        How many values a numeric first variable takes; 100 by default.
+
+    Returns
+    -------
+    DataFrame
+        The predictors' values; `resp__`, `effect__`, `cond__` and for categories `cats__`; and brms's `estimate__`,
+        `se__`, `lower__` and `upper__`.
+    """
+    return pd.concat([each.table() for each in conditional_curves(fit, effects, method, options)], ignore_index=True)

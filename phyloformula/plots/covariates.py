@@ -1,0 +1,187 @@
+"""The raw columns behind a response's terms: which there are, and the values at which to hold or vary them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from phyloformula.columns.frame import Frame
+from phyloformula.design.response import Response
+from phyloformula.errors import PhyloformulaError, suggestion
+from phyloformula.ops import Floats, Indices
+from phyloformula.results.posterior import Posterior
+from phyloformula.rlang.nodes import Call, Name, Node, is_call, walk
+from phyloformula.rlang.values import Dates, as_factor, as_text, is_text, label
+
+# Functions that accept only values which they saw in the data.
+FACTOR_MAKERS = ("factor", "as.factor", "ordered", "as.ordered", "as.character", "interaction", "C", "mo")
+NOT_EFFECTS = ("offset", "ar", "fcor")
+FEW_VALUES = 12
+
+
+def columns_in(nodes: Iterable[Node], frame: Frame) -> list[str]:
+    names = (each.name for node in nodes for each in walk(node) if isinstance(each, Name))
+    return list(dict.fromkeys(filter(None, map(frame.scope.column_name, names))))
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """A column of the fitted rows. `levels` is None if it is numeric."""
+
+    name: str
+    values: pd.Series
+    levels: list[str] | None
+
+    @classmethod
+    def of(cls, name: str, table: pd.DataFrame, is_discrete: bool = False) -> "Column":
+        if not isinstance(name, str) or name not in table.columns:
+            raise PhyloformulaError(f"The data have no column {name!r}. {suggestion(str(name), table.columns)}")
+        vector = Frame.whole(table)[Name(name)]
+        if is_discrete or is_text(vector) or not isinstance(vector, np.ndarray):
+            return cls(name, table[name], list(as_factor(vector).categories))
+        values = pd.to_datetime(table[name]) if isinstance(vector, Dates) else pd.Series(vector, table.index)
+        return cls(name, values, None)
+
+    def codes(self, values: Any) -> Indices:
+        """Return each value's position in `levels`; -1 where it has none."""
+        texts = as_text(Frame.whole(pd.DataFrame({"values": values}))[Name("values")])
+        return pd.Index(self.levels, dtype=object).get_indexer(texts)
+
+    def positions(self, values: Any) -> Any:
+        """Return where values lie along an axis."""
+        return np.asarray(values) if self.levels is None else self.codes(values)
+
+    @cached_property
+    def distinct(self) -> pd.Series:
+        """One value for each level, of the column's own type."""
+        codes, first = np.unique(self.codes(self.values), return_index=True)
+        return self.values.iloc[first[codes >= 0]].reset_index(drop=True)
+
+    @property
+    def typical(self) -> Any:
+        return self.values.mean() if self.levels is None else self.distinct.iloc[0]
+
+    def along(self, count: int) -> pd.Series:
+        if self.levels is not None:
+            return self.distinct
+        low, high = self.values.min(), self.values.max()
+        return pd.Series([*(low + (high - low) * share for share in np.linspace(0, 1, count)[:-1]), high])
+
+    def few(self) -> pd.Series:
+        """Return the levels, or as in brms the mean and one standard deviation to each side; of two values, both."""
+        if self.levels is not None:
+            return self.distinct
+        if self.values.nunique() <= 2:
+            return self.values.dropna().drop_duplicates().sort_values()
+        return pd.Series([self.typical + side * self.values.std() for side in (-1, 0, 1)])
+
+    def read(self, given: Any) -> pd.Series:
+        """Return values that a user chose, checked against the column."""
+        values = pd.Series(list(given) if pd.api.types.is_list_like(given) else [given])
+        if values.empty or values.isna().any():
+            raise PhyloformulaError(f"The values for '{self.name}' are empty or missing. Give at least one.")
+        if self.levels is None:
+            try:
+                return values.astype(self.values.dtype)
+            except (ValueError, TypeError):
+                raise PhyloformulaError(f"'{self.name}' is numeric, so {given!r} cannot be its value.") from None
+        codes = self.codes(values)
+        for value in values[codes < 0]:
+            hint = suggestion(label(value), self.levels)
+            raise PhyloformulaError(f"The fitted rows have no '{label(value)}' in '{self.name}'. {hint}")
+        return self.distinct.iloc[codes].reset_index(drop=True)
+
+    def text(self, value: Any) -> str:
+        return f"{value:.3g}" if self.levels is None and isinstance(value, float) else label(value)
+
+    def is_constant_within(self, groups: Any) -> bool:
+        return bool(self.values.groupby(np.asarray(groups), observed=True).nunique().max() <= 1)
+
+
+class Covariates:
+    """The fitted rows of one response, in each distinct data set of a fit, and what its formulas read from them."""
+
+    def __init__(self, fit: Posterior, response: Response) -> None:
+        self.response = response
+        everywhere = [part.design.rows.observed[response.name] for part in fit.parts]
+        tables = [each.frame.scope.data for each in everywhere]
+        self.observed = [each for i, each in enumerate(everywhere) if not i or not tables[i].equals(tables[0])]
+        self.frame = self.observed[0].frame
+        self.table = pd.concat([each.frame.scope.data.iloc[each.frame.rows] for each in self.observed])
+        self.table = self.table.loc[:, ~self.table.columns.duplicated()].reset_index(drop=True)
+        self.groupings = self.names(node for b in fit.design.blocks for member in b.spec.members for node in member)
+        self._columns: dict[str, Column] = {}
+
+    def names(self, nodes: Iterable[Node]) -> list[str]:
+        return columns_in(nodes, self.frame)
+
+    def __getitem__(self, name: str) -> Column:
+        if not isinstance(name, str) or name not in self._columns:
+            self._columns[name] = Column.of(name, self.table, name in self._discrete)
+        return self._columns[name]
+
+    @cached_property
+    def _discrete(self) -> list[str]:
+        calls = [e for node in self.response.plan.predictor_variables for e in walk(node) if isinstance(e, Call)]
+        makers = [each for each in calls if each.name in FACTOR_MAKERS] + self.response.plan.calls("mo")
+        direct = self.names(node for each in makers for node in each.operands if isinstance(node, Name))
+        inside = [name for name in self.names(makers) if self.table[name].nunique() <= FEW_VALUES]
+        return [*direct, *inside, *(name for name in self.groupings if name not in self.predictors)]
+
+    @cached_property
+    def _terms(self) -> list[list[str]]:
+        """The columns that each population-level term reads, without those that only describe measurement."""
+        plan = self.response.plan
+        hidden = set(self.names(node for call in plan.calls("me", "mi") for node in call.operands[1:]))
+        found = []
+        for each in plan.predictors.values():
+            found += [self.names(term) for term in each.population.terms]
+            for kind, terms in each.special.items():
+                wanted = [term for term in terms if not is_call(term[0], *NOT_EFFECTS)]
+                found += [[n for n in self.names(kind.variables([term])) if n not in hidden] for term in wanted]
+        covariates = self.names(node for each in plan.nonlinear.values() for node in each.variables)
+        return [*found, covariates, *map(list, combinations(covariates, 2))]
+
+    @cached_property
+    def predictors(self) -> list[str]:
+        """The columns whose effect can be drawn."""
+        groups = [spec for each in self.response.plan.predictors.values() for spec in each.groups]
+        slopes = self.names(node for spec in groups for term in spec.effects.terms for node in term)
+        return list(dict.fromkeys([*(name for term in self._terms for name in term), *slopes]))
+
+    @property
+    def effects(self) -> list[tuple[str, ...]]:
+        """Each predictor alone, then the pairs that share a term, with a numeric one first."""
+        pairs = {frozenset(term): term for term in reversed(self._terms) if len(term) == 2}
+        ordered = [sorted(pair, key=lambda name: self[name].levels is not None) for pair in reversed(pairs.values())]
+        return [*((name,) for name in self.predictors), *map(tuple, ordered)]
+
+    def addition_columns(self, names: Sequence[str] | None = None) -> list[str]:
+        additions = [each for each in self.response.additions if each.is_needed_to_predict]
+        return self.names(node for each in additions if names is None or each.name in names for node in each.variables)
+
+    @cached_property
+    def held(self) -> dict[str, Any]:
+        """The value of each column that is not varied."""
+        plan = self.response.plan
+        read = [*self.names(plan.predictor_variables), *self.addition_columns()]
+        fixed = {*self.groupings, *self.names(filter(None, [plan.subset, *plan.calls("ar", "fcor")]))}
+        found = {name: self[name].typical for name in read if name in self.predictors or name not in fixed}
+        # One trial makes the prediction a probability, also under trials(successes + failures).
+        trials = self.addition_columns(["trials"])
+        for number, name in enumerate(trials):
+            found[name] = round(found[name]) if name in self.predictors else int(not number)
+        # The picture is of the true value behind me(), so the error is all but zero.
+        errors = self.names(node for call in plan.calls("me") for node in call.operands[1:2])
+        return found | {name: found[name] * 1e-9 for name in errors if name not in self.predictors}
+
+    @property
+    def y(self) -> Floats:
+        return np.concatenate([np.asarray(each.y) for each in self.observed])
+
+    def addition_data(self, name: str) -> Floats | None:
+        return np.concatenate([each.data[name] for each in self.observed]) if name in self.observed[0].data else None

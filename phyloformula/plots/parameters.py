@@ -1,0 +1,185 @@
+"""Pictures of parameters: traces, intervals, and priors against posteriors."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phyloformula.design.design import Design
+from phyloformula.errors import PhyloformulaError, listing
+from phyloformula.ops import Floats
+from phyloformula.plots import canvas
+from phyloformula.plots.densities import POINTS, bulk, curve, density
+from phyloformula.plots.intervals import Intervals, describe, draw_intervals, mark_reference
+from phyloformula.priors.distributions import Distribution
+from phyloformula.priors.simulate import draw_proper_priors
+from phyloformula.results.convergence import is_prior_only
+from phyloformula.results.posterior import Posterior
+from phyloformula.results.prior_draws import _log_density, prior_columns
+from phyloformula.results.prior_influence import PRIOR_DRAWS
+from phyloformula.results.variables import Catalogue, reported_names
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+type Names = str | Sequence[str] | None
+
+CURE = "Choose fewer with `variable`."
+MOST_TRACES = 40
+WIDEST_VIEW = 6  # posterior widths on each side, beyond which a wide prior is cut off
+
+
+def _chosen(fit: Posterior, variable: Names, regex: bool) -> list[str]:
+    varying = [name for name in reported_names(fit) if np.ptp(fit.columns[name]) > 0]
+    names = varying if variable is None else Catalogue(fit).select(variable, regex)
+    if not names:
+        raise PhyloformulaError("There is no parameter to draw. Name at least one with `variable`.")
+    return names
+
+
+def _draw_density(ax: "Axes", draws: Floats) -> None:
+    if np.ptp(draws) == 0:
+        ax.axvline(draws[0], color=canvas.BLUE)
+    else:
+        grid, height = curve(draws)
+        ax.fill_between(grid, height, color=canvas.PALE, alpha=0.7, linewidth=0)
+        ax.plot(grid, height, color=canvas.BLUE, linewidth=1.3, gid="density")
+    ax.set_yticks([])
+    ax.spines["left"].set_visible(False)
+
+
+def plot(fit: Posterior, variable: Names = None, regex: bool = False) -> "Figure":
+    """Draw each parameter's density, and its trace in each chain.
+
+    Parameters
+    ----------
+    variable, regex
+        As in `draws`; by default the parameters of the summary that are not constant.
+    """
+    names = _chosen(fit, variable, regex)
+    canvas.require_few(len(names), CURE)
+    figure = canvas.new_figure(8, 0.4 + 1.35 * len(names))
+    axes = figure.subplots(len(names), 2, squeeze=False, width_ratios=[2, 3])
+    shown = canvas.spread(fit.sampled.chains, MOST_TRACES)
+    colours = canvas.colours(len(shown))
+    for name, draws, (left, right) in zip(names, Catalogue(fit).draws(names).T, axes, strict=True):
+        _draw_density(canvas.tidy(left), draws)
+        left.set_ylim(bottom=0)
+        chains = fit.by_chain(draws)[shown]
+        steps = np.arange(1, chains.shape[1] + 1)
+        canvas.lines(canvas.tidy(right), steps, chains, colors=colours, linewidth=0.4, alpha=0.7, gid="traces")
+        right.margins(x=0)
+        canvas.caption(left, title=name)
+        canvas.caption(right, title=name)
+    some = f" ({len(shown)} of {fit.sampled.chains} chains)" * (len(shown) < fit.sampled.chains)
+    canvas.caption(axes[-1, 1], x=f"Draw{some}")
+    if 1 < len(shown) <= len(canvas.COLOURS):
+        canvas.legend(axes[0, 1], {str(number): each for number, each in enumerate(colours, 1)}, "Chain")
+    return figure
+
+
+def plot_estimates(
+    fit: Posterior,
+    variable: Names = None,
+    regex: bool = False,
+    *,
+    prob: float = 0.95,
+    hdi: bool = False,
+    robust: bool = False,
+    ax: Any = None,
+) -> "Figure":
+    """Draw parameters' estimates side by side, with a 50% interval and one that holds `prob`.
+
+    The arguments are those of `summary`. `ax` is a matplotlib Axes to draw in.
+    """
+    names = _chosen(fit, variable, regex)
+    intervals = Intervals.of(Catalogue(fit).draws(names), prob, robust, hdi)
+    figure, (panel,) = canvas.panels(1, ax, "")
+    if ax is None:
+        figure.set_size_inches(4 + canvas.labels_width(names), canvas.rows_height(len(names)))
+    draw_intervals(panel, intervals)
+    if intervals.outer.min() < 0 < intervals.outer.max():
+        mark_reference(panel, 0)
+    canvas.label_rows(panel, names)
+    canvas.caption(panel, x=describe(prob, robust, hdi))
+    return figure
+
+
+def _prior_draws(fit: Posterior) -> dict[str, Floats]:
+    """Default priors follow the data, so each part of a pooled fit gives its share."""
+    rng, count = np.random.default_rng(0), -(-PRIOR_DRAWS // len(fit.parts))
+    designs = [part.design for part in fit.parts]
+    drawn = [prior_columns(each, draw_proper_priors(each.parameters, each.priors, count, rng)) for each in designs]
+    return {name: np.concatenate([each[name] for each in drawn]) for name in drawn[0]}
+
+
+def _own_prior(design: Design, name: str) -> Distribution | None:
+    """Return the distribution that was put on this very number, if it is not derived from others or ordered."""
+    for parameter in design.parameters:
+        priors = design.priors.by_key[parameter.key]
+        if name in parameter.names and parameter.kind == "real" and (len(priors),) == parameter.shape:
+            return priors[parameter.names.index(name)]
+    return None
+
+
+def _prior_curve(fit: Posterior, name: str, prior: Floats) -> tuple[Floats, Floats]:
+    (low, high), (start, stop) = bulk(fit.columns[name]), bulk(prior, 0.01)
+    reach = WIDEST_VIEW * (high - low)
+    start, stop = min(low, max(start, low - reach)), max(high, min(stop, high + reach))
+    own = [_own_prior(part.design, name) for part in fit.parts]
+    if own[0] is None:
+        grid = np.linspace(start, stop, POINTS)
+        return grid, density(prior, grid)
+    lb, ub, margin = own[0].lb, own[0].ub, (stop - start) / 10
+    grid = np.linspace(max(lb, start - margin), min(ub, stop + margin), 2 * POINTS)
+    with np.errstate(all="ignore"):
+        return grid, sum(own.count(each) / len(own) * np.exp(_log_density(each, grid)) for each in set(own) if each)
+
+
+def _with_proper_priors(fit: Posterior, variable: Names, regex: bool, priors: dict[str, Floats]) -> list[str]:
+    names = _chosen(fit, variable, regex)
+    if variable is None:
+        # The prior of class Intercept is for the centred intercept, which stands in where a slope's prior is flat.
+        names = [name if name in priors else _centred(name) for name in names]
+        names = [name for name in names if name in priors and name in fit.columns] or names
+    if flat := [name for name in names if name not in priors]:
+        raise PhyloformulaError(
+            f"{listing(flat)} cannot be drawn with a prior: theirs is flat, improper or not their own. "
+            f"Set one with pf.prior(), or choose from {listing(priors) or 'none'}."
+        )
+    return names
+
+
+def _centred(name: str) -> str:
+    prefix, found, threshold = name.removeprefix("b_").partition("Intercept")
+    return "_".join(filter(None, [found, prefix.rstrip("_")])) + threshold if found else name
+
+
+def plot_prior_posterior(fit: Posterior, variable: Names = None, regex: bool = False, *, ax: Any = None) -> "Figure":
+    """Draw each parameter's posterior over its prior. Needs no `sample_prior`.
+
+    Parameters
+    ----------
+    variable, regex
+        As in `draws`; by default the parameters of the summary that have a proper prior.
+    ax
+        A matplotlib Axes to draw in, or one for each parameter.
+    """
+    priors = _prior_draws(fit)
+    names = _with_proper_priors(fit, variable, regex, priors)
+    figure, axes = canvas.panels(len(names), ax, CURE, (3.2, 2.2))
+    for name, panel in zip(names, axes, strict=True):
+        _draw_density(panel, fit.columns[name])
+        top = panel.get_ylim()[1]
+        if np.ptp(priors[name]) > 0:
+            grid, height = _prior_curve(fit, name, priors[name])
+            panel.plot(grid, height, color=canvas.ORANGE, linewidth=1.3, gid="prior")
+            top = max(top, 1.1 * np.quantile(height[np.isfinite(height)], 0.98))  # a prior may have a pole
+        panel.set_ylim(0, top)
+        canvas.caption(panel, x=name)
+    drawn = "Prior draws" if is_prior_only(fit) else "Posterior"
+    canvas.legend(
+        axes[min(len(axes), canvas.grid_columns(len(axes))) - 1], {drawn: canvas.BLUE, "Prior": canvas.ORANGE}
+    )
+    return figure

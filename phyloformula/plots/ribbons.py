@@ -1,0 +1,206 @@
+"""Draws conditional effects: lines with ribbons, or points with bars, over the data."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+
+import numpy as np
+import pandas as pd
+
+from phyloformula.columns.frame import Frame
+from phyloformula.ops import Floats
+from phyloformula.plots import canvas
+from phyloformula.plots.conditional import GRID_CURE, Curves, Effects, Options, conditional_curves
+from phyloformula.results.posterior import Posterior
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+EXPOSURES = ("trials", "rate")
+
+
+class Panel(NamedTuple):
+    """Colours stand for categories if there are any, and the second variable then has panels of its own."""
+
+    curves: Curves
+    condition: int
+    second: int | None
+
+    def series(self, array: Floats) -> Floats:
+        """Turn (conditions, second values, first values, categories, ...) into (colours, first values, ...)."""
+        own = array[self.condition]
+        return own[:, :, 0] if self.second is None else own[self.second].swapaxes(0, 1)
+
+    @property
+    def second_labels(self) -> list[str]:
+        curves = self.curves
+        return [curves.covariates[curves.effect[1]].text(v) for v in curves.values[1]] if curves.effect[1:] else []
+
+    @property
+    def labels(self) -> list[str]:
+        return self.curves.categories or self.second_labels
+
+    @property
+    def title(self) -> str:
+        parts = [self.curves.conditions[self.condition].label]
+        if self.second is not None and self.second_labels:
+            parts.append(f"{self.curves.effect[1]} = {self.second_labels[self.second]}")
+        return ", ".join(filter(None, parts))
+
+    def offsets(self) -> Floats:
+        """Return how far each colour stands from its category on the x axis."""
+        count = len(self.labels) or 1
+        return (np.arange(count) - (count - 1) / 2) * 0.7 / count
+
+
+def _panels(curves: Curves) -> Iterator[Panel]:
+    for condition in range(len(curves.conditions)):
+        for second in range(curves.numbers.shape[1]) if curves.categories else [None]:
+            yield Panel(curves, condition, second)
+
+
+def _draw_curves(ax: "Axes", panel: Panel, spaghetti: bool) -> None:
+    curves = panel.curves
+    column, series = curves.covariates[curves.effect[0]], panel.series(curves.numbers)
+    x, draws = column.positions(curves.values[0]), panel.series(np.moveaxis(curves.draws, 0, -1))
+    order = np.argsort(x)
+    for number, colour in enumerate(canvas.colours(len(series))):
+        estimate, _, lower, upper = series[number][order].T
+        if column.levels is not None:
+            places = x[order] + panel.offsets()[number]
+            canvas.lines(
+                ax, places[:, None], np.c_[lower, upper], color=colour, linewidth=1.6, zorder=3, gid="interval"
+            )
+            ax.plot(
+                places, estimate, "o", color=colour, markersize=6, markeredgecolor="white", zorder=4, gid="estimate"
+            )
+            continue
+        ax.plot(x[order], estimate, color=colour, linewidth=1.6, zorder=4, gid="estimate")
+        if spaghetti:
+            places, alpha = ax.convert_xunits(x[order]), np.clip(12 / draws.shape[-1], 0.02, 0.5)
+            canvas.lines(ax, places, draws[number][order].T, color=colour, linewidth=0.6, alpha=alpha, gid="draws")
+        else:
+            ax.fill_between(x[order], lower, upper, color=colour, alpha=0.22, linewidth=0, zorder=2, gid="interval")
+    if column.levels is not None:
+        canvas.label_categories(ax, column.levels)
+
+
+def _observed(panel: Panel) -> Floats:
+    """Return the response as it would be with the panel's number of trials or exposure: (rows, categories or 1)."""
+    curves, covariates = panel.curves, panel.curves.covariates
+    y = covariates.y.reshape(len(covariates.table), -1)
+    row = curves.grid.iloc[[panel.condition * len(curves.grid) // len(curves.conditions)]]
+    for addition in covariates.response.additions:
+        if addition.name in EXPOSURES and not set(covariates.names(addition.variables)) & set(curves.effect):
+            held = addition.read(Frame.whole(row, dict(covariates.frame.scope.memory)), None)[addition.name]
+            own = np.asarray(covariates.addition_data(addition.name))
+            y = y * (held / np.where(own > 0, own, np.nan))[:, None]
+    return y
+
+
+def _second_codes(curves: Curves) -> np.ndarray:
+    """Return which value of the second variable each row has; -1 for none."""
+    if len(curves.effect) < 2:
+        return np.zeros(len(curves.covariates.table), int)
+    column = curves.covariates[curves.effect[1]]
+    shown, own = column.positions(curves.values[1]), column.positions(column.values)
+    codes = pd.Index(shown).get_indexer(own)
+    return codes if column.levels is not None or (codes >= 0).all() else np.full(len(own), -1)
+
+
+def _draw_points(ax: "Axes", panel: Panel) -> None:
+    curves, covariates = panel.curves, panel.curves.covariates
+    column, y, codes = covariates[curves.effect[0]], _observed(panel), _second_codes(curves)
+    is_shown = curves.conditions[panel.condition].rows & (panel.second is None or np.isin(codes, (panel.second, -1)))
+    x, offsets = column.positions(column.values), np.append(panel.offsets(), 0)
+    palette = [*canvas.colours(len(panel.labels)), canvas.INK] if panel.labels else [canvas.INK] * 2
+    censoring = covariates.addition_data("cens")
+    is_censored = np.zeros(len(x), bool) if censoring is None else censoring != 0
+    style = canvas.dot_style(int(is_shown.sum())) | {"zorder": 1.5, "gid": "data"}
+    for category in range(y.shape[1]):
+        series = np.full(len(x), category) if curves.categories else codes
+        if column.levels is not None:
+            x = column.positions(column.values) + offsets[series] + canvas.jitter(len(x), 0.4 / (len(offsets) - 1))
+        for number in np.unique(series[is_shown]):
+            for rows, marker in ((~is_censored, {}), (is_censored, {"marker": "x", "linewidths": 0.8})):
+                if (rows := rows & is_shown & (series == number)).any():
+                    ax.scatter(x[rows], y[rows, category], color=palette[number], **(style | marker))
+
+
+def _y_label(curves: Curves, method: str, options: Options) -> str:
+    response, parameter = curves.covariates.response, options.get("dpar") or options.get("nlpar")
+    name = response.plan.spec.variable.text
+    if parameter:
+        name = f"{parameter} of {name}" if response.name else parameter
+    if method == "posterior_linpred":
+        return f"{name} (linear predictor)"
+    return f"Probability of {name}" if response.family.kind in ("category", "binary") and not parameter else name
+
+
+def _share_axes(axes: list["Axes"], columns: int) -> None:
+    """Give the panels of one effect the same scales, and label only the outer ones."""
+    for name in "xy":
+        limits = np.array([getattr(each, f"get_{name}lim")() for each in axes])
+        for each in axes:
+            each.set(**{f"{name}lim": (limits.min(), limits.max())})
+    for number, each in enumerate(axes):
+        if number % columns:
+            each.set_ylabel("")
+            each.tick_params(labelleft=False)
+        if number + columns < len(axes):
+            each.set_xlabel("")
+            each.tick_params(labelbottom=False)
+
+
+def _lay_out(counts: list[int], ax: Any) -> tuple["Figure", list[list["Axes"]], int]:
+    """Return the axes of each effect. One that has several panels starts a new row."""
+    columns = canvas.grid_columns(max(counts) if max(counts) > 1 else len(counts))
+    slots = counts if ax is not None or max(counts) == 1 else [count + -count % columns for count in counts]
+    size = (3.7, 2.8) if max(counts) == 1 else (2.9, 2.5)
+    figure, axes = canvas.panels(sum(slots) - slots[-1] + counts[-1], ax, GRID_CURE, size, columns)
+    starts = np.cumsum([0, *slots])
+    for start, count, slot in zip(starts, counts, slots, strict=False):
+        for spare in axes[start + count : start + slot]:
+            spare.remove()
+    return figure, [axes[start : start + count] for start, count in zip(starts, counts, strict=False)], columns
+
+
+def conditional_effects(
+    fit: Posterior,
+    effects: Effects = None,
+    method: str = "posterior_epred",
+    *,
+    points: bool = True,
+    spaghetti: bool = False,
+    ax: Any = None,
+    **options: Unpack[Options],
+) -> "Figure":
+    """Draw the prediction along each predictor, with the others at their means or reference levels.
+
+    Parameters
+    ----------
+    effects, method, options
+        As in `conditional_table`, which returns the numbers. `by` and `conditions` give a panel each.
+    points
+        Whether to show the data, where they are on the scale of the prediction.
+    spaghetti
+        Draw a line for each of 100 draws, or of `ndraws`, in place of the ribbon.
+    ax
+        A matplotlib Axes to draw in, or one for each panel.
+    """
+    groups = [list(_panels(each)) for each in conditional_curves(fit, effects, method, options)]
+    figure, axes, columns = _lay_out([len(each) for each in groups], ax)
+    is_response = method != "posterior_linpred" and not options.get("dpar") and not options.get("nlpar")
+    for panels, own in zip(groups, axes, strict=True):
+        curves = panels[0].curves
+        for panel, each in zip(panels, own, strict=True):
+            _draw_curves(each, panel, spaghetti)
+            if points and is_response and curves.covariates.response.family.kind != "category":
+                _draw_points(each, panel)
+            canvas.caption(each, curves.effect[0], _y_label(curves, method, options), panel.title)
+        if ax is None:
+            _share_axes(own, columns)
+        if labels := panels[0].labels:
+            entries = dict(zip(labels, canvas.colours(len(labels)), strict=True))
+            canvas.legend(own[min(len(own), columns) - 1], entries, None if curves.categories else curves.effect[1])
+    return figure
