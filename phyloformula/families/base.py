@@ -113,6 +113,8 @@ class Family:
     dpars: ClassVar[tuple[Dpar, ...]]
     support: ClassVar[Support] = REAL
     additions: ClassVar[tuple[str, ...]] = ("weights", "subset", "cens", "trunc")
+    # One of `own_parameters` against which `mu` is measured, so that moving both together changes nothing.
+    origin: ClassVar[str | None] = None
     required_additions: ClassVar[tuple[str, ...]] = ()
     # "continuous", "count", "binary", "category" (one of several) or "composition" (a column for each category).
     kind: ClassVar[str] = "continuous"

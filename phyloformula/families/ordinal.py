@@ -24,6 +24,7 @@ DISC = replace(positive("disc", "lognormal(0, 1)"), intercept_prior="normal(0, 1
 @dataclass(frozen=True)
 class Ordinal(Categories):
     dpars: ClassVar[tuple[Dpar, ...]] = (replace(mu(*CDF_LINKS), has_intercept=False), DISC)
+    origin = "thresholds"
     has_ordered_thresholds: ClassVar[bool] = False
 
     threshold: str = "flexible"

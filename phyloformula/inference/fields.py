@@ -11,7 +11,7 @@ from phyloformula.covariance.base import Process
 from phyloformula.covariance.independent import Independent
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import Likelihood, State
-from phyloformula.inference.sites import Sites
+from phyloformula.inference.sites import Sites, from_origin, origins
 from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.parameter import Naming
 from phyloformula.priors.simulate import starting_values
@@ -50,6 +50,7 @@ class Field:
     parent: Indices
     attachments: dict[Naming, Attachment]
     basis: Floats | None
+    origins: Mapping[Naming, str]
     role: Role = "trailing"
     exact: tuple[Likelihood, ...] = ()  # those whose normal form takes the place of sites
 
@@ -118,7 +119,10 @@ class Field:
     def conditioned(self, state: State, sites: Sites) -> passes.Field:
         """Return the field given its rows. `state` has every other term, but not this field's effects."""
         precision, information = sites.precision, sites.information
-        rows = {naming: site.information - site.precision * state.linear[naming] for naming, site in sites.rows.items()}
+        rows = {
+            naming: site.information - site.precision * from_origin(state, naming, self.origins)
+            for naming, site in sites.rows.items()
+        }
         if rows:
             precision = self.gather_precision({(naming, naming): site.precision for naming, site in sites.rows.items()})
         for likelihood in self.exact:
@@ -269,7 +273,7 @@ def _build_field(chain: list[tuple[Block, ...]], design: Design, values: Values)
         codes = chain[-1][0].codes(design.rows.observed[naming.resp].frame)
         places = layers[-1].nodes[codes] if process.basis is None else codes
         attachments[naming] = Attachment(places, own, np.column_stack([columns[slots[slot]] for slot in own]))
-    return Field(tuple(layers), slots, parent, attachments, process.basis)
+    return Field(tuple(layers), slots, parent, attachments, process.basis, origins(design))
 
 
 def _assign_roles(largest_first: list[Field], design: Design, guess: State) -> list[Field]:

@@ -8,7 +8,17 @@ import numpy as np
 from phyloformula.design.design import Design, add_effects
 from phyloformula.design.likelihood import State
 from phyloformula.inference.fields import Field
-from phyloformula.inference.sites import Motion, MovingSites, RowSites, Settable, Sites, log_scales, scale_places
+from phyloformula.inference.sites import (
+    Motion,
+    MovingSites,
+    RowSites,
+    Settable,
+    Sites,
+    from_origin,
+    log_scales,
+    origins,
+    scale_places,
+)
 from phyloformula.ops import Floats, Values
 from phyloformula.priors.parameter import Naming
 from phyloformula.priors.simulate import starting_values
@@ -33,7 +43,7 @@ class Approximation(NamedTuple):
 
 class SiteFitter:
     def __init__(self, design: Design, fields: Sequence[Field]) -> None:
-        self.design, self.fields = design, list(fields)
+        self.design, self.fields, self.origins = design, list(fields), origins(design)
         sizes = {naming: len(attachment.places) for each in fields for naming, attachment in each.attachments.items()}
         self.rows = {naming: RowSites(np.zeros(size), np.zeros(size)) for naming, size in sizes.items()}
         self.spread = {naming: design.predictors[naming].context.spread for naming in sizes}
@@ -57,7 +67,7 @@ class SiteFitter:
         return likelihood.pointwise(likelihood.outcome(at.state), state)
 
     def _linearise(self, at: Approximation, naming: Naming) -> RowSites:
-        mean = at.state.linear[naming]
+        mean = from_origin(at.state, naming, self.origins)
         width = np.sqrt(at.variance[naming].clip(0) + (1e-4 * self.spread[naming]) ** 2)
         density = self._densities(at, naming, width * NODES[:, None])
         density = density - density[len(NODES) // 2]
@@ -169,7 +179,8 @@ class SiteFitter:
                 (block.key, loading) for block in each.blocks for loading in self.design.rows.loadings[block.key]
             ]
             own = sum(loading.contribute(at.state.values[key]) for key, loading in loadings if loading.naming == naming)
-            slope = self.rows[naming].information - self.rows[naming].precision * at.state.linear[naming]
+            site = self.rows[naming]
+            slope = site.information - site.precision * from_origin(at.state, naming, self.origins)
             information[naming] = slope + weights[naming] * own
         precision = each.gather_precision({(naming, naming): weight for naming, weight in weights.items()})
         return Sites(precision, each.gather_information(information), {})

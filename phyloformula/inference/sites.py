@@ -7,6 +7,8 @@ import numpy as np
 
 from phyloformula import ops
 from phyloformula.design.design import Design
+from phyloformula.design.likelihood import State
+from phyloformula.formula.spec import MAIN
 from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.distributions import CONSTANT
 from phyloformula.priors.parameter import Naming
@@ -28,6 +30,19 @@ class Sites(NamedTuple):
     precision: Array  # (nodes, k, k)
     information: Array  # (nodes, k)
     rows: Mapping[Naming, RowSites]
+
+
+def origins(design: Design) -> dict[Naming, str]:
+    """Return the key of the parameter, such as thresholds, that each predictor is measured against, if any."""
+    with_origin = [response for response in design.responses if response.family.origin]
+    return {each.predictors[MAIN].naming: each.own[str(each.family.origin)].key for each in with_origin}
+
+
+def from_origin(state: State, naming: Naming, keys: Mapping[Naming, str]) -> Array:
+    """Return a predictor as its sites see it, so that they follow thresholds as they would an intercept."""
+    if naming not in keys:
+        return state.linear[naming]
+    return state.linear[naming] - state.values[keys[naming]].mean(axis=-1, keepdims=True)
 
 
 def scale_places(design: Design) -> list[tuple[str, int, float]]:
