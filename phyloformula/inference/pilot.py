@@ -139,7 +139,7 @@ def _settle(search: _Search, fitter: SiteFitter | None, rng: np.random.Generator
         before = search.head.copy()
         _set_sites_in_motion(target, fitter, sites, search.whitening)
         search.advance(0)
-        if np.abs(search.whitening.whiten(before)).max() < 1.5:
+        if np.abs(search.whitening.whiten(before)).max(initial=0) < 1.5:
             return
 
 
@@ -170,7 +170,7 @@ def _set_sites_in_motion(target: Target, fitter: SiteFitter, sites: Settable, wh
     centre = values(np.zeros(size))
     changes = [log_scales(fitter.design, values(u)) - log_scales(fitter.design, centre) for u in 1e-3 * np.eye(size)]
     slopes = np.array(changes) / 1e-3
-    if np.isfinite(slopes).all() and slopes.any(axis=0).all():
+    if size and np.isfinite(slopes).all() and slopes.any(axis=0).all():
         steps = np.linalg.pinv(slopes) * np.linalg.norm(slopes, axis=0).clip(0.15, 0.6)[:, None]
         target.set_sites(fitter.set_in_motion(sites, centre, [(values(-u), values(u)) for u in steps]))
 

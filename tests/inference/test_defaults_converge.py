@@ -103,3 +103,9 @@ def test_a_second_mode_is_reported():
 def test_draws_that_cannot_fit_in_memory_are_refused():
     with pytest.raises(pf.PhyloformulaError, match="GB"):
         pf.brm("Reaction ~ Days", pf.datasets.load("sleepstudy"), iter=10**12)
+
+
+def test_effects_are_sampled_when_every_parameter_is_fixed():
+    data, data2 = simulated(bernoulli(1), tips=20)
+    fit = pf.brm("y ~ 0 + (1|gr(sp, cov=A))", data, "bernoulli", pf.prior("constant(1)", "sd"), data2, seed=1)
+    assert np.corrcoef(fit.ranef()["Estimate"].droplevel(["group", "coef"])[data["sp"]], data["y"])[0, 1] > 0.3

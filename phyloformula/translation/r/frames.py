@@ -23,7 +23,7 @@ from phyloformula.translation.r.convert import (
     vector,
 )
 from phyloformula.translation.r.indexing import names, recycle
-from phyloformula.translation.r.matrices import dense
+from phyloformula.translation.r.matrices import dense, mark_matrix
 from phyloformula.translation.r.registry import stands_for
 from phyloformula.translation.r.text import column_names
 
@@ -63,7 +63,7 @@ def with_factors(frame: pd.DataFrame) -> pd.DataFrame:
 
 @stands_for("as.data.frame", "frame")
 def as_data_frame(x: Any) -> pd.DataFrame:
-    return data_frame(x) if isinstance(x, Mapping) else table_of(x).copy()
+    return data_frame(x) if isinstance(x, Mapping) else mark_matrix(table_of(x).copy(), False)
 
 
 @stands_for("as_tibble", "frame")
@@ -236,7 +236,7 @@ def cbind(*columns: tuple[str, Any]) -> pd.DataFrame:
     vectors = [vector(value) for _, value in frame.items()]
     joined = join([ranks(values) + 1 if is_factor(values) else values for values in vectors])
     cells = {j: series(joined[j * len(frame) : (j + 1) * len(frame)]) for j in range(len(vectors))}
-    return pd.DataFrame(cells).set_axis(frame.columns, axis=1)
+    return mark_matrix(pd.DataFrame(cells).set_axis(frame.columns, axis=1))
 
 
 def show_structure(x: Any) -> None:

@@ -34,7 +34,7 @@ from phyloformula.translation.r.convert import (
     texts,
     vector,
 )
-from phyloformula.translation.r.matrices import Inverse, dense, tip_order
+from phyloformula.translation.r.matrices import Inverse, dense, refuse_cell_index, tip_order
 from phyloformula.translation.r.registry import stands_for
 from phyloformula.translation.r.text import distinct_names
 from phyloformula.trees.vcv import Vcv
@@ -85,6 +85,7 @@ def rows_at(frame: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
 def take(x: Any, *indices: Any, drop: bool = True) -> Any:
     """R's `x[i]` and `x[rows, columns]`, with `...` for an index that is left blank."""
     x = dense(x)
+    refuse_cell_index(x, indices)
     if isinstance(x, pd.DataFrame):
         rows, columns = indices if len(indices) == 2 else (..., *indices)
         part = x.iloc[:, _existing(columns, x.columns, "column")]
@@ -166,6 +167,7 @@ def _extended(x: Any, index: Any) -> tuple[Vector, pd.Index]:
 def replace(x: Any, *indices: Any, value: Any) -> Any:
     """Return `x` after R's `x[indices] <- value`. Where a condition is NA, nothing changes."""
     x = dense(x)
+    refuse_cell_index(x, indices)
     if not isinstance(x, pd.DataFrame):
         old, names = _extended(x, indices[0])
         return series(_written(old, _places(indices[0], names, value), vector(value)), names)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from phyloformula.errors import PhyloformulaError
 from phyloformula.trees.read import TreeSample
 from phyloformula.trees.tree import Tree
 from phyloformula.trees.vcv import Vcv
@@ -48,6 +49,19 @@ def in_order(tree: Tree, order: list[str]) -> Tree:
     return Phylo(tree.parent, tree.length, tree.labels, tree.is_marked_unrooted, tree.is_marked_rooted, order=kept)
 
 
+def mark_matrix(table: pd.DataFrame, is_matrix: bool = True) -> pd.DataFrame:
+    """Mark a table that R holds as a matrix, where one index means cells and not columns."""
+    table.attrs = {"is_matrix": True} if is_matrix else {}
+    return table
+
+
+def refuse_cell_index(x: Any, indices: tuple[Any, ...]) -> None:
+    if isinstance(x, pd.DataFrame) and x.attrs.get("is_matrix") and len(indices) == 1 and np.ndim(indices[0]) < 2:
+        raise PhyloformulaError(
+            "One index into a matrix is not supported here. Give a row and a column, as in m[3, 1]."
+        )
+
+
 def dense(value: Any) -> Any:
     """Return a lazy matrix as a labelled table, and anything else as it is."""
     if isinstance(value, Inverse):
@@ -55,5 +69,5 @@ def dense(value: Any) -> Any:
         return pd.DataFrame(np.linalg.inv(table), index=table.columns, columns=table.index)
     if isinstance(value, Vcv):
         order = tip_order(value.tree)
-        return value.to_pandas().loc[order, order]
+        return mark_matrix(value.to_pandas().loc[order, order])
     return value

@@ -12,7 +12,7 @@ from phyloformula.errors import PhyloformulaError
 from phyloformula.rlang.values import as_numeric, is_factor, is_text, sort_text
 from phyloformula.translation.r.convert import recycled, series, single, table_of, texts, vector
 from phyloformula.translation.r.indexing import names, rownames, take
-from phyloformula.translation.r.matrices import Inverse, MultiPhylo, Phylo, dense, in_order, tip_order
+from phyloformula.translation.r.matrices import Inverse, MultiPhylo, Phylo, dense, in_order, mark_matrix, tip_order
 from phyloformula.translation.r.registry import stands_for
 from phyloformula.translation.r.tables import file_bytes
 from phyloformula.trees.read import read_trees
@@ -162,7 +162,7 @@ def solve(a: Any) -> Any:
 
 @stands_for("as.matrix", "matrix")
 def as_matrix(x: Any) -> Any:
-    return x if isinstance(x, Vcv | Inverse) else table_of(x).copy()
+    return x if isinstance(x, Vcv | Inverse) else mark_matrix(table_of(x).copy())
 
 
 @stands_for("cov2cor", "matrix")

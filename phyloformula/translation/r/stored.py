@@ -10,7 +10,7 @@ import pandas as pd
 from phyloformula.errors import PhyloformulaError, listing, suggestion
 from phyloformula.rlang.values import logical
 from phyloformula.translation.r.convert import scalar, series, texts, vector
-from phyloformula.translation.r.matrices import in_order
+from phyloformula.translation.r.matrices import in_order, mark_matrix
 from phyloformula.translation.r.registry import stands_for
 from phyloformula.translation.r.tables import file_bytes
 from phyloformula.trees.tree import Tree
@@ -89,7 +89,7 @@ def _matrix(values: np.ndarray, names: Any) -> pd.DataFrame:
     if values.ndim != 2:
         raise PhyloformulaError("an array of more than two dimensions has no counterpart here")
     axes = list(names.values()) if isinstance(names, dict) else names or [None, None]
-    return pd.DataFrame(values, *(None if each is None else texts(each) for each in axes))
+    return mark_matrix(pd.DataFrame(values, *(None if each is None else texts(each) for each in axes)))
 
 
 def _sparse(slots: dict[str, Any], kind: str) -> pd.DataFrame:
