@@ -1,5 +1,6 @@
 """Samples a design from start to finish."""
 
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -32,8 +33,7 @@ from phyloformula.priors.simulate import draw_proper_priors
 from phyloformula.trees import passes
 
 ADAPT_DELTAS = (0.8, 0.95, 0.99, 0.999)  # for the first attempt and for each retry after divergences
-STRETCHES = (1, 4, 10)  # how many iterations a kept draw gets, likewise after poor mixing
-MOST_ATTEMPTS = 4
+MOST_STRETCH = 12  # iterations for each kept draw, after poor mixing
 WARMUP = 200  # enough once the pilot has whitened the posterior
 APPROACH = Tuning(warmup=150, draws=60, nuts={"maxdepth": 8})
 EXPLORATION = Tuning(warmup=150, draws=200)
@@ -181,32 +181,35 @@ def _attempt_until_converged(
     """
     nuts = {CONTROL[name]: value for name, value in settings.control.items()}
     deltas = [nuts["target_accept"]] if "target_accept" in nuts else list(ADAPT_DELTAS)
-    stretches = list(STRETCHES) if (settings.iter, settings.warmup, settings.thin) == (Settings.iter, None, 1) else [1]
+    most_stretch = MOST_STRETCH if (settings.iter, settings.warmup, settings.thin) == (Settings.iter, None, 1) else 1
     attempts: list[Attempt] = []
+    stretch = 1
     while True:
         warmup = settings.warmup or min(settings.iter // 2, WARMUP * (1 + len(attempts)))
-        nuts["target_accept"] = deltas[0]
-        tuning = Tuning(warmup, settings.draws * stretches[0], settings.thin * stretches[0], dict(nuts))
+        tuning = Tuning(warmup, settings.draws * stretch, settings.thin * stretch, nuts | {"target_accept": deltas[0]})
         start = time.perf_counter()
         statistics = run.chains("Sampling again" if attempts else "Sampling", whitening, tuning, store, "values")
         divergences = int(statistics["diverging"].sum())
-        attempts.append(Attempt(deltas[0], warmup, divergences, time.perf_counter() - start, stretches[0]))
-        shortens, lengthens = divergences and len(deltas) > 1, len(stretches) > 1 and _mixes_slowly(run.target, store)
-        if len(attempts) == MOST_ATTEMPTS or not (shortens or lengthens):
+        attempts.append(Attempt(deltas[0], warmup, divergences, time.perf_counter() - start, stretch))
+        shortens = divergences > 0 and len(deltas) > 1
+        # At first, many divergences are enough to explain slow mixing.
+        if stretch < most_stretch and not (shortens and divergences >= 10 and len(attempts) == 1):
+            stretch = min(most_stretch, stretch * _lengthening(run.target, store))
+        if len(attempts) == len(ADAPT_DELTAS) or not (shortens or stretch > attempts[-1].stretch):
             return _thinned(statistics, tuning.thin), tuple(attempts)
         if shortens:
             # Warm-up rarely visits the place that diverged, so a higher target alone may not shorten the step.
-            nuts["max_step_size"] = float(np.median(statistics["step_size"])) / 2.5
-            # Many divergences are enough to explain slow mixing.
-            lengthens = lengthens and (divergences < 10 or len(attempts) > 1)
-        deltas, stretches = deltas[bool(shortens) :], stretches[bool(lengthens) :]
+            deltas, nuts["max_step_size"] = deltas[1:], float(np.median(statistics["step_size"])) / 2.5
 
 
-def _mixes_slowly(target: Target, store: Floats) -> bool:
-    """Chains that are far apart are in different modes or have no posterior, which more draws do not cure."""
+def _lengthening(target: Target, store: Floats) -> int:
+    """Return how many times longer the chains should be: enough that R-hat will hardly pass its limit by chance."""
     found = mixing(np.moveaxis(store[:, :, : min(target.named, 200)], -1, 0))
-    is_slow = (found.rhat > 1.01) | (np.fmin(found.bulk, found.tail) < 100 * len(store))
-    return bool(is_slow.any() and not (found.rhat > 1.5).any())
+    sizes = np.fmin(found.bulk, found.tail) / len(store)
+    # Chains that are far apart are in different modes or have no posterior, which more draws do not cure.
+    if not ((found.rhat > 1.01) | (sizes < 100)).any() or (found.rhat > 1.5).any():
+        return 1
+    return max(2, math.ceil(250 / np.nanmin(sizes)))
 
 
 def _thinned(statistics: dict[str, np.ndarray], thin: int) -> dict[str, np.ndarray]:
