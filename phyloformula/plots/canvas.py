@@ -83,7 +83,7 @@ def caption(ax: "Axes", x: str | None = None, y: str | None = None, title: str |
 
 def label_categories(ax: "Axes", labels: Sequence[str]) -> None:
     """Name the places 0, 1, ... along the x axis."""
-    places = spread(len(labels), SAMPLED_LABELS)
+    places = _every_few(len(labels), SAMPLED_LABELS)
     is_crowded = len(places) * max(map(len, labels)) > 36
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
     ax.set_xticks(places, [labels[place] for place in places], **slant, **AS_TYPED)
@@ -92,7 +92,7 @@ def label_categories(ax: "Axes", labels: Sequence[str]) -> None:
 
 def label_rows(ax: "Axes", labels: Sequence[str], most: int = MOST_LABELS) -> None:
     """Name the rows 0, 1, ... from the top. Of very many, name an even sample."""
-    places = spread(len(labels), most if len(labels) <= most else min(most, SAMPLED_LABELS))
+    places = _every_few(len(labels), most if len(labels) <= most else min(most, SAMPLED_LABELS))
     ax.set_yticks(places, [labels[place] for place in places], fontsize=8 if len(labels) <= 40 else 7, **AS_TYPED)
     ax.tick_params(axis="y", length=0 if len(places) == len(labels) else 3)
     span_rows(ax, len(labels))
@@ -110,6 +110,10 @@ def rows_height(count: int) -> float:
 
 def labels_width(labels: Sequence[str]) -> float:
     return 0.3 + 0.062 * max(map(len, labels))
+
+
+def _every_few(count: int, most: int) -> np.ndarray:
+    return np.arange(0, count, -(-count // most))
 
 
 def spread(count: int, most: int) -> np.ndarray:

@@ -62,7 +62,7 @@ def _overlay(ax: "Axes", check: Check, grid: Floats, height: Callable[[Floats], 
 
 
 def _dens_overlay(ax: "Axes", check: Check) -> dict[str, Any]:
-    support, (low, high) = check.response.family.support, padded(*check.span, 0.08)
+    support, (low, high) = check.response.family.support, padded(*check.span, 0.15)
     grid = np.linspace(max(low, support.lb), min(high, support.ub), POINTS)
     peaks = _overlay(ax, check, grid, lambda row: density(row, grid, (support.lb, support.ub)))
     ax.set_ylim(0, 1.15 * peaks.max())
@@ -91,8 +91,8 @@ def _hist(ax: "Axes", check: Check) -> dict[str, Any]:
     is_whole = _is_discrete(check.response)
     edges = _whole_edges(*check.span, 30) if is_whole else np.linspace(*padded(*check.span, 0.001), bins + 1)
     ax.stairs(_counts(check.observed, edges).mean(axis=0), edges, fill=True, color="#C8C8C8", gid="observed")
-    for counts in _counts(check.simulated, edges):
-        ax.stairs(counts, edges, color=canvas.BLUE, linewidth=0.8, alpha=0.5, gid="simulated")
+    middles, counts = (edges[:-1] + edges[1:]) / 2, _counts(check.simulated, edges)
+    canvas.lines(ax, middles, counts, color=canvas.BLUE, linewidth=0.8, alpha=0.6, gid="simulated")
     canvas.caption(ax, check.label, "Count")
     return {OBSERVED: "#C8C8C8", check.source: canvas.BLUE}
 
@@ -102,7 +102,8 @@ def _bars(ax: "Axes", check: Check) -> dict[str, Any]:
     if family.kind == "category":
         edges = family.first_code - 0.5 + np.arange(len(family.categories) + 1)
     else:
-        edges = _whole_edges(*((0, 1) if family.kind == "binary" else check.span), MOST_BARS)
+        low, high = (0, 1) if family.kind == "binary" else check.span
+        edges = _whole_edges(low, high, MOST_BARS)
     width = edges[1] - edges[0]
     places = np.arange(len(edges) - 1) if family.kind == "category" else edges[:-1] + width / 2
     bars = ax.bar(places, _counts(check.observed, edges).mean(axis=0), 0.85 * width, color=canvas.PALE, gid="observed")
@@ -139,7 +140,7 @@ def _stat(ax: "Axes", check: Check) -> dict[str, Any]:
     statistic = check.stat if callable(check.stat) else STATISTICS[check.stat]
     simulated, observed = (np.array([float(statistic(r)) for r in rows]) for rows in (check.simulated, check.observed))
     low, high = bulk(simulated)
-    ax.hist(simulated[np.isfinite(simulated)], 30, (low, high), color=canvas.PALE, gid="simulated")
+    ax.hist(simulated[np.isfinite(simulated)], bins=30, range=(low, high), color=canvas.PALE, gid="simulated")
     for value in observed:
         ax.axvline(value, color=canvas.INK, linewidth=1.6, gid="observed")
     name = getattr(check.stat, "__name__", str(check.stat)).replace("<lambda>", "statistic")
@@ -150,7 +151,8 @@ def _stat(ax: "Axes", check: Check) -> dict[str, Any]:
 def _intervals(ax: "Axes", check: Check) -> dict[str, Any]:
     intervals = Intervals.of(check.simulated, check.prob, robust=True)
     order, count = np.argsort(intervals.estimate, kind="stable"), len(intervals.estimate)
-    places, style = np.arange(1.0, count + 1), canvas.dot_style(count) | {"alpha": 0.9}
+    places = np.arange(1.0, count + 1)
+    style: dict[str, Any] = canvas.dot_style(count) | {"alpha": 0.9}
     draw_intervals(ax, intervals.take(order), places, upright=True)
     dots = ax.scatter(
         places, check.observed.mean(axis=0)[order], color=canvas.ORANGE, zorder=4, gid="observed", **style

@@ -31,10 +31,14 @@ from phyloformula.results.selection import (
     select_responses,
 )
 from phyloformula.terms.autoregression import Autoregression
+from phyloformula.terms.measurement import read_measurement
 
 METHODS = ("posterior_epred", "posterior_predict", "posterior_linpred")
+OLDER_NAMES = {"fitted": "posterior_epred", "predict": "posterior_predict"}
 NUMBERS = ["estimate__", "se__", "lower__", "upper__"]
 MOST_SPAGHETTI = 100
+# Outcomes are simulated several times for each draw, as far as this many numbers allow, or ribbons would be ragged.
+MOST_REPEATS, OUTCOMES = 10, 2_000_000
 GRID_CURE = "Choose fewer `effects`, or some levels with conditions={column: [...]}."
 
 type Effects = str | Sequence[str] | None
@@ -117,7 +121,7 @@ def _effects(
 
 
 def _values(effect: tuple[str, ...], covariates: Covariates, options: Options) -> list[pd.Series]:
-    chosen, count = options.get("int_conditions") or {}, whole_number("resolution", options.get("resolution", 100), 2)
+    chosen, count = options.get("int_conditions") or {}, whole_number("resolution", options["resolution"], 2)
     found = []
     for number, column in enumerate(covariates[name] for name in effect):
         if column.name in chosen:
@@ -140,12 +144,15 @@ def _grid(
         grid[name] = settings[name].iloc[condition].array
     for name, each, place in zip(effect, values, reversed(places), strict=True):
         grid[name] = each.iloc[place].array
-    unset = [name for name in covariates.groupings if name not in settings and name not in effect]
+    plan, is_set = covariates.response.plan, {*settings, *effect}
+    # A fitted unit of me(x, se, gr) would keep its own true value, whatever x is.
+    units = covariates.names(filter(None, (read_measurement(call).get("gr") for call in plan.calls("me"))))
+    for name in set(units) - {*effect, *conditions[0].values}:
+        grid[name] = [f"(new unit {row})" for row in range(len(grid))]
     # Without its column, a group that is included stands for one new level.
-    still_read = covariates.names(
-        filter(None, [covariates.response.plan.subset, *covariates.response.plan.calls("me")])
+    return grid.drop(
+        columns=set(covariates.groupings) - {*is_set, *units, *covariates.names(filter(None, [plan.subset]))}
     )
-    return grid.drop(columns=[name for name in unset if name not in still_read])
 
 
 def _without_autoregression(response: Response) -> Response:
@@ -190,9 +197,11 @@ def _predict(
             "Under fcor(), method='posterior_predict' cannot include group effects. Use the default."
         )
     request, drawn = Request([response.name], False, grid, re_formula, True), []
+    is_repeated = is_outcome and options.get("ndraws") is None
+    repeats = min(MOST_REPEATS // len(fit.parts), OUTCOMES // (len(grid) * fit.sampled.count)) * is_repeated or 1
     for part, draws, _ in select_draws(fit, options.get("ndraws")).by_part(fit):
         plain = Posterior(_for_grid(part.design, keys, is_outcome), part.sampled)
-        drawn.append(quantities.evaluate(plain, quantity, request, Selection(draws, 1), rng))
+        drawn += [quantities.evaluate(plain, quantity, request, Selection(draws, 1), rng) for _ in range(repeats)]
     categories = drawn[0]["category"].to_numpy().tolist() if "category" in drawn[0].dims else []
     return np.atleast_3d(np.concatenate([each.to_numpy()[0] for each in drawn])), categories
 
@@ -207,13 +216,14 @@ def _require_known(options: Options, known: list[str]) -> None:
 
 
 def conditional_curves(fit: Posterior, effects: Effects, method: str, options: Options) -> Iterator[Curves]:
+    method = OLDER_NAMES.get(str(method), method)
     names = select_responses(fit.design, options.get("resp"))
     everything = [Covariates(fit, response_named(fit.design, name)) for name in names]
     known = list(dict.fromkeys(name for each in everything for name in (*each.predictors, *each.groupings)))
     _require_known(options, known)
     settable = list(dict.fromkeys([*known, *(name for each in everything for name in each.held)]))
     estimator, by = Estimator.central(options.get("prob", 0.95), options.get("robust", True)), options.get("by")
-    is_empty = True
+    options, is_empty = {"resolution": 40 if method == "posterior_predict" else 100, **options}, True
     for covariates in everything:
         grouped = None if by is None else Grouped(by, fit.design, covariates)
         conditions = read_conditions(
@@ -262,7 +272,7 @@ def conditional_table(
     resp, dpar, nlpar, ndraws, seed
         As in `posterior_epred`.
     resolution
-        How many values a numeric first variable takes; 100 by default.
+        How many values a numeric first variable takes: by default 100, or 40 for `"posterior_predict"`.
 
     Returns
     -------

@@ -16,6 +16,7 @@ from phyloformula.ops import Floats, Indices
 from phyloformula.results.posterior import Posterior
 from phyloformula.rlang.nodes import Call, Name, Node, is_call, walk
 from phyloformula.rlang.values import Dates, as_factor, as_text, is_text, label
+from phyloformula.terms.measurement import read_measurement
 
 # Functions that accept only values which they saw in the data.
 FACTOR_MAKERS = ("factor", "as.factor", "ordered", "as.ordered", "as.character", "interaction", "C", "mo")
@@ -176,7 +177,7 @@ class Covariates:
         for number, name in enumerate(trials):
             found[name] = round(found[name]) if name in self.predictors else int(not number)
         # The picture is of the true value behind me(), so the error is all but zero.
-        errors = self.names(node for call in plan.calls("me") for node in call.operands[1:2])
+        errors = self.names(read_measurement(call)["sdx"] for call in plan.calls("me"))
         return found | {name: found[name] * 1e-9 for name in errors if name not in self.predictors}
 
     @property

@@ -22,7 +22,7 @@ def padded(low: float, high: float, share: float = 0.05) -> tuple[float, float]:
     return low - margin, high + margin
 
 
-def density(values: Floats, grid: Floats, bounds: tuple[float, float] | None = None) -> Floats:
+def density(values: Floats, grid: Floats, bounds: tuple[float, float] | None = None, adjust: float = 1) -> Floats:
     """Return a Gaussian kernel estimate with Silverman's bandwidth, reflected at the bounds and 0 beyond them.
 
     The bounds are by default the extreme values. Values off the grid keep their share of the mass.
@@ -32,7 +32,7 @@ def density(values: Floats, grid: Floats, bounds: tuple[float, float] | None = N
         return np.zeros(len(grid))
     with np.errstate(over="ignore"):
         spread = min(finite.std(), np.ptp(np.quantile(finite, [0.25, 0.75])) / 1.34 or np.inf)
-    width = max(0.9 * spread * len(finite) ** -0.2, np.ptp(grid) / POINTS)
+    width = max(adjust * 0.9 * spread * len(finite) ** -0.2, np.ptp(grid) / POINTS)
     lb, ub = bounds or (finite.min(), finite.max())
     low, high = max(lb, grid[0] - REACH * width), min(ub, grid[-1] + REACH * width)
     if not 0 < high - low < np.inf:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from phyloformula.errors import PhyloformulaError, listing, suggestion
+from phyloformula.families.links import LINKS
 from phyloformula.formula.spec import MAIN
 from phyloformula.ops import Floats
 from phyloformula.plots import canvas
@@ -18,6 +19,7 @@ from phyloformula.results.fitted import residuals
 from phyloformula.results.group_effects import Coefficient, coefficient_draws
 from phyloformula.results.history import History
 from phyloformula.results.posterior import Posterior
+from phyloformula.results.posterior_draws import posterior_linpred
 from phyloformula.results.selection import generator, response_label, response_named, select_draws
 
 if TYPE_CHECKING:
@@ -44,14 +46,17 @@ def _choose_terms(
     return [each for each in terms if each.naming == naming and group in (None, each.group)]
 
 
+def _mean_residuals(fit: Posterior, term: Related) -> Floats:
+    resp = response_label(response_named(fit.design, term.naming.resp))
+    draws = residuals(fit, method="posterior_epred", summary=False, resp=resp).to_numpy()
+    return pd.DataFrame(draws.reshape(fit.sampled.count, -1).T).groupby(term.codes).mean().to_numpy().T
+
+
 def _tip_draws(fit: Posterior, terms: list[Related], coef: str | None) -> tuple[Related, dict[str, Floats]]:
     """Return the term whose tree is drawn, and draws of shape (draws, its levels) by title."""
     term = terms[0]
     if term.block is None and coef is None:
-        resp = response_label(response_named(fit.design, term.naming.resp))
-        draws = residuals(fit, method="posterior_epred", summary=False, resp=resp).to_numpy()
-        means = pd.DataFrame(draws.reshape(fit.sampled.count, -1).T).groupby(term.codes).mean()
-        return term, {"Residual": means.to_numpy().T}
+        return term, {"Residual": _mean_residuals(fit, term)}
     known = [
         (name, each, Coefficient(each.group, naming.name(coef=name), each.block.levels, each.block, column))
         for each in terms
@@ -73,6 +78,10 @@ def _tip_draws(fit: Posterior, terms: list[Related], coef: str | None) -> tuple[
 
 def _tip_states(fit: Posterior, term: Related, coef: str | None, transform: bool) -> Floats:
     """Return each level's mean state, on the scale of `ancestral_states`."""
+    if term.block is None:
+        response = response_named(fit.design, term.naming.resp)
+        linear = posterior_linpred(fit, None, "NA", resp=response_label(response)).mean("obs").to_numpy()
+        return LINKS[response.family.link()].inverse(linear).mean() + _mean_residuals(fit, term).mean(axis=0)
     rng, drawn = generator(0), []
     for part, draws, _ in select_draws(fit, min(TIP_DRAWS, fit.sampled.count)).by_part(fit):
         ancestry = Ancestry.of(part.design, term.naming, term.group, coef)

@@ -180,7 +180,12 @@ def _draw_unpooled(ax: "Axes", unpooled: Floats, pooled: Floats) -> dict[str, An
     entries = {"Partially pooled": canvas.BLUE, "Unpooled": dots}
     for edge, value, marker in ((0.01, -np.inf, "<"), (0.99, np.inf, ">")):
         if (beyond := rows[unpooled == value]).size:
-            place = {"transform": ax.get_yaxis_transform(), "marker": marker, "color": canvas.ORANGE, "gid": "infinite"}
+            place: dict[str, Any] = {
+                "transform": ax.get_yaxis_transform(),
+                "marker": marker,
+                "color": canvas.ORANGE,
+                "gid": "infinite",
+            }
             entries[f"Unpooled: {value:+}"] = ax.scatter(np.full(len(beyond), edge), beyond, **place, **style)
     if unknown := int(np.isnan(unpooled).sum()):
         entries[f"None unpooled for {unknown:,}"] = "none"
@@ -210,7 +215,7 @@ def plot_shrinkage(
         intervals = [Intervals.of(draws[place], prob) for place in places]
         order = _order(intervals[0].estimate, 0, None)
         _draw_forest(axes, [every[place] for place in places], intervals, order, describe(prob))
-        entries = {}
+        entries: dict[str, Any] = {}
         for panel, place, own in zip(axes, places, intervals, strict=True):
             entries |= _draw_unpooled(panel, unpooled[order, place], own.estimate[order])
             canvas.span_rows(panel, len(order))

@@ -57,8 +57,11 @@ def draw_intervals(ax: "Axes", intervals: Intervals, places: Floats | None = Non
     )
     for ends, name, linewidth, colour in marks:
         canvas.lines(ax, *(ends, places[:, None])[::order], color=colour, linewidth=linewidth, gid=name)
+    ax.locator_params(axis="y" if upright else "x", nbins=6)
+    x, y = (intervals.estimate, places)[::order]
     ax.scatter(
-        *(intervals.estimate, places)[::order],
+        x,
+        y,
         s=np.clip(900 / count, 0.5, 18),
         color=canvas.INK,
         linewidths=0,

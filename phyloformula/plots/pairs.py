@@ -77,12 +77,21 @@ def _draw_pair(ax: "Axes", draws: Floats, observed: Floats | None, is_discrete: 
     """`draws` has shape (draws, 2)."""
     draws = draws[np.isfinite(draws).all(axis=1)]
     shaken = draws + is_discrete * np.random.default_rng(0).uniform(-0.3, 0.3, draws.shape)
-    ax.scatter(*shaken.T, color=canvas.BLUE, gid="draws", **canvas.dot_style(len(draws)))
+    ax.scatter(shaken[:, 0], shaken[:, 1], color=canvas.BLUE, gid="draws", **canvas.dot_style(len(draws)))
     for name, column, own in zip("xy", shaken.T, (None, None) if observed is None else observed, strict=True):
         ends = [*bulk(column, 0.005), *([] if own is None else [own])]
         ax.set(**{f"{name}lim": padded(np.nanmin(ends), np.nanmax(ends), 0.1)})
     if observed is not None:
-        ax.scatter(*observed, color=canvas.ORANGE, marker="X", s=60, edgecolors="white", zorder=3, gid="observed")
+        ax.scatter(
+            observed[0],
+            observed[1],
+            color=canvas.ORANGE,
+            marker="X",
+            s=60,
+            edgecolors="white",
+            zorder=3,
+            gid="observed",
+        )
     # Heavy-tailed priors leave Pearson's correlation to a few draws.
     if np.ptp(draws, axis=0).all():
         text = f"Rank correlation {pd.DataFrame(draws).corr('spearman').iloc[0, 1]:.2f}"

@@ -130,11 +130,12 @@ def _prior_curve(fit: Posterior, name: str, prior: Floats) -> tuple[Floats, Floa
     own = [_own_prior(part.design, name) for part in fit.parts]
     if own[0] is None:
         grid = np.linspace(start, stop, POINTS)
-        return grid, density(prior, grid)
+        return grid, density(prior, grid, adjust=2.5)  # priors are smooth
     lb, ub, margin = own[0].lb, own[0].ub, (stop - start) / 10
     grid = np.linspace(max(lb, start - margin), min(ub, stop + margin), 2 * POINTS)
     with np.errstate(all="ignore"):
-        return grid, sum(own.count(each) / len(own) * np.exp(_log_density(each, grid)) for each in set(own) if each)
+        heights = [own.count(each) * np.exp(_log_density(each, grid)) for each in dict.fromkeys(own) if each]
+    return grid, np.sum(heights, axis=0) / len(own)
 
 
 def _with_proper_priors(fit: Posterior, variable: Names, regex: bool, priors: dict[str, Floats]) -> list[str]:

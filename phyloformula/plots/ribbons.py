@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 EXPOSURES = ("trials", "rate")
+DATA = "#666666"
+CENSORED: dict[str, Any] = {"marker": "x", "linewidths": 0.8}
 
 
 class Panel(NamedTuple):
@@ -113,16 +115,16 @@ def _draw_points(ax: "Axes", panel: Panel) -> None:
     column, y, codes = covariates[curves.effect[0]], _observed(panel), _second_codes(curves)
     is_shown = curves.conditions[panel.condition].rows & (panel.second is None or np.isin(codes, (panel.second, -1)))
     x, offsets = column.positions(column.values), np.append(panel.offsets(), 0)
-    palette = [*canvas.colours(len(panel.labels)), canvas.INK] if panel.labels else [canvas.INK] * 2
+    palette = [*canvas.colours(len(panel.labels)), DATA] if panel.labels else [DATA] * 2
     censoring = covariates.addition_data("cens")
     is_censored = np.zeros(len(x), bool) if censoring is None else censoring != 0
-    style = canvas.dot_style(int(is_shown.sum())) | {"zorder": 1.5, "gid": "data"}
+    style: dict[str, Any] = canvas.dot_style(int(is_shown.sum())) | {"zorder": 1.5, "gid": "data"}
     for category in range(y.shape[1]):
         series = np.full(len(x), category) if curves.categories else codes
         if column.levels is not None:
             x = column.positions(column.values) + offsets[series] + canvas.jitter(len(x), 0.4 / (len(offsets) - 1))
         for number in np.unique(series[is_shown]):
-            for rows, marker in ((~is_censored, {}), (is_censored, {"marker": "x", "linewidths": 0.8})):
+            for rows, marker in ((~is_censored, {}), (is_censored, CENSORED)):
                 if (rows := rows & is_shown & (series == number)).any():
                     ax.scatter(x[rows], y[rows, category], color=palette[number], **(style | marker))
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_CELLS = 1000  # along a side of a heat map: more than a page can show
-MOST_MATRIX_LABELS = 50
+MOST_MATRIX_LABELS = 75
 
 
 class Layout(NamedTuple):
@@ -145,7 +145,7 @@ def plot_covariance(covariance: Any, *, ax: Any = None) -> "Figure":
     count = len(source.labels)
     matrix = source.dense(canvas.spread(count, MOST_CELLS))
     if ax is None:
-        side, names = float(np.clip(0.3 * count, 3, 6)), canvas.labels_width(source.labels)
+        side, names = float(np.clip(max(0.115 * count, min(0.3 * count, 5)), 3, 8)), canvas.labels_width(source.labels)
         has_tree = source.vcv is not None
         figure = canvas.new_figure(
             side * (1 + 0.3 * has_tree) + names, side + 0.7 + names * (count <= MOST_MATRIX_LABELS)

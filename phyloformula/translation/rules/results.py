@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from phyloformula.fit import Fit
+from phyloformula.plots import checks, conditional
 from phyloformula.rlang.nodes import Argument, Call, Name, Node
 from phyloformula.translation.expressions import Translator, refusal, rule, word
 from phyloformula.translation.python import Value, frame, invoke, literal, mapping, quote
@@ -70,7 +71,8 @@ def _method_call(translate: Translator, node: Call, fit: Value, rest: list[Argum
     if not hasattr(Fit, method.name):
         raise refusal(f"{node.name}() has no counterpart here.")
     parameters = inspect.signature(getattr(Fit, method.name)).parameters
-    accepted = [*parameters, *(PREDICTION_OPTIONS if "options" in parameters else ())]
+    options = conditional.Options.__annotations__ if method.shape == "picture" else PREDICTION_OPTIONS
+    accepted = [*parameters, *(options if "options" in parameters else ())]
     order = method.order.split()
     others = dict.fromkeys(name for name, _ in rest if name and not any(each.startswith(name) for each in order))
     bound, extra = replace(node, arguments=tuple(rest)).bind([*order, "...", *others])
@@ -78,6 +80,8 @@ def _method_call(translate: Translator, node: Call, fit: Value, rest: list[Argum
     if unknown := [*(each.text[:40] for each in extra), *(name for name in given if name not in accepted)]:
         raise refusal(f"The argument '{unknown[0]}' of {node.name}() has no counterpart here.")
     named = {name: _option(translate, name, value) for name, value in given.items()}
+    if "type" in named and isinstance(kind := named["type"].constant, str) and kind not in checks.KINDS:
+        raise refusal(f"The type '{kind}' of {node.name}() has no counterpart here.")
     leading = [named.pop(name) for name in list(parameters)[1:2] if name in named and name == method.name]
     code = invoke(f"{fit.at()}.{method.name}", *leading, **named)
     # With summary = FALSE, R gives a matrix of draws in place of a table.
