@@ -74,7 +74,7 @@ def prior_sensitivity(
     """
     _require_posterior(fit, "prior_sensitivity()")
     threshold, catalogue = probability("threshold", threshold), Catalogue(fit)
-    names = reported_names(fit) if variable is None else catalogue.select(variable, regex)
+    names = catalogue.select(variable, regex, reported_names(fit))
     draws = catalogue.draws(names)
     if unstored := unstored_priors(fit):
         message = f"The priors of {listing(unstored)} are not scaled, because the fit has no draws of them."

@@ -45,7 +45,7 @@ def summary(
         summed, and `Between_Share` is the share of the posterior variance that lies between them.
     """
     estimator, catalogue = Estimator.central(prob, robust, hdi), Catalogue(fit)
-    names = reported_names(fit) if variable is None else catalogue.select(variable, regex)
+    names = catalogue.select(variable, regex, reported_names(fit))
     draws = catalogue.draws(names)
     table = estimator.table(draws, names).set_axis(["Estimate", "Est.Error", *estimator.interval_names], axis=1)
     rhat, bulk, tail = mixing_by_part(fit, draws)

@@ -97,9 +97,12 @@ class Catalogue:
             return name in self.prior_names or name.removeprefix(PREFIX) in self.priors
         return name.startswith("r_") and name in self.effects
 
-    def select(self, variable: str | Sequence[str] | None, regex: bool) -> list[str]:
+    def select(self, variable: str | Sequence[str] | None, regex: bool, default: list[str] | None = None) -> list[str]:
+        """Return the names that `variable` picks; without one, `default` or else all."""
+        if not isinstance(regex, bool | np.bool_):
+            raise PhyloformulaError(f"`regex` is True or False. For a pattern, write variable={regex!r}, regex=True.")
         if variable is None:
-            return self.names
+            return self.names if default is None else default
         match = self._matching if regex else self._named
         wanted = [each for each in as_names("variable", variable) if each not in COUNTERS]
         return list(dict.fromkeys(name for each in wanted for name in match(each)))
