@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError
 from phyloformula.ops import Floats
+from phyloformula.rlang.nodes import Name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -79,6 +81,12 @@ def caption(ax: "Axes", x: str | None = None, y: str | None = None, title: str |
     for setter, text in ((ax.set_xlabel, x), (ax.set_ylabel, y), (ax.set_title, title)):
         if text:
             setter(text, fontsize=9, **AS_TYPED)
+
+
+def response_text(response: Response) -> str:
+    """Return the response as written, without the backticks that R needs around an unusual name."""
+    variable = response.plan.spec.variable
+    return variable.name if isinstance(variable, Name) else variable.text.replace("`", "")
 
 
 def label_categories(ax: "Axes", labels: Sequence[str]) -> None:

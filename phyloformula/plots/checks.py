@@ -204,7 +204,7 @@ def _columns(fit: Posterior, response: Response, simulated: Floats) -> Iterator[
     is_censored = np.any([each.data.get("cens", np.zeros(observed.shape[1])) for each in encoded], axis=0)
     observed, simulated = np.atleast_3d(observed), np.atleast_3d(simulated)
     is_kept = ~is_censored & np.isfinite(observed).all(axis=(0, 2))
-    label = response.plan.spec.variable.text
+    label = canvas.response_text(response)
     if not is_kept.any():
         raise PhyloformulaError(f"Every value of {label} is censored or missing, so there is nothing to compare.")
     note = f" ({is_censored.sum():,} censored rows left out)" * bool(is_censored.any())

@@ -57,6 +57,7 @@ class Options(TypedDict, total=False):
     dpar: str | None
     nlpar: str | None
     resolution: int
+    log: bool
     ndraws: int | None
     seed: Any
 
@@ -127,7 +128,7 @@ def _values(effect: tuple[str, ...], covariates: Covariates, options: Options) -
         if column.name in chosen:
             values = column.read(chosen[column.name])
         else:
-            values = column.few() if number else column.along(count)
+            values = column.few() if number else column.along(count, options.get("log", False))
         found.append(values.round() if column.name in covariates.addition_columns(["trials"]) else values)
     return [each.drop_duplicates().reset_index(drop=True) for each in found]
 
@@ -273,6 +274,8 @@ def conditional_table(
         As in `posterior_epred`.
     resolution
         How many values a numeric first variable takes: by default 100, or 40 for `"posterior_predict"`.
+    log
+        Space those values evenly on a log scale, and draw them on one.
 
     Returns
     -------

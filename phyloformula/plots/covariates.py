@@ -66,10 +66,14 @@ class Column:
     def typical(self) -> Any:
         return self.values.mean() if self.levels is None else self.distinct.iloc[0]
 
-    def along(self, count: int) -> pd.Series:
+    def along(self, count: int, log: bool = False) -> pd.Series:
         if self.levels is not None:
             return self.distinct
         low, high = self.values.min(), self.values.max()
+        if log:
+            if not isinstance(low, float) or low <= 0:
+                raise PhyloformulaError(f"log=True needs numbers above 0, but '{self.name}' has {low}. Name `effects`.")
+            return pd.Series(np.geomspace(low, high, count))
         return pd.Series([*(low + (high - low) * share for share in np.linspace(0, 1, count)[:-1]), high])
 
     def few(self) -> pd.Series:

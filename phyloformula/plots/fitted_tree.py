@@ -1,6 +1,6 @@
 """A fit's tree, with the tips' effects and the ancestors' states."""
 
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -13,22 +13,30 @@ from phyloformula.plots import canvas
 from phyloformula.plots.intervals import Intervals, describe, draw_intervals, mark_reference
 from phyloformula.plots.relatives import Related, related_terms
 from phyloformula.plots.trees import Layout, draw_branches, label_tips
-from phyloformula.results.ancestors import Ancestry, choose_predictor
+from phyloformula.plots.unpooled import loading_of
+from phyloformula.results.ancestors import choose_predictor
 from phyloformula.results.estimates import Estimator
 from phyloformula.results.fitted import residuals
 from phyloformula.results.group_effects import Coefficient, coefficient_draws
 from phyloformula.results.history import History
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.posterior_draws import posterior_linpred
-from phyloformula.results.selection import generator, response_label, response_named, select_draws
+from phyloformula.results.selection import response_label, response_named, select_draws
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 MOST_NODE_LABELS = 20  # tips
-MOST_NUMBERS = 5_000_000  # of draws times tips, beyond which ancestors use fewer draws
-TIP_DRAWS = 200  # enough for a colour
+MOST_NUMBERS = 1_000_000  # of draws times tips, beyond which ancestors use fewer draws
+OUTLYING = 0.01
+TIP_DRAWS = 500  # enough for a colour
+
+
+class TipDraws(NamedTuple):
+    title: str
+    draws: Floats  # (draws, levels)
+    weight: float = 1.0  # the mean of what it is multiplied by in the predictor
 
 
 def _choose_terms(
@@ -52,11 +60,11 @@ def _mean_residuals(fit: Posterior, term: Related) -> Floats:
     return pd.DataFrame(draws.reshape(fit.sampled.count, -1).T).groupby(term.codes).mean().to_numpy().T
 
 
-def _tip_draws(fit: Posterior, terms: list[Related], coef: str | None) -> tuple[Related, dict[str, Floats]]:
-    """Return the term whose tree is drawn, and draws of shape (draws, its levels) by title."""
+def _tip_draws(fit: Posterior, terms: list[Related], coef: str | None) -> tuple[Related, list[TipDraws]]:
+    """Return the term whose tree is drawn, and what is drawn beside it."""
     term = terms[0]
     if term.block is None and coef is None:
-        return term, {"Residual": _mean_residuals(fit, term)}
+        return term, [TipDraws("Residual", _mean_residuals(fit, term))]
     known = [
         (name, each, Coefficient(each.group, naming.name(coef=name), each.block.levels, each.block, column))
         for each in terms
@@ -72,30 +80,40 @@ def _tip_draws(fit: Posterior, terms: list[Related], coef: str | None) -> tuple[
     if len(sources := {each.covariance.source.name for _, each, _ in wanted}) > 1:
         raise PhyloformulaError(f"This group's effects follow the trees {listing(sources)}. Choose one with `coef`.")
     coefficients = [entry[2] for entry in wanted]
-    titles = [f"Effect on {each.label}" for each in coefficients]
-    return wanted[0][1], dict(zip(titles, coefficient_draws(fit, coefficients), strict=True))
+    return wanted[0][1], [
+        TipDraws(f"Effect on {each.label}", draws, float(loading_of(fit.parts[0], each)[1].mean()))
+        for each, draws in zip(coefficients, coefficient_draws(fit, coefficients), strict=True)
+    ]
 
 
-def _tip_states(fit: Posterior, term: Related, coef: str | None, transform: bool) -> Floats:
-    """Return each level's mean state, on the scale of `ancestral_states`."""
-    if term.block is None:
-        response = response_named(fit.design, term.naming.resp)
-        linear = posterior_linpred(fit, None, "NA", resp=response_label(response)).mean("obs").to_numpy()
-        return LINKS[response.family.link()].inverse(linear).mean() + _mean_residuals(fit, term).mean(axis=0)
-    rng, drawn = generator(0), []
-    for part, draws, _ in select_draws(fit, min(TIP_DRAWS, fit.sampled.count)).by_part(fit):
-        ancestry = Ancestry.of(part.design, term.naming, term.group, coef)
-        skeleton = ancestry.tree.skeleton
-        for where, values in part.sampled.chunks(draws, len(part.design.frame) + len(skeleton.parent)):
-            drawn.append(ancestry.draw(values, len(draws[where]), transform, rng)[:, skeleton.tips])
-    return np.concatenate(drawn).mean(axis=0)
+def _link(fit: Posterior, term: Related) -> str:
+    family = response_named(fit.design, term.naming.resp).family
+    return "identity" if term.naming.nlpar else family.link(term.naming.dpar or MAIN)
+
+
+def _tip_states(fit: Posterior, term: Related, tips: list[TipDraws], coef: str | None, transform: bool) -> Floats:
+    """Return each level's mean state, as `ancestral_states` defines one."""
+    naming, inverse = term.naming, LINKS[_link(fit, term)].inverse
+    chosen = select_draws(fit, min(TIP_DRAWS, fit.sampled.count)).draws
+    if coef is None:
+        resp = response_label(response_named(fit.design, naming.resp))
+        which: dict[str, Any] = {"resp": resp, "dpar": naming.dpar or None, "nlpar": naming.nlpar or None}
+        population = posterior_linpred(fit, None, "NA", draw_ids=chosen, **which).to_numpy().mean(axis=2).reshape(-1, 1)
+    else:
+        population = fit.columns.get(naming.name("b", coef), np.zeros(fit.sampled.count))[chosen, None]
+    own = sum(each.draws[chosen] * (each.weight if coef is None else 1) for each in tips)
+    if term.block is None:  # residuals are on the scale of the response
+        return (inverse(population) + own).mean(axis=0)
+    return (inverse(population + own) if transform else population + own).mean(axis=0)
 
 
 def _draw_states(ax: "Axes", layout: Layout, states: Floats, ancestors: pd.DataFrame, title: str) -> None:
     from matplotlib.colors import Normalize
 
     tree, count, own = layout.tree, len(layout.tips), states[layout.nodes]
-    scale: dict[str, Any] = {"cmap": "viridis", "norm": Normalize(np.nanmin(own), np.nanmax(own))}
+    # In a large tree, a few extreme tips would leave one colour for all the rest.
+    tail = OUTLYING * (count > canvas.MOST_LABELS)
+    scale: dict[str, Any] = {"cmap": "viridis", "norm": Normalize(*np.nanquantile(own, [tail, 1 - tail]))}
     branches = draw_branches(ax, layout, 2.2, array=own[1:], **scale)
     inner = np.intersect1d(layout.nodes, ancestors.index)
     if count <= canvas.MOST_LABELS:
@@ -110,15 +128,17 @@ def _draw_states(ax: "Axes", layout: Layout, states: Floats, ancestors: pd.DataF
     if count <= MOST_NODE_LABELS:
         start, stop = ax.get_xlim()
         ax.set_xlim(start - 0.17 * (stop - start), stop)
-    bar = ax.figure.colorbar(branches, ax=ax, location="top", shrink=0.7, aspect=25, pad=0.01)
+    bar = ax.figure.colorbar(
+        branches, ax=ax, location="top", shrink=0.7, aspect=25, pad=0.01, extend="both" if tail else "neither"
+    )
     bar.set_label(title, fontsize=9, **canvas.AS_TYPED)
     bar.ax.tick_params(labelsize=8)
 
 
 def _state_title(fit: Posterior, term: Related, coef: str | None, transform: bool) -> str:
     naming, response = term.naming, response_named(fit.design, term.naming.resp)
-    link = "identity" if naming.nlpar or transform else response.family.link(naming.dpar or MAIN)
-    name = coef or naming.nlpar or naming.dpar or response.plan.spec.variable.text
+    link = "identity" if transform else _link(fit, term)
+    name = coef or naming.nlpar or naming.dpar or canvas.response_text(response)
     return f"Ancestral {name}" + f" ({link} scale)" * (link != "identity")
 
 
@@ -165,12 +185,12 @@ def plot_tree(
         which: dict[str, Any] = {"coef": coef, "resp": resp, "dpar": dpar, "nlpar": nlpar, "transform": transform}
         ancestors = cast(History, fit).ancestral_states(term.group, probs=probs, ndraws=count, **which)
         states = np.full(len(tree.parent), np.nan)
-        states[ancestors.index], states[tips] = ancestors["Estimate"], _tip_states(fit, term, coef, transform)
+        states[ancestors.index], states[tips] = ancestors["Estimate"], _tip_states(fit, term, draws, coef, transform)
         _draw_states(axes[0], layout, states, ancestors, _state_title(fit, term, coef, transform))
     else:
         draw_branches(axes[0], layout)
     label_tips(axes[0], layout)
-    for panel, (title, own) in zip(axes[1:], draws.items(), strict=True):
+    for panel, (title, own, _) in zip(axes[1:], draws, strict=True):
         draw_intervals(panel, Intervals.of(own, prob).take(np.argsort(tips)))
         mark_reference(panel, 0)
         panel.set_yticks([])

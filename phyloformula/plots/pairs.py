@@ -159,5 +159,5 @@ def _predictions(
         draws = draws - posterior_epred(fit, None, "NA", **options).to_numpy()
     draws = draws.reshape(ndraws, draws.shape[2], -1)
     y = np.mean([np.asarray(part.design.rows.observed[response.name].y) for part in fit.parts], axis=0)
-    titles = response.family.categories if response.family.kind == "composition" else [response.plan.spec.variable.text]
+    titles = response.family.categories if response.family.kind == "composition" else [canvas.response_text(response)]
     return [(t + ", centred" * centred, draws[..., i], y.reshape(len(y), -1)[:, i]) for i, t in enumerate(titles)]

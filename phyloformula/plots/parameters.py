@@ -32,7 +32,7 @@ WIDEST_VIEW = 6  # posterior widths on each side, beyond which a wide prior is c
 
 def _chosen(fit: Posterior, variable: Names, regex: bool) -> list[str]:
     varying = [name for name in reported_names(fit) if np.ptp(fit.columns[name]) > 0]
-    names = varying if variable is None else Catalogue(fit).select(variable, regex)
+    names = Catalogue(fit).select(variable, regex, varying)
     if not names:
         raise PhyloformulaError("There is no parameter to draw. Name at least one with `variable`.")
     return names

@@ -119,6 +119,8 @@ def _draw_points(ax: "Axes", panel: Panel) -> None:
     censoring = covariates.addition_data("cens")
     is_censored = np.zeros(len(x), bool) if censoring is None else censoring != 0
     style: dict[str, Any] = canvas.dot_style(int(is_shown.sum())) | {"zorder": 1.5, "gid": "data"}
+    if column.levels is not None:
+        style["alpha"] /= 2  # or the data would hide the estimates among them
     for category in range(y.shape[1]):
         series = np.full(len(x), category) if curves.categories else codes
         if column.levels is not None:
@@ -131,7 +133,7 @@ def _draw_points(ax: "Axes", panel: Panel) -> None:
 
 def _y_label(curves: Curves, method: str, options: Options) -> str:
     response, parameter = curves.covariates.response, options.get("dpar") or options.get("nlpar")
-    name = response.plan.spec.variable.text
+    name = canvas.response_text(response)
     if parameter:
         name = f"{parameter} of {name}" if response.name else parameter
     if method == "posterior_linpred":
@@ -196,6 +198,8 @@ def conditional_effects(
     for panels, own in zip(groups, axes, strict=True):
         curves = panels[0].curves
         for panel, each in zip(panels, own, strict=True):
+            if options.get("log") and curves.covariates[curves.effect[0]].levels is None:
+                each.set_xscale("log")
             _draw_curves(each, panel, spaghetti)
             if points and is_response and curves.covariates.response.family.kind != "category":
                 _draw_points(each, panel)

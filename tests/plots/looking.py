@@ -39,4 +39,4 @@ def bird_fit(term="(1|gr(Species, cov = A))", count=12):
 @cache
 def fit_of(formula, family="gaussian"):
     """A fit to the simulated conformance data."""
-    return conformance_model(formula, family, pf.prior("normal(0, 2)", "b")).fit(seed=1, iter=600, chains=2)
+    return conformance_model(formula, family).fit(seed=1, iter=600, chains=2)
