@@ -53,19 +53,21 @@ class Check:
         return min(low, self.observed.min()), max(high, self.observed.max())
 
 
-def _overlay(ax: "Axes", check: Check, grid: Floats, height: Callable[[Floats], Floats], **style: Any) -> Floats:
+def _overlay(ax: "Axes", check: Check, grid: Floats, height: Callable[[Floats], Floats], **style: Any) -> float:
     simulated, observed = (np.array([height(row) for row in rows]) for rows in (check.simulated, check.observed))
     canvas.lines(ax, grid, simulated, color=canvas.PALE, linewidth=0.6, alpha=0.7, gid="simulated", **style)
     canvas.lines(ax, grid, observed, color=canvas.INK, linewidth=1.6, gid="observed", **style)
     ax.set_xlim(grid[0], grid[-1])
-    return np.array([observed.max(), np.quantile(simulated.max(axis=1), 0.9)])
+    # A wide prior gives some data sets so narrow that their peaks would flatten all the others.
+    peaks = simulated.max(axis=1)
+    return max(observed.max(), min(peaks.max(), 1.5 * np.quantile(peaks, 0.9)))
 
 
 def _dens_overlay(ax: "Axes", check: Check) -> dict[str, Any]:
     support, (low, high) = check.response.family.support, padded(*check.span, 0.15)
     grid = np.linspace(max(low, support.lb), min(high, support.ub), POINTS)
-    peaks = _overlay(ax, check, grid, lambda row: density(row, grid, (support.lb, support.ub)))
-    ax.set_ylim(0, 1.15 * peaks.max())
+    top = _overlay(ax, check, grid, lambda row: density(row, grid, (support.lb, support.ub)))
+    ax.set_ylim(0, 1.05 * top)
     canvas.caption(ax, check.label, "Density")
     return {OBSERVED: canvas.INK, check.source: canvas.PALE}
 

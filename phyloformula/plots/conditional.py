@@ -14,7 +14,7 @@ from phyloformula.errors import PhyloformulaError, listing, suggestion
 from phyloformula.inference.settings import whole_number
 from phyloformula.ops import Floats
 from phyloformula.plots import canvas
-from phyloformula.plots.conditions import LABEL, Condition, Grouped, read_conditions
+from phyloformula.plots.conditions import GRID_CURE, LABEL, Condition, Grouped, read_conditions
 from phyloformula.plots.covariates import Covariates
 from phyloformula.results import quantities
 from phyloformula.results.estimates import Estimator, as_names
@@ -39,7 +39,6 @@ NUMBERS = ["estimate__", "se__", "lower__", "upper__"]
 MOST_SPAGHETTI = 100
 # Outcomes are simulated several times for each draw, as far as this many numbers allow, or ribbons would be ragged.
 MOST_REPEATS, OUTCOMES = 10, 2_000_000
-GRID_CURE = "Choose fewer `effects`, or some levels with conditions={column: [...]}."
 
 type Effects = str | Sequence[str] | None
 

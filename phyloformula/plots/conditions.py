@@ -9,10 +9,12 @@ import pandas as pd
 
 from phyloformula.design.design import Design
 from phyloformula.errors import PhyloformulaError, suggestion
+from phyloformula.plots import canvas
 from phyloformula.plots.covariates import Covariates
 from phyloformula.terms.groups import Block, group_variables
 
 LABEL = "cond__"
+GRID_CURE = "Choose fewer `effects`, or some levels with conditions={column: [...]}."
 
 
 class Condition(NamedTuple):
@@ -81,15 +83,14 @@ class Grouped:
         covariates = self.covariates
         grouping = covariates.names(node for block in self.blocks for node in group_variables(block.spec))
         own = [name for name in dict.fromkeys([*covariates.predictors, *grouping]) if self.settles(name)]
-        found = []
+        columns, found = covariates.table[list(dict.fromkeys([*own, *self.names]))], []
         for condition in conditions:
-            chosen = [name for name in self.names if name in condition.values]
-            for code in np.unique(self.codes[condition.rows if chosen else slice(None)]):
-                if code < 0:
-                    continue
-                row = covariates.table.iloc[[np.argmax(self.codes == code)]].dropna(axis=1).to_dict("records")[0]
-                values = {name: row[name] for name in [*own, *self.names] if name in row} | condition.values
-                named = [*self.names, *(name for name in condition.values if name not in chosen)]
+            is_chosen = any(name in condition.values for name in self.names)
+            codes, first = np.unique(np.where(condition.rows | (not is_chosen), self.codes, -1), return_index=True)
+            canvas.require_few(len(found) + int((codes >= 0).sum()), GRID_CURE)
+            named = dict.fromkeys([*self.names, *condition.values])
+            for code, row in zip(codes[codes >= 0], columns.iloc[first[codes >= 0]].to_dict("records"), strict=True):
+                values = {str(name): value for name, value in row.items() if not pd.isna(value)} | condition.values
                 label = ", ".join(f"{name} = {covariates[name].text(values[name])}" for name in named)
                 found.append(Condition(label, values, condition.rows & (self.codes == code)))
         return found

@@ -9,7 +9,8 @@ import pandas as pd
 from phyloformula.columns.frame import Frame
 from phyloformula.ops import Floats
 from phyloformula.plots import canvas
-from phyloformula.plots.conditional import GRID_CURE, Curves, Effects, Options, conditional_curves
+from phyloformula.plots.conditional import Curves, Effects, Options, conditional_curves
+from phyloformula.plots.conditions import GRID_CURE
 from phyloformula.results.posterior import Posterior
 
 if TYPE_CHECKING:
