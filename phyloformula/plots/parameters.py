@@ -15,7 +15,7 @@ from phyloformula.priors.distributions import Distribution
 from phyloformula.priors.simulate import draw_proper_priors
 from phyloformula.results.convergence import is_prior_only
 from phyloformula.results.posterior import Posterior
-from phyloformula.results.prior_draws import _log_density, prior_columns
+from phyloformula.results.prior_draws import prior_columns, prior_log_density
 from phyloformula.results.prior_influence import PRIOR_DRAWS
 from phyloformula.results.variables import Catalogue, reported_names
 
@@ -134,7 +134,7 @@ def _prior_curve(fit: Posterior, name: str, prior: Floats) -> tuple[Floats, Floa
     lb, ub, margin = own[0].lb, own[0].ub, (stop - start) / 10
     grid = np.linspace(max(lb, start - margin), min(ub, stop + margin), 2 * POINTS)
     with np.errstate(all="ignore"):
-        heights = [own.count(each) * np.exp(_log_density(each, grid)) for each in dict.fromkeys(own) if each]
+        heights = [own.count(each) * np.exp(prior_log_density(each, grid)) for each in dict.fromkeys(own) if each]
     return grid, np.sum(heights, axis=0) / len(own)
 
 

@@ -77,7 +77,9 @@ def log_prior(fit: Posterior, parameter: Parameter) -> Floats:
             alike: dict[Distribution, list[int]] = {}
             for position, prior in enumerate(priors):
                 alike.setdefault(prior, []).append(position)
-            found.append(sum(_log_density(prior, columns[:, places]).sum(axis=1) for prior, places in alike.items()))
+            found.append(
+                sum(prior_log_density(prior, columns[:, places]).sum(axis=1) for prior, places in alike.items())
+            )
     return np.concatenate(found)
 
 
@@ -85,7 +87,7 @@ def total_log_prior(fit: Posterior) -> Floats:
     return sum((log_prior(fit, each) for each in parameters_with_priors(fit)), np.zeros(fit.sampled.count))
 
 
-def _log_density(prior: Distribution, values: Floats) -> Floats:
+def prior_log_density(prior: Distribution, values: Floats) -> Floats:
     if prior.name == CONSTANT or not prior.is_proper:
         return -np.log(values) if prior.name == "jeffreys" else np.zeros(values.shape)
     frozen = prior.frozen()

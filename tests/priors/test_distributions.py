@@ -116,5 +116,5 @@ def test_sampling_without_data_agrees_with_independent_draws(name):
     assert_gradient_is_right(model)
     exact = model.fit(sample_prior="only", seed=1).draws()
     sampled = model.fit(chains=1, iter=6000, warmup=1000, thin=10, seed=1, cores=1).draws()
-    for column in exact.columns[:-3].drop("lprior"):
+    for column in exact.columns[:-3].drop("lprior", errors="ignore"):
         assert stats.ks_2samp(exact[column], sampled[column]).pvalue > 1e-4, column
