@@ -2,10 +2,12 @@
 
 import os
 import re
+from tempfile import TemporaryDirectory
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
+from traitlets.config import Config
 
 from phyloformula.datasets.sources import TABLES, TREES
 from tests.support import OUTSIDE_DATA, ROOT, outside_data
@@ -38,7 +40,10 @@ def test_notebook_reproduces_its_reference(name, tmp_path, monkeypatch):
     notebook = read(name)
     pictures = sum("image/png" in output.get("data", {}) for output in outputs(notebook))
     notebook.cells.append(nbformat.v4.new_code_cell(f"from tests.studies import checks\nchecks.{name}(**globals())"))
-    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    with TemporaryDirectory() as sockets:
+        # Another process can take a TCP port between its choice and the kernel's start.
+        config = Config(KernelManager={"transport": "ipc", "ip": f"{sockets}/kernel"} if os.name == "posix" else {})
+        NotebookClient(notebook, config=config, resources={"metadata": {"path": tmp_path}}).execute()
     assert sum("image/png" in output.get("data", {}) for output in outputs(notebook)) == pictures > 0
     assert not [output.text for output in outputs(notebook) if "Warning" in output.get("text", "")]
 
