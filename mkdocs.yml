@@ -1,7 +1,7 @@
 site_name: phyloformula
 strict: true
 theme:
-  name: material
+  name: readthedocs
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences

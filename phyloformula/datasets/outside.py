@@ -58,7 +58,7 @@ def _download(file: str, origin: Download, cure: str) -> Path:
         import pooch
     except ImportError:
         raise PhyloformulaError(
-            f'Downloading \'{file}\' needs pooch: pip install "phyloformula[studies]". Or use a copy: {cure}'
+            f"Downloading '{file}' needs pooch: pip install \"phyloformula[studies]\". Or use a copy: {cure}"
         ) from None
 
     def download_and_convert(url: str, target: str, _: object) -> None:

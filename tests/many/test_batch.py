@@ -111,7 +111,9 @@ def test_dask_gives_the_same_fits_though_a_worker_is_lost(alone):
         def lose_a_busy_worker():
             while not lost and not done.wait(0.05):
                 for address in [address for address, keys in client.processing().items() if keys][:1]:
-                    next(each for each in cluster.workers.values() if each.worker_address == address).process.process._process.kill()
+                    next(
+                        each for each in cluster.workers.values() if each.worker_address == address
+                    ).process.process._process.kill()
                     lost.append(address)
 
         saboteur = threading.Thread(target=lose_a_busy_worker)
