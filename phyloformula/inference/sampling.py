@@ -199,7 +199,9 @@ def _attempt_until_converged(
             return _thinned(statistics, tuning.thin), tuple(attempts)
         if shortens:
             # Warm-up rarely visits the place that diverged, so a higher target alone may not shorten the step.
-            deltas, nuts["max_step_size"] = deltas[1:], float(np.median(statistics["step_size"])) / 2.5
+            is_rare = divergences < 10 * attempts[-1].stretch and len(deltas) == len(ADAPT_DELTAS)
+            nuts["max_step_size"] = float(np.median(statistics["step_size"])) / (1.7 if is_rare else 2.5)
+            deltas = deltas[1:]
 
 
 def _lengthening(target: Target, store: Floats) -> int:

@@ -83,7 +83,8 @@ class Grouped:
         covariates = self.covariates
         grouping = covariates.names(node for block in self.blocks for node in group_variables(block.spec))
         own = [name for name in dict.fromkeys([*covariates.predictors, *grouping]) if self.settles(name)]
-        columns, found = covariates.table[list(dict.fromkeys([*own, *self.names]))], []
+        columns = covariates.table[list(dict.fromkeys([*own, *self.names]))]
+        found: list[Any] = []
         for condition in conditions:
             is_chosen = any(name in condition.values for name in self.names)
             codes, first = np.unique(np.where(condition.rows | (not is_chosen), self.codes, -1), return_index=True)
