@@ -11,7 +11,8 @@ SEEDS = [1, 2, 3]
 
 
 def speed(runs):
-    return np.median([min(row["ess_bulk"] for row in run["table"]) / run["seconds"] for run in runs])
+    """A chain that never moved has no ESS, and counts as 0."""
+    return np.median([min((row["ess_bulk"] for row in run["table"]), default=0) / run["seconds"] for run in runs])
 
 
 def worst_rhat(runs):

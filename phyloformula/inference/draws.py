@@ -1,7 +1,9 @@
 """What sampling returns: draws on the natural scale, whichever way they were sampled."""
 
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -95,5 +97,15 @@ class Draws:
     ) -> Iterator[tuple[slice, dict[str, Floats]]]:
         """Yield parts of `draws` with their values, sized so that `numbers_a_draw` for each fit in the cache."""
         size = max(1, CHUNK_NUMBERS // 4 // max(1, numbers_a_draw))
-        for start in range(0, len(draws), size):
-            yield slice(start, start + size), self.at(draws[start : start + size], with_effects)
+        parts = [slice(start, start + size) for start in range(0, len(draws), size)]
+        if not (self.deferred and with_effects and len(parts) > 1):
+            yield from ((part, self.at(draws[part], with_effects)) for part in parts)
+            return
+        # Making effects costs about as much as using them, so the next part's are made meanwhile.
+        with ThreadPoolExecutor(1) as pool:
+            ready = self.at(draws[parts[0]])
+            for part, following in pairwise(parts):
+                coming = pool.submit(self.at, draws[following])
+                yield part, ready
+                ready = coming.result()
+        yield parts[-1], ready
