@@ -33,7 +33,7 @@ from phyloformula.priors.simulate import draw_proper_priors
 from phyloformula.trees import passes
 
 ADAPT_DELTAS = (0.8, 0.95, 0.99, 0.999)  # for the first attempt and for each retry after divergences
-MOST_STRETCH = 12  # iterations for each kept draw, after poor mixing
+MOST_ITERATIONS = 12_000  # to which a chain is lengthened after poor mixing
 WARMUP = 200  # enough once the pilot has whitened the posterior
 APPROACH = Tuning(warmup=150, draws=60, nuts={"maxdepth": 8})
 EXPLORATION = Tuning(warmup=150, draws=200)
@@ -177,11 +177,11 @@ def _attempt_until_converged(
 ) -> tuple[dict[str, np.ndarray], tuple[Attempt, ...]]:
     """Retry with smaller steps after divergences, and with longer chains after poor mixing.
 
-    A step size or a length that the user chose is left alone. Attempts are never pooled.
+    A step size that the user chose is left alone, and so is a run that is meant to be short. Attempts are never pooled.
     """
     nuts = {CONTROL[name]: value for name, value in settings.control.items()}
     deltas = [nuts["target_accept"]] if "target_accept" in nuts else list(ADAPT_DELTAS)
-    most_stretch = MOST_STRETCH if (settings.iter, settings.warmup, settings.thin) == (Settings.iter, None, 1) else 1
+    most_stretch = MOST_ITERATIONS // settings.draws if settings.kept >= Settings().kept else 1
     attempts: list[Attempt] = []
     stretch = 1
     while True:
