@@ -89,7 +89,8 @@ def outcome_of(name):
 
 
 def is_comparable(name, variable):
-    is_stan_only = variable.startswith("par_")  # the free part of a vector that has constants
+    # The free part of a vector that has constants, and whole matrices whose entries are also listed as `cor_`.
+    is_stan_only = variable.startswith(("par_", "Cor_"))
     return not is_stan_only and not (name in OWN_BASIS and re.match(r"(bs|sds|sdgp|lscale)_", variable))
 
 
