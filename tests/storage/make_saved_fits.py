@@ -21,6 +21,7 @@ DATA = simulated().assign(
     dose=lambda d: pd.qcut(d.z, 4),
     n=lambda d: d.n.astype("Int64").mask(d.index == 3),
     day=pd.date_range("2020-01-01", periods=36, tz="UTC"),
+    error=0.2,
     lon=np.repeat(np.linspace(-20, 30, 12), 3),
     lat=np.repeat(np.tile([-10.0, 5.0, 20.0], 4), 3),
 )
@@ -37,15 +38,27 @@ CASES = {
     },
     "pgls": {"formula": "y ~ x + fcor(pagel(A), gr=sp)", "data": DATA.iloc[::3]},
     "space": {"formula": "y ~ (1|gr(sp, cov=ou(A))) + (1|gr(sp, cov=matern(lon, lat)))"},
+    "smooths": {"formula": "y ~ s(x, k=5) + s(z, bs='cr', k=4) + s(lon, bs='cc', k=4) + s(lat, bs='re')"},
+    "smooths_by": {"formula": "y ~ grade + s(x, by=grade, bs='ps', k=5) + s(z, lon, k=6)"},
+    "tensor": {"formula": "y ~ t2(x, z, k=c(3, 4))"},
+    "exact_gp": {"formula": "y ~ gp(x) + gp(lon, lat, iso=FALSE, cov='matern32')", "data": DATA.iloc[::2]},
+    "approximate_gp": {"formula": "y ~ gp(x, k=5, by=grade) + gp(z, lon, k=3, c=1.5)"},
+    "bases": {"formula": "y ~ bs(x, df=4) + ns(z, df=3) + poly(lon, 3) + dose"},
+    "monotonic": {"formula": "y ~ mo(dose) * x + mo(grade)"},
+    "latent": {"formula": "y ~ me(x, error) + ar(gr=sp) + (1|gr(g, dist='student'))"},
+}
+# These draw their values in new rows at random.
+RANDOM_IN_NEW_ROWS = {"exact_gp", "latent"}
+NEW_ROWS = DATA.iloc[4:9].assign(x=lambda d: 0.9 * d.x, z=lambda d: 0.9 * d.z)
+ANSWERS = {
+    "means": lambda fit: fit.draws("^(b_|sd_|cor_|r_|sigma)", regex=True).filter(regex=r"^\w").mean().to_dict(),
+    "log_lik": lambda fit: _averaged(fit.log_lik()),
+    "new_rows": lambda fit: _averaged(fit.posterior_linpred(NEW_ROWS)),
 }
 
 
-def answers(fit):
-    draws = fit.draws()
-    return {
-        "means": draws.loc[:, draws.columns.str.match("b_|sd_|cor_|r_|sigma")].mean().to_dict(),
-        "log_lik": fit.log_lik().mean(["chain", "draw"]).to_numpy().tolist(),
-    }
+def _averaged(draws):
+    return draws.mean(["chain", "draw"]).to_numpy().tolist()
 
 
 def main():
@@ -56,7 +69,8 @@ def main():
         if not (path := folder / f"{name}.pfit").exists():
             shared = {"formula": PHYLOGENETIC, "data": DATA, "data2": TREE}
             fit = pf.brm(**shared | case, chains=2, iter=105, warmup=100, seed=1)
-            path.with_suffix(".json").write_text(json.dumps(answers(fit)) + "\n")
+            asked = [each for each in ANSWERS if each != "new_rows" or name not in RANDOM_IN_NEW_ROWS]
+            path.with_suffix(".json").write_text(json.dumps({each: ANSWERS[each](fit) for each in asked}) + "\n")
             fit.save(path)
 
 

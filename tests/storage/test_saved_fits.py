@@ -6,7 +6,7 @@ import pytest
 
 import phyloformula as pf
 from phyloformula.storage.archive import VERSION
-from tests.storage.make_saved_fits import SAVED, answers
+from tests.storage.make_saved_fits import ANSWERS, SAVED
 
 FILES = sorted(SAVED.glob("*/*.pfit"))
 
@@ -17,6 +17,6 @@ def test_every_format_version_has_files():
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_an_old_file_gives_its_old_answers(path):
-    found = answers(pf.load(path))
+    fit = pf.load(path)
     for name, expected in json.loads(path.with_suffix(".json").read_text()).items():
-        assert found[name] == pytest.approx(expected, rel=1e-6)
+        assert ANSWERS[name](fit) == pytest.approx(expected, rel=1e-6)
