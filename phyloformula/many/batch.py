@@ -19,7 +19,7 @@ from phyloformula.fit import Fit, assemble
 from phyloformula.inference.draws import Draws
 from phyloformula.inference.progress import progress_bar
 from phyloformula.inference.settings import Settings
-from phyloformula.many.fits import Fits, listed_keys
+from phyloformula.many.fits import Fits, key_names, listed_keys
 from phyloformula.model import SETTINGS, Model, refuse_unknown
 from phyloformula.pooling.sampling import Job, cores_for_a_job, plan_jobs, with_seed
 from phyloformula.pooling.transfer import Packed
@@ -68,6 +68,7 @@ def fit_many(
     executor: Any = None,
     folder: str | os.PathLike[str] | None = None,
     *,
+    names: str | Sequence[str] = "model",
     cores: int | None = None,
     progress: bool | None = None,
     **settings: Any,
@@ -82,6 +83,8 @@ def fit_many(
         Any `concurrent.futures.Executor`, or a Dask client. Without one, the models are fitted here, in turn.
     folder
         Each fit is saved here as it finishes. A later call reuses those whose model and settings are unchanged.
+    names
+        The column that holds the key in tables; or, if the keys are tuples, a column for each of their parts.
     cores
         How many chains of one fit run at once: by default all cores, or one on an executor.
     progress
@@ -94,8 +97,9 @@ def fit_many(
     Fits
         The fits by key, with one `table` of estimates and diagnostics, and the `errors` of those that failed.
     """
-    refuse_unknown("fit_many", settings, [*SETTINGS, "executor", "folder", "cores", "progress"])
+    refuse_unknown("fit_many", settings, [*SETTINGS, "executor", "folder", "names", "cores", "progress"])
     keyed, executor = _keyed(models), as_executor(executor)
+    names = key_names(names, keyed)
     chosen = {key: model.settings(**settings) for key, model in keyed.items()}
     cores = cores_for_a_job(cores, executor)
     paths = {} if folder is None else _paths(as_path(folder), list(keyed))
@@ -104,8 +108,8 @@ def fit_many(
         with task.keeping_errors():
             task.plan(cores)
     _run(list(tasks.values()), executor, progress)
-    fits = Fits({key: task.fit or task.error for key, task in tasks.items()})
-    warn_of_problems(fits)
+    fits = Fits({key: task.fit or task.error for key, task in tasks.items()}, names)
+    _warn_of_problems(fits)
     return fits
 
 
@@ -149,7 +153,7 @@ def _run(tasks: Sequence[_Task], executor: Executor | None, progress: bool | Non
             show(done)
 
 
-def warn_of_problems(fits: Fits) -> None:
+def _warn_of_problems(fits: Fits) -> None:
     messages = []
     if fits.errors:
         first = next(iter(fits.errors.values()))

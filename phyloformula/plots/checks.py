@@ -140,6 +140,8 @@ def _scatter_avg(ax: "Axes", check: Check) -> dict[str, Any]:
 
 def _stat(ax: "Axes", check: Check) -> dict[str, Any]:
     statistic = check.stat if callable(check.stat) else STATISTICS[check.stat]
+    if np.ndim(first := statistic(check.observed[0])) or not np.isreal(first):
+        raise PhyloformulaError("The function in `stat` must turn an array into one number, as np.median does.")
     simulated, observed = (np.array([float(statistic(r)) for r in rows]) for rows in (check.simulated, check.observed))
     low, high = bulk(simulated)
     ax.hist(simulated[np.isfinite(simulated)], bins=30, range=(low, high), color=canvas.PALE, gid="simulated")

@@ -126,8 +126,10 @@ def _values(effect: tuple[str, ...], covariates: Covariates, options: Options) -
     for number, column in enumerate(covariates[name] for name in effect):
         if column.name in chosen:
             values = column.read(chosen[column.name])
+        elif number:
+            values = column.few(column.name in covariates.transformed)
         else:
-            values = column.few() if number else column.along(count, options.get("log", False))
+            values = column.along(count, options.get("log", False))
         found.append(values.round() if column.name in covariates.addition_columns(["trials"]) else values)
     return [each.drop_duplicates().reset_index(drop=True) for each in found]
 

@@ -86,8 +86,8 @@ class Grouped:
         columns = covariates.table[list(dict.fromkeys([*own, *self.names]))]
         found: list[Any] = []
         for condition in conditions:
-            is_chosen = any(name in condition.values for name in self.names)
-            codes, first = np.unique(np.where(condition.rows | (not is_chosen), self.codes, -1), return_index=True)
+            chosen = [columns[name].isin([value]) for name, value in condition.values.items() if name in self.names]
+            codes, first = np.unique(np.where(np.all(chosen, axis=0), self.codes, -1), return_index=True)
             canvas.require_few(len(found) + int((codes >= 0).sum()), GRID_CURE)
             named = dict.fromkeys([*self.names, *condition.values])
             for code, row in zip(codes[codes >= 0], columns.iloc[first[codes >= 0]].to_dict("records"), strict=True):

@@ -44,7 +44,7 @@ class Column:
         vector = Frame.whole(table)[Name(name)]
         if is_discrete or is_text(vector) or not isinstance(vector, np.ndarray):
             return cls(name, table[name], list(as_factor(vector).categories))
-        values = pd.to_datetime(table[name]) if isinstance(vector, Dates) else pd.Series(vector, table.index)
+        values = pd.to_datetime(table[name]) if isinstance(vector, Dates) else pd.Series(vector, table.index, float)
         return cls(name, values, None)
 
     def codes(self, values: Any) -> Indices:
@@ -76,13 +76,19 @@ class Column:
             return pd.Series(np.geomspace(low, high, count))
         return pd.Series([*(low + (high - low) * share for share in np.linspace(0, 1, count)[:-1]), high])
 
-    def few(self) -> pd.Series:
-        """Return the levels, or as in brms the mean and one standard deviation to each side; of two values, both."""
+    def few(self, must_be_inside: bool) -> pd.Series:
+        """Return the levels, or as in brms the mean and one standard deviation to each side; of two values, both.
+
+        If those must lie inside the data and do not, return the quantiles at which a normal distribution has them.
+        """
         if self.levels is not None:
             return self.distinct
         if self.values.nunique() <= 2:
             return self.values.dropna().drop_duplicates().sort_values()
-        return pd.Series([self.typical + side * self.values.std() for side in (-1, 0, 1)])
+        spaced = pd.Series([self.typical + side * self.values.std() for side in (-1, 0, 1)])
+        if must_be_inside and not spaced.between(self.values.min(), self.values.max()).all():
+            return self.values.quantile([0.16, 0.5, 0.84])
+        return spaced
 
     def read(self, given: Any) -> pd.Series:
         """Return values that a user chose, checked against the column."""
@@ -101,10 +107,11 @@ class Column:
         return self.distinct.iloc[codes].reset_index(drop=True)
 
     def text(self, value: Any) -> str:
-        return f"{value:.3g}" if self.levels is None and isinstance(value, float) else label(value)
-
-    def is_constant_within(self, groups: Any) -> bool:
-        return bool(self.values.groupby(np.asarray(groups), observed=True).nunique().max() <= 1)
+        """A number gets three digits, and more where it is large beside the column's spread, as a year is."""
+        if self.levels is not None or not isinstance(value, float):
+            return label(value)
+        more = np.log10(np.clip(abs(value) / (self.values.std() or np.inf), 1, 1e12))
+        return label(float(f"{value:.{3 + int(more)}g}"))
 
 
 class Covariates:
@@ -130,9 +137,21 @@ class Covariates:
         return self._columns[name]
 
     @cached_property
+    def _calls(self) -> list[Call]:
+        return [e for node in self.response.plan.predictor_variables for e in walk(node) if isinstance(e, Call)]
+
+    @cached_property
+    def transformed(self) -> list[str]:
+        """The columns inside a function, such as log(), which may have no value beyond the data."""
+        return [*self.names(self._calls), *self._nonlinear]
+
+    @cached_property
+    def _nonlinear(self) -> list[str]:
+        return self.names(node for each in self.response.plan.nonlinear.values() for node in each.variables)
+
+    @cached_property
     def _discrete(self) -> list[str]:
-        calls = [e for node in self.response.plan.predictor_variables for e in walk(node) if isinstance(e, Call)]
-        makers = [each for each in calls if each.name in FACTOR_MAKERS] + self.response.plan.calls("mo")
+        makers = [each for each in self._calls if each.name in FACTOR_MAKERS] + self.response.plan.calls("mo")
         direct = self.names(node for each in makers for node in each.operands if isinstance(node, Name))
         inside = [name for name in self.names(makers) if self.table[name].nunique() <= FEW_VALUES]
         return [*direct, *inside, *(name for name in self.groupings if name not in self.predictors)]
@@ -148,8 +167,7 @@ class Covariates:
             for kind, terms in each.special.items():
                 wanted = [term for term in terms if not is_call(term[0], *NOT_EFFECTS)]
                 found += [[n for n in self.names(kind.variables([term])) if n not in hidden] for term in wanted]
-        covariates = self.names(node for each in plan.nonlinear.values() for node in each.variables)
-        return [*found, covariates, *map(list, combinations(covariates, 2))]
+        return [*found, self._nonlinear, *map(list, combinations(self._nonlinear, 2))]
 
     @cached_property
     def predictors(self) -> list[str]:
@@ -176,6 +194,9 @@ class Covariates:
         read = [*self.names(plan.predictor_variables), *self.addition_columns()]
         fixed = {*self.groupings, *self.names(filter(None, [plan.subset, *plan.calls("ar", "fcor")]))}
         found = {name: self[name].typical for name in read if name in self.predictors or name not in fixed}
+        for name in self.names(node for call in plan.calls("mo") for node in call.operands if isinstance(node, Name)):
+            if pd.api.types.is_numeric_dtype(values := self.table[name]):
+                found[name] = round(values.median())  # as in brms
         # One trial makes the prediction a probability, also under trials(successes + failures).
         trials = self.addition_columns(["trials"])
         for number, name in enumerate(trials):

@@ -9,7 +9,7 @@ from phyloformula.design.design import Design
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.ops import Floats
 from phyloformula.plots import canvas
-from phyloformula.plots.densities import POINTS, bulk, curve, density
+from phyloformula.plots.densities import POINTS, bulk, curve, density, padded
 from phyloformula.plots.intervals import Intervals, describe, draw_intervals, mark_reference
 from phyloformula.priors.distributions import Distribution
 from phyloformula.priors.simulate import draw_proper_priors
@@ -30,7 +30,7 @@ MOST_TRACES = 40
 WIDEST_VIEW = 6  # posterior widths on each side, beyond which a wide prior is cut off
 
 
-def _chosen(fit: Posterior, variable: Names, regex: bool) -> list[str]:
+def chosen_parameters(fit: Posterior, variable: Names, regex: bool) -> list[str]:
     varying = [name for name in reported_names(fit) if np.ptp(fit.columns[name]) > 0]
     names = Catalogue(fit).select(variable, regex, varying)
     if not names:
@@ -57,7 +57,7 @@ def plot(fit: Posterior, variable: Names = None, regex: bool = False) -> "Figure
     variable, regex
         As in `draws`; by default the parameters of the summary that are not constant.
     """
-    names = _chosen(fit, variable, regex)
+    names = chosen_parameters(fit, variable, regex)
     canvas.require_few(len(names), CURE)
     figure = canvas.new_figure(8, 0.4 + 1.35 * len(names))
     axes = figure.subplots(len(names), 2, squeeze=False, width_ratios=[2, 3])
@@ -93,7 +93,7 @@ def plot_estimates(
 
     The arguments are those of `summary`. `ax` is a matplotlib Axes to draw in.
     """
-    names = _chosen(fit, variable, regex)
+    names = chosen_parameters(fit, variable, regex)
     intervals = Intervals.of(Catalogue(fit).draws(names), prob, robust, hdi)
     figure, (panel,) = canvas.panels(1, ax, "")
     if ax is None:
@@ -107,7 +107,7 @@ def plot_estimates(
 
 
 def _prior_draws(fit: Posterior) -> dict[str, Floats]:
-    """Default priors follow the data, so each part of a pooled fit gives its share."""
+    """The prior of `b_Intercept` follows the predictors' means, so each part of a pooled fit gives its share."""
     rng, count = np.random.default_rng(0), -(-PRIOR_DRAWS // len(fit.parts))
     designs = [part.design for part in fit.parts]
     drawn = [prior_columns(each, draw_proper_priors(each.parameters, each.priors, count, rng)) for each in designs]
@@ -127,19 +127,17 @@ def _prior_curve(fit: Posterior, name: str, prior: Floats) -> tuple[Floats, Floa
     (low, high), (start, stop) = bulk(fit.columns[name]), bulk(prior, 0.01)
     reach = WIDEST_VIEW * (high - low)
     start, stop = min(low, max(start, low - reach)), max(high, min(stop, high + reach))
-    own = [_own_prior(part.design, name) for part in fit.parts]
-    if own[0] is None:
+    if (own := _own_prior(fit.design, name)) is None:
         grid = np.linspace(start, stop, POINTS)
         return grid, density(prior, grid, adjust=2.5)  # priors are smooth
-    lb, ub, margin = own[0].lb, own[0].ub, (stop - start) / 10
-    grid = np.linspace(max(lb, start - margin), min(ub, stop + margin), 2 * POINTS)
+    start, stop = padded(start, stop, 0.1)
+    grid = np.linspace(max(own.lb, start), min(own.ub, stop), 2 * POINTS)
     with np.errstate(all="ignore"):
-        heights = [own.count(each) * np.exp(prior_log_density(each, grid)) for each in dict.fromkeys(own) if each]
-    return grid, np.sum(heights, axis=0) / len(own)
+        return grid, np.exp(prior_log_density(own, grid))
 
 
 def _with_proper_priors(fit: Posterior, variable: Names, regex: bool, priors: dict[str, Floats]) -> list[str]:
-    names = _chosen(fit, variable, regex)
+    names = chosen_parameters(fit, variable, regex)
     if variable is None:
         # The prior of class Intercept is for the centred intercept, which stands in where a slope's prior is flat.
         names = [name if name in priors else _centred(name) for name in names]

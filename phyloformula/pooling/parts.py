@@ -46,6 +46,8 @@ class Part:
 
     def with_defaults(self, table: pd.DataFrame) -> "Part":
         """Return this part with the default priors in `table`, wherever it would have chosen others."""
+        if table.equals(self.design.priors.table):
+            return self
         own = {each.slot: each.dist for each in as_priors(self.design.priors.table)}
         user = {each.slot: each for each in self.priors}
         pinned = {

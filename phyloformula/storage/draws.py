@@ -10,7 +10,7 @@ import numpy as np
 
 from phyloformula.design.design import Design
 from phyloformula.errors import PhyloformulaError, listing
-from phyloformula.inference.draws import CHUNK_NUMBERS, Attempt, Deferred, Draws
+from phyloformula.inference.draws import Attempt, Deferred, Draws
 from phyloformula.inference.settings import Settings
 from phyloformula.ops import Floats, Indices
 from phyloformula.pooling.transfer import LookedUp
@@ -126,10 +126,9 @@ def _write_effects(shelf: Shelf, design: Design, draws: Draws) -> list[dict[str,
     deferred = draws.deferred.shapes if draws.deferred else {}
     shapes = {block.key: draws.stored[block.key].shape[1:] for block in design.blocks if block.key in draws.stored}
     shapes |= deferred
-    size = max(1, CHUNK_NUMBERS // 4 // max(1, sum(map(math.prod, shapes.values()))))
     chunks: dict[str, list[str]] = {key: [] for key in shapes}
-    for start in range(0, draws.count, size) if shapes else ():
-        values = draws.at(np.arange(start, min(start + size, draws.count)))
+    for span, values in draws.chunks(np.arange(draws.count), sum(map(math.prod, shapes.values()))):
+        size = span.stop - span.start
         for key, members in chunks.items():
             members.append(shelf.put(values[key]))
     return [

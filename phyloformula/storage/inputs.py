@@ -13,6 +13,7 @@ from phyloformula.formula.spec import as_spec
 from phyloformula.pooling.parts import Part, mentioned_names
 from phyloformula.priors.parameter import Slot
 from phyloformula.priors.user import Prior
+from phyloformula.rlang.evaluate import Scope
 from phyloformula.storage.archive import Shelf
 from phyloformula.storage.tables import read_table, write_table
 from phyloformula.trees.tree import Tree
@@ -24,7 +25,8 @@ def write_inputs(shelf: Shelf, parts: Sequence[Part], only_used: bool = False) -
     names = mentioned_names(parts[0].formula)
 
     def write_data(data: pd.DataFrame) -> str:
-        used = [name for name in data.columns if name in names or "." in names]
+        mentioned = set(map(Scope(data).column_name, names))
+        used = [name for name in data.columns if name in mentioned or "." in names]
         return write_table(shelf, data.loc[:, data.columns.isin(used)] if only_used else data, used)
 
     # Parts share what does not vary between them, and it is written once.

@@ -70,6 +70,26 @@ def test_by_holds_a_group_level_predictor_at_the_levels_value():
     np.testing.assert_allclose(table.groupby("site")["lat"].first(), DATA.groupby("site")["lat"].first())
 
 
+def test_a_whole_number_column_takes_any_value():
+    fit = sleep_fit()
+    table = fit.conditional_table("Days", int_conditions={"Days": [0.5, 2.9]})
+    assert_summarises(table, linear(fit, b_Intercept=1, b_Days=[0.5, 2.9]))
+    assert list(fit.conditional_table(by="Days", conditions={"Days": 3}, resolution=2)["cond__"]) == ["Days = 3"] * 2
+
+
+def test_held_and_second_values_suit_their_terms():
+    data = DATA.assign(mass=np.exp(3 * DATA["z"]), year=2000 + np.arange(len(DATA)) % 9, rank=DATA["time"] ** 2)
+    fit = pf.brm("y ~ x * log(mass) + x * year + mo(rank)", data, seed=1, iter=200, chains=1)
+    table = fit.conditional_table("x:mass", resolution=2)
+    assert data["mass"].mean() < data["mass"].std()
+    np.testing.assert_allclose(table["mass"].unique(), data["mass"].quantile([0.16, 0.5, 0.84]))
+    assert set(table["rank"]) == {round(data["rank"].median())}  # as brms has it
+    years = names(fit.conditional_effects("x:year").axes[0].get_legend().get_texts())
+    expected = data["year"].mean() + np.array([-1, 0, 1]) * data["year"].std()
+    np.testing.assert_allclose(np.array(years, float), expected, atol=0.05)
+    np.testing.assert_allclose(fit.conditional_table("year", log=True)["year"], np.geomspace(2000, 2008, 100))
+
+
 def test_a_predictive_ribbon_holds_its_share():
     fit = sleep_fit()
     table = fit.conditional_table(method="posterior_predict", prob=0.8)

@@ -98,7 +98,12 @@ def test_responses_have_panels_and_censored_rows_are_left_out():
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"type": "loo_pit"}, "no type 'loo_pit'"), ({"type": "bars"}, "continuous"), ({"stat": "sd"}, "`stat` goes")],
+    [
+        ({"type": "loo_pit"}, "no type 'loo_pit'"),
+        ({"type": "bars"}, "continuous"),
+        ({"stat": "sd"}, "`stat` goes"),
+        ({"type": "stat", "stat": np.sort}, "one number"),
+    ],
 )
 def test_checks_that_cannot_be_drawn_are_refused(options, message):
     with pytest.raises(pf.PhyloformulaError, match=message):

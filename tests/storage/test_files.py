@@ -90,7 +90,7 @@ assert not {"pymc", "pytensor", "nutpie"} & set(sys.modules)
 
 def test_effects_left_in_the_file_outlive_it(fit, tmp_path, monkeypatch):
     monkeypatch.setattr(draws, "LOADED_NUMBERS", 0)
-    monkeypatch.setattr(draws, "CHUNK_NUMBERS", 400)
+    monkeypatch.setattr("phyloformula.inference.draws.CHUNK_NUMBERS", 400)
     other, path = fit.update(seed=2), tmp_path / "fit"
     fit.save(path)
     replaced = pf.load(path)
@@ -216,6 +216,13 @@ def test_file_is_replaced_after_any_change(saved, change):
     fresh = pf.brm(**BASE | change)
     assert_same_draws(pf.brm(**BASE | change, file=saved), fresh)
     assert_same_draws(pf.load(saved), fresh)
+
+
+def test_a_column_whose_accent_is_stored_apart_counts_as_used(tmp_path):
+    for seed in range(2):
+        data = simulated().assign(**{"taille\u0301": simulated(seed).z})
+        saved = pf.brm("y ~ taill\u00e9", data, file=tmp_path / "fit", **QUICK)
+    assert_same_draws(saved, pf.brm("y ~ taill\u00e9", data, **QUICK))
 
 
 def test_only_the_changed_rows_of_a_table_of_priors_are_kept(tmp_path):
