@@ -21,11 +21,11 @@ def warn(message: str) -> None:
     warnings.warn(message, PhyloformulaWarning, stacklevel=2, skip_file_prefixes=(os.path.dirname(__file__) + os.sep,))
 
 
-def listing(items: Iterable[object], quote: bool = True) -> str:
+def listing(items: Iterable[object], quote: bool = True, most: int = LISTED) -> str:
     """Return the first few items as text, with a count of the rest."""
     items = list(items)
-    text = ", ".join(f"'{item}'" if quote else str(item) for item in items[:LISTED])
-    return text if len(items) <= LISTED else f"{text} and {len(items) - LISTED:,} more"
+    text = ", ".join(f"'{item}'" if quote else str(item) for item in items[:most])
+    return text if len(items) <= most else f"{text} and {len(items) - most:,} more"
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.5) -> str | None:

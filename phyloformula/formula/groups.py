@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from phyloformula.formula.algebra import Term, Terms, expand, term_label
 from phyloformula.rlang.evaluate import option
-from phyloformula.rlang.nodes import Call, Name, Node, Text, chain, is_call, unwrap
+from phyloformula.rlang.nodes import Call, Name, Node, chain, is_call, unwrap
 
 GROUP_OPTIONS = {
     "gr": ["...", "by", "cor", "id", "pw", "cov", "dist"],
@@ -27,10 +27,7 @@ class GroupSpec:
     @property
     def name(self) -> str:
         labels = [
-            ":".join(
-                getattr(variable, "name", "") if isinstance(variable, Name) else variable.text for variable in term
-            )
-            for term in self.members
+            ":".join(each.name if isinstance(each, Name) else each.text for each in term) for term in self.members
         ]
         return labels[0] if len(labels) == 1 else "mm" + "".join(labels)
 
@@ -55,11 +52,10 @@ def read_group_term(node: Node) -> list[GroupSpec]:
     for grouping in groupings:
         members, options = _read_grouping(grouping)
         own_id = options.pop("id", None)
-        if own_id is not None and own_id.text != "NA":
-            shared_id = own_id.value if isinstance(own_id, Text) else own_id.text
+        id = shared_id if own_id is None or own_id.text == "NA" else own_id.text.strip('"')
         is_correlated = option(options, "cor", True) and bars[-1].name == "|"
         options.pop("cor", None)
-        specs.append(GroupSpec(node, effects, members, is_correlated, shared_id, options))
+        specs.append(GroupSpec(node, effects, members, is_correlated, id, options))
     if not specs:
         raise node.error("A grouping variable is needed after the bar, as in (1|g).")
     return specs

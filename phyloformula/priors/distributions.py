@@ -9,6 +9,7 @@ import numpy as np
 
 from phyloformula import ops
 from phyloformula.errors import PhyloformulaError, suggestion
+from phyloformula.ops import Floats
 from phyloformula.rlang.evaluate import constant
 from phyloformula.rlang.nodes import Call, Name, Node
 from phyloformula.rlang.parser import parse
@@ -20,6 +21,22 @@ def _anywhere(*_: float) -> tuple[float, float]:
 
 def _positive(*_: float) -> tuple[float, float]:
     return 0, np.inf
+
+
+def _von_mises(stats: Any, mu: float, kappa: float) -> Any:
+    """SciPy's distribution function counts from `mu - pi`, so it leaves [0, 1] between -pi and pi."""
+
+    class FromMinusPi(stats.rv_continuous):
+        def _pdf(self, x: Floats) -> Floats:
+            return stats.vonmises.pdf(x, kappa, mu)
+
+        def _cdf(self, x: Floats) -> Floats:
+            return stats.vonmises.cdf(x, kappa, mu) - stats.vonmises.cdf(-np.pi, kappa, mu)
+
+        def _rvs(self, size: Any, random_state: np.random.Generator) -> Floats:
+            return random_state.vonmises(mu, kappa, size)
+
+    return FromMinusPi(a=-np.pi, b=np.pi)()
 
 
 @dataclass(frozen=True)
@@ -75,7 +92,7 @@ FORMS = {
     "von_mises": Form(
         "mu kappa+",
         lambda m, k: ("VonMises", {"mu": m, "kappa": k}),
-        lambda stats, m, k: stats.vonmises(k, m),
+        _von_mises,
         lambda *_: (-np.pi, np.pi),
     ),
     "exponential": Form(
@@ -196,6 +213,13 @@ class Distribution:
         if frozen.cdf(self.lb) > 0.5:
             return float(ops.logdiffexp(frozen.logsf(self.lb), frozen.logsf(self.ub)))
         return float(ops.logdiffexp(frozen.logcdf(self.ub), frozen.logcdf(self.lb)))
+
+    def log_density(self, values: Floats) -> Floats:
+        """Return the log density within the bounds, normalised if it is proper. A constant adds nothing."""
+        if self.name == CONSTANT or not self.is_proper:
+            return -np.log(values) if self.name == "jeffreys" else np.zeros(values.shape)
+        # `frozen` has the bounds built in where it stands for an improper prior.
+        return self.frozen().logpdf(values) - (self.log_mass() if FORMS[self.name].scipy else 0.0)
 
 
 @cache

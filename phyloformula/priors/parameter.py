@@ -91,6 +91,8 @@ class Parameter:
     draw
         Returns independent draws from its prior given the earlier parameters, where `derive` or `density` only
         re-express that prior for the sampler.
+    lprior
+        For the kind "derived": what it adds to brms's `lprior`, given the stored draws, with shape (draws,).
     stands_for
         The keys of single numbers that are sampled together as this parameter, and then derived from it. It takes
         over their names.
@@ -108,6 +110,7 @@ class Parameter:
     derive: Callable[[Values], Array] | None = None
     density: Callable[[Values], Array] | None = None
     draw: Callable[[Values, int, np.random.Generator], Array] | None = None
+    lprior: Callable[[Values], Array] | None = None
     stands_for: tuple[str, ...] = ()
 
     def to_columns(self, value: Array) -> Array:

@@ -5,6 +5,7 @@ The regularised horseshoe is from Piironen & Vehtari (2017), and R2D2 from Zhang
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -68,8 +69,10 @@ def _sampled(key: str, prior: Distribution, size: int = 1, is_named: bool = Fals
     return Parameter(key, (size,), "real", elements, names, is_needed=False, guess=guess), (prior,) * size
 
 
-def _derived(key: str, derive: Derive, size: int = 1, names: Sequence[str] = ()) -> Matched:
-    return Parameter(key, (size,), "derived", names=tuple(names), is_needed=False, derive=derive), ()
+def _derived(
+    key: str, derive: Derive, size: int = 1, names: Sequence[str] = (), lprior: Derive | None = None
+) -> Matched:
+    return Parameter(key, (size,), "derived", names=tuple(names), is_needed=False, derive=derive, lprior=lprior), ()
 
 
 def _half_t(df: float) -> Distribution:
@@ -84,9 +87,13 @@ def _horseshoe(settings: Mapping[str, Any], naming: Naming, size: int, unit: Der
         unbounded = values[overall] * values[local]
         return unbounded / ops.sqrt(1 + ops.square(unbounded) / (settings["scale_slab"] ** 2 * values[slab]))
 
+    def lprior(values: Values) -> Array:
+        spread = scale * unit(values)
+        return (_half_t(settings["df_global"]).log_density(values[overall] / spread) - np.log(spread))[:, 0]
+
     return [
         _sampled(standard, _half_t(settings["df_global"])),
-        _derived(overall, lambda values: scale * unit(values) * values[standard], names=[overall]),
+        _derived(overall, lambda values: scale * unit(values) * values[standard], names=[overall], lprior=lprior),
         _sampled(slab, Distribution("inv_gamma", (settings["df_slab"] / 2,) * 2, lb=0), is_named=True),
         _sampled(local, _half_t(settings["df"]), size),
         _derived(naming.name("scales"), scales, size),
@@ -108,6 +115,9 @@ def _r2d2(settings: Mapping[str, Any], naming: Naming, size: int, unit: Derive, 
     ]
 
 
+BUILDERS = {"horseshoe": _horseshoe, "R2D2": _r2d2}
+
+
 def _predictor(element: Element) -> Naming:
     return Naming(element.slot.resp, element.slot.dpar, element.slot.nlpar)
 
@@ -124,7 +134,7 @@ def _governing(naming: Naming, texts: Mapping[str, str]) -> Shrinkage:
     return marked[0]
 
 
-def with_shrinkage(matched: Sequence[Matched], nobs: int) -> list[Matched]:
+def with_shrinkage(matched: Sequence[Matched], nobs: Mapping[str, int]) -> list[Matched]:
     """Replace each parameter that has a shrinkage prior by the parameters that it follows from."""
     texts: dict[Naming, dict[str, str]] = {}
     places: dict[Naming, list[tuple[str, int]]] = {}
@@ -137,12 +147,10 @@ def with_shrinkage(matched: Sequence[Matched], nobs: int) -> list[Matched]:
     first: dict[str, Matched] = {}
     for naming in texts:
         shared, sigma = _governing(naming, texts[naming]), Naming(naming.resp).name("sigma")
-        scaled_by = [by_key[sigma]] if shared.settings["autoscale"] and not naming.dpar and sigma in by_key else []
-        unit: Derive = (lambda values, key=sigma: values[key]) if scaled_by else lambda _: np.ones(1)  # type: ignore[misc]
-        build = _horseshoe if shared.name == "horseshoe" else _r2d2
-        first |= {
-            each[0].key: each for each in scaled_by + build(shared.settings, naming, len(places[naming]), unit, nobs)
-        }
+        is_scaled = shared.settings["autoscale"] and not naming.dpar and sigma in by_key
+        unit: Derive = itemgetter(sigma) if is_scaled else lambda _: np.ones(1)
+        scales = BUILDERS[shared.name](shared.settings, naming, len(places[naming]), unit, nobs[naming.resp])
+        first |= {each[0].key: each for each in ([by_key[sigma], *scales] if is_scaled else scales)}
     sources = {place: (naming.name("scales"), i) for naming, own in places.items() for i, place in enumerate(own)}
     rest = [each for each in matched if each[0].key not in first]
     return [*first.values(), *(part for each in rest for part in _shrunk(*each, sources))]
@@ -170,7 +178,10 @@ def _shrunk(
         elements = tuple(parameter.elements[i] for i in free)
         guess = np.broadcast_to(parameter.guess, size)[free]
         others = Parameter(f"{key}_free", (len(free),), "real", elements, is_needed=False, guess=guess)
-        return [*[(others, tuple(priors[i] for i in free))] * bool(free), (result, ())]
+        if not free:
+            return [(result, ())]
+        result = replace(result, lprior=lambda values: sum(priors[i].log_density(values[key][:, i]) for i in free))
+        return [(others, tuple(priors[i] for i in free)), (result, ())]
 
     def coefficients(values: Values) -> Array:
         flat = values[f"sd{key}"] * values[f"z{key}"]
