@@ -54,6 +54,7 @@ class Design:
     parameters: tuple[Parameter, ...]  # in an order in which each can be derived from those before
     priors: Priors
     latents: Mapping[Node, Latent]  # what each me() and mi() term stands for
+    bases: Mapping[str, Floats]  # given these, `build_design` makes the same design on any machine
 
     @property
     def predictors(self) -> dict[Naming, Predictor]:
@@ -138,8 +139,14 @@ def add_effects(state: State, rows: Rows, effects: Mapping[str, Array]) -> State
 
 
 def build_design(
-    spec: Spec, data: pd.DataFrame, family: Any, priors: Sequence[Prior], sources: Mapping[str, Source]
+    spec: Spec,
+    data: pd.DataFrame,
+    family: Any,
+    priors: Sequence[Prior],
+    sources: Mapping[str, Source],
+    bases: Mapping[str, Floats] | None = None,
 ) -> Design:
+    """`bases` are those of an earlier design of this formula and these data."""
     plans = plan_responses(spec, family, list(data.columns))
     frame, dropped = complete_rows(plans, Frame.whole(data))
     rescor = has_rescor(plans, spec.rescor)
@@ -147,7 +154,8 @@ def build_design(
         rescor or bool(plan.calls(*(name for kind in COUPLINGS for name in kind.functions))) for plan in plans
     ]
     imputations, latents = learn_latents(plans, frame, is_coupled, spec.mecor is not False)
-    responses = [learn_response(plan, frame, sources, latents, imputations.get(plan.name)) for plan in plans]
+    kept = dict(bases or {})
+    responses = [learn_response(plan, frame, sources, latents, imputations.get(plan.name), kept) for plan in plans]
     likelihoods = tuple(likelihood_of(response) for response in responses)
     if rescor:
         likelihoods = (correlate(responses),)
@@ -162,7 +170,9 @@ def build_design(
     measured = [each for each in latents.values() if isinstance(each, Measured)]
     parameters = _parameters([*responses, *blocks, *likelihoods, *measured])
     matched = guided_by_priors(match_priors(parameters, priors, len(frame)))
-    design = Design(spec, frame, dropped, tuple(responses), likelihoods, blocks, matched.parameters, matched, latents)
+    design = Design(
+        spec, frame, dropped, tuple(responses), likelihoods, blocks, matched.parameters, matched, latents, kept
+    )
     design.rows  # noqa: B018 (encoding checks the data)
     return design
 

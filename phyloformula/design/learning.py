@@ -34,6 +34,7 @@ def learn_response(
     sources: Mapping[str, Source],
     latents: Mapping[Node, Latent],
     imputation: Imputation | None,
+    bases: dict[str, Floats],
 ) -> Response:
     frame = frame.take(subset_rows(plan, frame))
     family = _learn_family(plan, frame)
@@ -45,7 +46,7 @@ def learn_response(
     additions = _wrapped(plan, family, imputation is not None and imputation.is_absorbed)
     nlpars = _nlpars(plan, family)
     fixed = _fixed_values(plan, family, additions)
-    context = Context(Naming(plan.name), frame, scale.prior, 0.0, 1.0, family, sources, latents)
+    context = Context(Naming(plan.name), frame, scale.prior, 0.0, 1.0, family, sources, latents, bases)
     predictors, own = {}, {}
     formulas = {name: each for name, each in plan.nonlinear.items() if name in nlpars}
     for dpar in family.dpars:

@@ -28,6 +28,9 @@ class Context:
         The rough level of this predictor, and how much it varies.
     latents
         What each `me()` and `mi()` of the model stands for.
+    bases
+        The arrays that are saved with a fit, by keys that the terms choose. A term uses those that it finds here,
+        and adds any that another machine might not compute alike.
     working
         The response on this predictor's scale, where it has one. It only guides the sampler.
     population
@@ -42,6 +45,7 @@ class Context:
     family: Family
     sources: Mapping[str, Source]
     latents: Mapping[Node, Latent] = field(default_factory=dict)
+    bases: dict[str, Floats] = field(default_factory=dict)
     working: Floats | None = None
     population: "Term | None" = None
 

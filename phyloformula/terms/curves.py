@@ -10,7 +10,7 @@ from phyloformula.columns.matrix import level_codes
 from phyloformula.formula import algebra
 from phyloformula.ops import Floats
 from phyloformula.rlang.nodes import Call, Node
-from phyloformula.rlang.values import as_factor, is_factor, is_text
+from phyloformula.rlang.values import as_factor, is_factor, is_logical, is_text
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Multiplier:
 
 
 def learn_multipliers(node: Node | None, frame: Frame) -> list[Multiplier]:
-    if node is None or not (is_text(frame[node]) or is_factor(frame[node])):
+    if node is None or not (is_text(frame[node]) or is_factor(frame[node]) or is_logical(frame[node])):
         return [Multiplier(node)]
     levels = tuple(as_factor(frame[node]).categories)
     return [Multiplier(node, levels, level) for level in levels]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from phyloformula import limits, ops
 from phyloformula.columns.frame import Frame
@@ -20,7 +21,7 @@ from phyloformula.rlang.evaluate import constant, option
 from phyloformula.rlang.nodes import Call, Node
 from phyloformula.terms.base import Context, Term, register
 from phyloformula.terms.curves import Multiplier, curve_variables, learn_multipliers, points, read_curve
-from phyloformula.terms.informed import Evidence
+from phyloformula.terms.informed import Guide
 from phyloformula.terms.kernels import KERNELS, Kernel, diameter, length_prior
 from phyloformula.terms.latent import fresh_noise, indexed
 
@@ -93,11 +94,12 @@ class Exact(Process):
     def learn(self, context: Context) -> list[Parameter]:
         count = len(self.sites)
         limits.refuse_above(MOST_POINTS, count, f"Distinct points in {self.term}", "Add k, as in gp(x, k = 20).")
-        limits.refuse_above(limits.DESIGN_CELLS, count * len(context.frame), f"Cells for {self.term}", "Add k.")
         codes, _, weights = self.encode(context.frame)
-        basis = (codes[:, None] == np.arange(count)) * weights[:, None]
+        basis = sparse.csr_array((weights, (np.arange(len(codes)), codes)), shape=(len(codes), count))
         typical = self.root(self.sites, {self.sd.key: np.ones(1), self.length.key: self.length.guess})
-        evidence = Evidence.gather(basis, context, basis @ np.linalg.svd(typical).U[:, :20])
+        # The covariance times random vectors spans about what its leading eigenvectors do.
+        leading = np.linalg.qr(typical @ (typical.T @ np.random.default_rng(0).standard_normal((count, 20)))).Q
+        evidence = Guide.of(context, basis @ leading).evidence(basis, {})
 
         def curve(values: Values) -> Array:
             return self._each_draw(lambda one: self.root(self.sites, one) @ one[self.key], values)
@@ -151,8 +153,8 @@ class Approximate(Process):
         limits.refuse_above(limits.COLUMNS, count, f"Columns of {self.term}", "Lower k.")
         limits.refuse_above(limits.DESIGN_CELLS, count * len(context.frame), f"Cells for {self.term}", "Lower k.")
         basis = self.encode(context.frame)
-        evidence = Evidence.gather(basis, context, basis[:, np.argsort((self.frequencies**2).sum(axis=1))])
-        return evidence.parameters(self.key, self.loadings, indexed(self.key, count))
+        guide = Guide.of(context, basis[:, np.argsort((self.frequencies**2).sum(axis=1))])
+        return guide.evidence(basis, {}).parameters(self.key, self.loadings, indexed(self.key, count))
 
     def encode(self, frame: Frame) -> Floats:
         at, weights = self.located(frame)

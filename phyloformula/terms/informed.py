@@ -5,17 +5,18 @@ Here the sampler moves `u`, and `z = mean + root @ u` has the distribution that 
 normal with a guessed precision. This is a change of variables, so a poor guess costs time and nothing else.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from phyloformula import ops
 from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.parameter import Parameter
 from phyloformula.terms.base import Context
 from phyloformula.terms.latent import standard_normals
+from phyloformula.terms.population import Population
 
 MOST_COUPLED = 150  # coefficients; more are rescaled one by one, unless their loadings are a full matrix anyway
 VAGUE_PRECISION = 0.2  # of a row whose response is not on the predictor's scale; a binary one has at most 0.25
@@ -32,26 +33,6 @@ class Evidence:
 
     precision: Floats
     information: Callable[[Values], Array]
-
-    @classmethod
-    def gather(
-        cls, basis: Floats, context: Context, smooth_part: Floats, fixed: Callable[[Values], Array] = lambda _: 0.0
-    ) -> "Evidence":
-        """The columns of `smooth_part` can follow the curve. `fixed` gives the term's unpenalised part."""
-        population = context.population
-        assert population is not None
-        columns = population.encode(context.frame)
-        if context.working is None:
-            target, weight = np.full(len(basis), context.guess), VAGUE_PRECISION * (not context.naming.nlpar)
-        else:
-            target, weight = context.working, _residual_precision(context.working, np.hstack([columns, smooth_part]))
-        weighted = np.ascontiguousarray(weight * basis.T)
-
-        def information(values: Values) -> Array:
-            residuals = target - population.contribute(columns, values) - fixed(values)
-            return ops.apply_matrix(weighted, residuals)
-
-        return cls(weighted @ basis, information)
 
     def condition(self, loadings: Array, noise: Array, values: Values) -> tuple[Array, Array]:
         """Return `z`, and the log Jacobian. `loadings` is a square matrix, or the vector of its diagonal."""
@@ -90,10 +71,45 @@ class Evidence:
         return [standard_normals(noise, shape, density), z]
 
 
+@dataclass(frozen=True, eq=False)
+class Guide:
+    """The normal response that stands in for the real one."""
+
+    population: Population
+    columns: Floats  # of the population-level effects
+    target: Floats
+    precision: float
+
+    @classmethod
+    def of(cls, context: Context, smooth_part: Floats) -> "Guide":
+        """The columns of `smooth_part` can follow the curves."""
+        population, working = context.population, context.working
+        assert isinstance(population, Population)
+        columns = population.encode(context.frame)
+        if working is None:
+            precision = VAGUE_PRECISION * (not context.naming.nlpar)
+            return cls(population, columns, np.full(len(columns), context.guess), precision)
+        return cls(population, columns, working, _residual_precision(working, np.hstack([columns, smooth_part])))
+
+    def evidence(self, basis: Array, others: Mapping[str, Floats]) -> Evidence:
+        """`basis` may be sparse. `others` has the term's unpenalised columns, by the key of their coefficients."""
+        # The rows are summed here, so that no gradient passes over them.
+        weighted = self.precision * basis.T
+        target, constant = weighted @ self.target, weighted @ np.ones(len(self.target))
+        slopes = {self.population.naming.name("b"): self.columns} if self.population.names else {}
+        products = {key: weighted @ columns for key, columns in {**slopes, **others}.items()}
+
+        def information(values: Values) -> Array:
+            explained = sum(ops.apply_matrix(product, values[key]) for key, product in products.items())
+            return target - constant * self.population.intercept(values) - explained
+
+        return Evidence(sparse.coo_array(weighted @ basis).toarray(), information)
+
+
 def _residual_precision(target: Floats, columns: Floats) -> float:
     columns = np.column_stack([np.ones(len(target)), columns[:, : len(target) // 2]])
     sizes = np.linalg.norm(columns, axis=0)
     columns = columns / np.where(sizes > 0, sizes, 1)
-    coefficients, _, rank, _ = np.linalg.lstsq(columns, target)
+    coefficients, _, rank, _ = np.linalg.lstsq(columns.T @ columns, columns.T @ target)
     variance = np.sum((target - columns @ coefficients) ** 2) / max(len(target) - int(rank), 1)
     return 1 / (max(float(variance), 1e-8 * float(target.var())) or 1.0)

@@ -39,10 +39,13 @@ class Population(Term):
         """Return how far centring moves the intercept, with shape (*draws, 1)."""
         return ops.apply_matrix(self.means[None], values[self.naming.name("b")]) if self.names else 0.0
 
+    def intercept(self, values: Values) -> Array:
+        has_own = any(parameter.derive for parameter in self.parameters)
+        return values[self.naming.name("b", INTERCEPT)] if has_own else 0.0
+
     def contribute(self, encoded: Floats, values: Values) -> Array:
         slopes = ops.apply_matrix(encoded, values[self.naming.name("b")]) if self.names else 0.0
-        has_own_intercept = any(parameter.derive for parameter in self.parameters)
-        return values[self.naming.name("b", INTERCEPT)] + slopes if has_own_intercept else slopes
+        return self.intercept(values) + slopes
 
 
 def learn_population(terms: Terms, context: Context, is_centered: bool, intercept_prior: str | None) -> Population:

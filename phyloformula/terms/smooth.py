@@ -1,5 +1,6 @@
 """`s()` and `t2()`: penalised splines."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -21,9 +22,9 @@ from phyloformula.rlang.values import is_factor
 from phyloformula.terms import population, smooth_bases
 from phyloformula.terms.base import Context, Term, register
 from phyloformula.terms.curves import Multiplier, curve_variables, learn_multipliers, points, read_curve
-from phyloformula.terms.informed import Evidence
+from phyloformula.terms.informed import Evidence, Guide
 from phyloformula.terms.latent import indexed
-from phyloformula.terms.splines import SPLINES
+from phyloformula.terms.splines import SPLINES, Keep
 
 SECTION = "Smoothing Spline Hyperparameters"
 SIGNATURE = ("k", "bs", "m", "by", "fx")
@@ -45,9 +46,15 @@ class Curve(NamedTuple):
         stem = brms_name(":".join(filter(None, [self.stem, self.multiplier.label])))
         return [f"{stem}_{number}" for number in range(1, count + 1)]
 
-    def encode(self, frame: Frame) -> list[Floats]:
-        weights = self.multiplier.encode(frame)[:, None]
-        return [np.asfortranarray(block * weights) for block in self.basis(frame)]
+
+def _blocks(curves: Sequence[Curve], frame: Frame) -> list[list[Floats]]:
+    """The levels of a `by` share one basis, which is evaluated once."""
+    shared = {basis: basis(frame) for basis in dict.fromkeys(curve.basis for curve in curves)}
+    weights = [curve.multiplier.encode(frame)[:, None] for curve in curves]
+    return [
+        [np.asfortranarray(block * weight) for block in shared[curve.basis]]
+        for curve, weight in zip(curves, weights, strict=True)
+    ]
 
 
 class Encoded(NamedTuple):
@@ -70,8 +77,8 @@ class Smooth(Term):
 
     @classmethod
     def learn(cls, terms: Sequence[algebra.Term], context: Context) -> Term:
-        naming, curves = context.naming, [curve for term in terms for curve in _learn_curves(term, context.frame)]
-        blocks = [curve.encode(context.frame) for curve in curves]
+        naming, curves = context.naming, [curve for term in terms for curve in _learn_curves(term, context)]
+        blocks = _blocks(curves, context.frame)
         free = np.hstack([each[0] for each in blocks])
         coefs = [coef for curve, each in zip(curves, blocks, strict=True) for coef in curve.coefs(each[0].shape[1])]
         sizes = np.sqrt(np.mean(free**2, axis=0))
@@ -84,14 +91,14 @@ class Smooth(Term):
             spread=context.spread / np.where(sizes > 0, sizes, 1),
         )
         parameters = [slopes] if coefs else []
-        everything = np.hstack([free, *(block for each in blocks for block in each[1:])])
+        guide = Guide.of(context, np.hstack([free, *(block for each in blocks for block in each[1:])]))
         for curve, (_, *curved) in zip(curves, blocks, strict=True):
-            evidence = Evidence.gather(np.hstack(curved), context, everything, partial(_straight, naming, free))
+            evidence = guide.evidence(np.hstack(curved), {slopes.key: free} if coefs else {})
             parameters += _penalised(curve, curved, evidence, context)
         return cls(naming, curves, parameters)
 
     def encode(self, frame: Frame) -> Encoded:
-        blocks = [curve.encode(frame) for curve in self.curves]
+        blocks = _blocks(self.curves, frame)
         curved = {
             self.naming.name("s", f"{curve.label}_{number}"): block
             for curve, each in zip(self.curves, blocks, strict=True)
@@ -101,11 +108,9 @@ class Smooth(Term):
 
     def contribute(self, encoded: Encoded, values: Values) -> Array:
         parts = [ops.apply_matrix(block, values[key]) for key, block in encoded.curved.items()]
-        return sum(parts, _straight(self.naming, encoded.free, values))
-
-
-def _straight(naming: Naming, free: Floats, values: Values) -> Array:
-    return ops.apply_matrix(free, values[naming.name("bs")]) if free.shape[1] else 0.0
+        return sum(
+            parts, ops.apply_matrix(encoded.free, values[self.naming.name("bs")]) if encoded.free.shape[1] else 0.0
+        )
 
 
 def _penalised(curve: Curve, blocks: list[Floats], evidence: Evidence, context: Context) -> list[Parameter]:
@@ -139,8 +144,13 @@ def _penalised(curve: Curve, blocks: list[Floats], evidence: Evidence, context: 
     return [sds, *evidence.parameters(standard, loadings, indexed(standard, len(owners))), *scaled]
 
 
-def _learn_curves(written: algebra.Term, frame: Frame) -> list[Curve]:
-    term, variables, options = read_curve(written, SIGNATURE)
+def _keeper(term: Call, context: Context) -> Keep:
+    numbers = itertools.count(1)
+    return lambda array: context.bases.setdefault(f"{context.naming.name(term.text)} {next(numbers)}", array)
+
+
+def _learn_curves(written: algebra.Term, context: Context) -> list[Curve]:
+    (term, variables, options), frame = read_curve(written, SIGNATURE), context.frame
     if option(options, "fx", False):
         raise options["fx"].error("fx = TRUE is not supported. For a spline without a penalty, use ns() or bs().")
     by = options.get("by")
@@ -155,7 +165,7 @@ def _learn_curves(written: algebra.Term, frame: Frame) -> list[Curve]:
         def basis(rows: Frame) -> list[Floats]:
             return [np.zeros((len(rows), 0)), matrix.encode(rows) / scale]
     else:
-        on_points = _spline_basis(term, options, points(variables, frame), is_centred)
+        on_points = _spline_basis(term, options, points(variables, frame), is_centred, _keeper(term, context))
 
         def basis(rows: Frame) -> list[Floats]:
             return on_points(points(variables, rows))
@@ -175,7 +185,7 @@ def _for_each_margin(options: dict[str, Node], name: str, count: int, default: A
     return items
 
 
-def _spline_basis(term: Call, options: dict[str, Node], at: Floats, is_centred: bool) -> smooth_bases.Basis:
+def _spline_basis(term: Call, options: dict[str, Node], at: Floats, is_centred: bool, keep: Keep) -> smooth_bases.Basis:
     is_tensor = term.name == "t2"
     count = at.shape[1] if is_tensor else 1
     kinds = _for_each_margin(options, "bs", count, "cr" if is_tensor else "tp", str)
@@ -188,9 +198,9 @@ def _spline_basis(term: Call, options: dict[str, Node], at: Floats, is_centred: 
     limits.refuse_above(limits.DESIGN_CELLS, width * len(at), f"Cells in the basis of {term}", "Lower k.")
     try:
         margins = np.hsplit(at, count)
-        splines = [SPLINES[kind](x, k, m) for kind, x, k, m in zip(kinds, margins, sizes, orders, strict=True)]
+        splines = [SPLINES[kind](x, k, m, keep) for kind, x, k, m in zip(kinds, margins, sizes, orders, strict=True)]
     except PhyloformulaError as error:
         raise term.error(f"{term}: {error}") from None
     if is_tensor:
-        return smooth_bases.tensor(splines, at, is_centred)
-    return smooth_bases.single(splines[0], at, is_centred)
+        return smooth_bases.tensor(splines, at, is_centred, keep)
+    return smooth_bases.single(splines[0], at, is_centred, keep)

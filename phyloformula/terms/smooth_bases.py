@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phyloformula.ops import Floats
-from phyloformula.terms.splines import Spline
+from phyloformula.terms.splines import Keep, Spline
 
 # Points -> the unpenalised columns, then each penalised block.
 type Basis = Callable[[Floats], list[Floats]]
@@ -30,7 +30,7 @@ def _split(penalty: Floats, unpenalised: int) -> Split:
 
 
 def _settled(columns: Floats, maps: Floats, leading: Floats | None = None) -> Floats:
-    """Rotate `maps` to face fixed probes, so that saved coefficients do not depend on LAPACK's choice of signs."""
+    """Rotate `maps` to face fixed probes, so that the coefficients do not depend on LAPACK's choice of signs."""
     count = maps.shape[1]
     probes = np.cos(np.outer(np.arange(1, len(columns) + 1) ** 1.5, np.arange(1, count + 1)))
     probes = probes if leading is None else np.hstack([leading, probes])[:, :count]
@@ -46,7 +46,7 @@ def _row_norm(columns: Floats) -> float:
     return float(np.abs(columns).sum(axis=1).max())
 
 
-def single(spline: Spline, points: Floats, is_centred: bool) -> Basis:
+def single(spline: Spline, points: Floats, is_centred: bool, keep: Keep) -> Basis:
     columns = spline.columns(points)
     penalty = spline.penalty * _row_norm(columns) ** 2 / _row_norm(spline.penalty)
     allowed = np.linalg.qr(columns.mean(axis=0)[:, None], mode="complete").Q[:, int(is_centred) :]
@@ -54,11 +54,11 @@ def single(spline: Spline, points: Floats, is_centred: bool) -> Basis:
     # Unpenalised columns are orthogonal, follow the variables, and are as large as the average penalised one.
     free = free @ np.linalg.inv(np.linalg.qr(columns @ free, mode="r"))
     free = _settled(columns, free, points - points.mean(axis=0)) * np.sqrt(len(points) * _mean_square(columns @ curved))
-    maps = np.hstack([free, _settled(columns, curved)])
+    maps = keep(np.hstack([free, _settled(columns, curved)]))
     return lambda new: np.hsplit(spline.columns(new) @ maps, [free.shape[1]])
 
 
-def _margin(spline: Spline, points: Floats) -> Split:
+def _margin(spline: Spline, points: Floats, keep: Keep) -> Split:
     """Split a margin so that each part has mean square 1, and the last unpenalised column is constant."""
     columns = spline.columns(points)
     free, curved = _split(spline.penalty, spline.unpenalised)
@@ -66,7 +66,7 @@ def _margin(spline: Spline, points: Floats) -> Split:
     free = free @ np.linalg.eigh(centred.T @ centred)[1][:, ::-1]
     trends = np.column_stack([*[points[:, 0] - points[:, 0].mean()] * (spline.unpenalised - 1), np.ones(len(points))])
     free = free * np.where(np.sum(columns @ free * trends, axis=0) < 0, -1, 1)
-    return Split(*(each / np.sqrt(_mean_square(columns @ each)) for each in (free, curved)))
+    return Split(*(keep(each / np.sqrt(_mean_square(columns @ each))) for each in (free, curved)))
 
 
 def _row_products(parts: Sequence[Floats]) -> Floats:
@@ -76,9 +76,9 @@ def _row_products(parts: Sequence[Floats]) -> Floats:
     )
 
 
-def tensor(splines: Sequence[Spline], points: Floats, is_centred: bool) -> Basis:
+def tensor(splines: Sequence[Spline], points: Floats, is_centred: bool, keep: Keep) -> Basis:
     """Wood, Scheipl & Faraway (2013): a block for each choice of the margins' unpenalised and curved parts."""
-    margins = [_margin(spline, points[:, [i]]) for i, spline in enumerate(splines)]
+    margins = [_margin(spline, points[:, [i]], keep) for i, spline in enumerate(splines)]
 
     def blocks(new: Floats) -> list[Floats]:
         columns = [spline.columns(new[:, [i]]) for i, spline in enumerate(splines)]
@@ -87,7 +87,7 @@ def tensor(splines: Sequence[Spline], points: Floats, is_centred: bool) -> Basis
 
     training = blocks(points)
     scale, means = _row_norm(np.hstack(training)), training[-1].mean(axis=0)
-    maps = [_settled(block, np.eye(block.shape[1]) / scale) for block in training[:-1]]
+    maps = [keep(_settled(block, np.eye(block.shape[1]) / scale)) for block in training[:-1]]
 
     def basis(new: Floats) -> list[Floats]:
         *curved, free = blocks(new)

@@ -12,7 +12,11 @@ from phyloformula.errors import PhyloformulaError
 from phyloformula.ops import Floats
 
 MOST_KNOTS = 2000  # of a thin-plate spline, as in mgcv
-CHUNK_ROWS = 2000
+CHUNK_CELLS = 2**15  # of the kernel, which then stays in the processor's cache
+
+# Returns the array, or the one that a saved fit used in its place. Where eigenvalues tie, as on a grid, or the data
+# leave a direction unseen, rounding decides the basis, and another machine would decide otherwise.
+type Keep = Callable[[Floats], Floats]
 
 
 class Spline(NamedTuple):
@@ -35,7 +39,7 @@ def _radial(points: Floats, knots: Floats, order: int, dimension: int) -> Floats
     distance, power = scipy.spatial.distance.cdist(points, knots), 2 * order - dimension
     if dimension % 2:
         return math.copysign(1, math.gamma(dimension / 2 - order)) * distance**power
-    return (-1) ** (order + 1 + dimension // 2) * distance**power * np.log(np.where(distance > 0, distance, 1))
+    return (-1) ** (order + 1 + dimension // 2) * distance**power * np.log(np.maximum(distance, 1e-300))
 
 
 def _leading_eigenpairs(matrix: Floats, count: int) -> tuple[Floats, Floats]:
@@ -49,7 +53,7 @@ def _leading_eigenpairs(matrix: Floats, count: int) -> tuple[Floats, Floats]:
     return values[kept], vectors[:, kept]
 
 
-def thin_plate(points: Floats, size: int | None, order: int | None) -> Spline:
+def thin_plate(points: Floats, size: int | None, order: int | None, keep: Keep) -> Spline:
     """Wood (2003), Thin plate regression splines."""
     dimension, centre = points.shape[1], points.mean(axis=0)
     order = order or (dimension + 1) // 2 + 1
@@ -70,18 +74,21 @@ def thin_plate(points: Floats, size: int | None, order: int | None) -> Spline:
 
     values, vectors = _leading_eigenpairs(_radial(knots, knots, order, dimension), size)
     free = np.linalg.qr(vectors.T @ polynomials(knots), mode="complete").Q[:, len(powers) :]
-    weights = vectors @ free
+    weights = keep(vectors @ free)
 
     def unscaled(new: Floats) -> Floats:
-        chunks = np.array_split(new - centre, len(new) // CHUNK_ROWS + 1)
+        chunks = np.array_split(new - centre, len(new) * len(knots) // CHUNK_CELLS + 1)
         curved = np.vstack([_radial(each, knots, order, dimension) @ weights for each in chunks])
         return np.hstack([curved, polynomials(new - centre)])
 
-    scale = np.sqrt(np.mean(unscaled(points) ** 2, axis=0))
+    training = unscaled(points)
+    scale = np.sqrt(np.mean(training**2, axis=0))
     if not scale.all():
         raise PhyloformulaError("One of its variables is constant. Remove that variable.")
     penalty = np.pad(free.T * values @ free, (0, len(powers))) / np.outer(scale, scale)
-    return Spline(lambda new: unscaled(new) / scale, penalty, len(powers))
+    return Spline(
+        lambda new: (training if np.array_equal(new, points) else unscaled(new)) / scale, penalty, len(powers)
+    )
 
 
 def _one_variable(points: Floats, size: int | None, least: int, order: int | None) -> tuple[Floats, int]:
@@ -93,7 +100,7 @@ def _one_variable(points: Floats, size: int | None, least: int, order: int | Non
     return points[:, 0], size or 10
 
 
-def cubic(points: Floats, size: int | None, order: int | None) -> Spline:
+def cubic(points: Floats, size: int | None, order: int | None, keep: Keep) -> Spline:
     from formulae.transforms import NaturalCubicSpline
 
     (x, size), spline = _one_variable(points, size, 3, order), NaturalCubicSpline()
@@ -101,7 +108,7 @@ def cubic(points: Floats, size: int | None, order: int | None) -> Spline:
     return Spline(lambda new: spline.eval(new[:, 0]), spline.penalty_matrix, 2)
 
 
-def cyclic(points: Floats, size: int | None, order: int | None) -> Spline:
+def cyclic(points: Floats, size: int | None, order: int | None, keep: Keep) -> Spline:
     """As in mgcv, the cycle runs from the least value to the greatest."""
     from formulae.transforms import CyclicCubicSpline
 
@@ -111,7 +118,7 @@ def cyclic(points: Floats, size: int | None, order: int | None) -> Spline:
     return Spline(lambda new: spline.eval(new[:, 0]), spline.penalty_matrix, 1)
 
 
-def p_spline(points: Floats, size: int | None, order: int | None) -> Spline:
+def p_spline(points: Floats, size: int | None, order: int | None, keep: Keep) -> Spline:
     """Cubic B-splines with a penalty on second differences (Eilers & Marx 1996), straight beyond the data."""
     x, size = _one_variable(points, size, 4, order)
     low, high = x.min() - np.ptp(x) / 1000, x.max() + np.ptp(x) / 1000

@@ -1,10 +1,13 @@
 """Smooths and Gaussian processes."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from scipy.spatial.distance import cdist, pdist
 
+from phyloformula.columns.frame import Frame
+from phyloformula.design.design import build_design
 from phyloformula.priors.parameter import Naming
 from phyloformula.terms.kernels import diameter
 from tests.terms.helpers import as_fit, assert_same_density, data, model, random_values
@@ -55,6 +58,33 @@ def test_old_rows_given_as_new_data_keep_their_values(term):
 )
 def test_coefficients_are_standard_normal_however_they_are_sampled(term, key):
     assert_same_density(model(f"y ~ w + {term}"), f"u{key}", [key], lambda values: -np.sum(values[key] ** 2) / 2)
+
+
+@pytest.mark.parametrize("term", ["s(a, b)", "t2(a, b, bs = c('cc', 'tp'))", "s(gap, bs = 'ps')"])
+def test_kept_bases_overrule_another_machines_eigenvectors(term, monkeypatch):
+    rng, eigh = np.random.default_rng(0), np.linalg.eigh
+    grid = pd.DataFrame({"a": np.arange(100) // 10, "b": np.arange(100) % 10, "y": rng.normal(size=100)})
+    built = model(f"y ~ {term}", d=grid.assign(gap=[*rng.random(99), 9]))
+    new = Frame.whole(grid.assign(gap=np.linspace(0, 9, 100)))
+
+    def rounded_otherwise(matrix):
+        values, vectors = eigh(matrix[::-1, ::-1])
+        return values, vectors[::-1] * rng.choice([-1, 1], len(values))
+
+    def columns(design):
+        encoded = design.encode(new).terms[Naming()][1]
+        return np.hstack([encoded.free, *encoded.curved.values()])
+
+    monkeypatch.setattr(np.linalg, "eigh", rounded_otherwise)
+    again = build_design(built.formula, built.data, "gaussian", [], {}, built.design.bases)
+    np.testing.assert_allclose(columns(again), columns(built.design), atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("term", "coef"), [("s(x, by = island)", "sx:island{}_1"), ("gp(x, by = island)", "gpxisland{}")]
+)
+def test_a_logical_by_gives_a_curve_for_each_value_as_in_brms(term, coef):
+    assert {coef.format("FALSE"), coef.format("TRUE")} <= set(model(f"y ~ {term}").priors.coef)
 
 
 def test_draws_from_the_prior_ignore_the_data():
