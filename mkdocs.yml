@@ -5,6 +5,8 @@ theme:
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
+hooks:
+  - docs/.hooks/notebooks.py
 plugins:
   - search
   - mkdocstrings:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-MOST_COLUMNS = 4
+MOST_COLUMNS = 5
 BELOW = 0.3  # rows
 
 

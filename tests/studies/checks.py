@@ -45,7 +45,7 @@ def beetle_spiracles(fits, quadrature, least_squares, **_):
     for (response, spiracle, name), (mean, sd) in quadrature.iterrows():
         assert_same_posterior(fits[response, spiracle].summary(), {name: (mean, sd, np.inf)})
     # The authors' slope by least squares.
-    assert least_squares.loc[("area/depth", "S"), "low"] < 0.43005 < least_squares.loc[("area/depth", "S"), "high"]
+    assert least_squares["area/depth", "S"].low < 0.43005 < least_squares["area/depth", "S"].high
 
 
 def alpine_soundscapes(fits, sleep_fits, recovered, levels, lme4, **_):
