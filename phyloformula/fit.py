@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from phyloformula.inference.draws import Draws
@@ -10,20 +11,72 @@ from phyloformula.inference.settings import Settings
 from phyloformula.plots.methods import Plots
 from phyloformula.pooling.draws import pool
 from phyloformula.pooling.transfer import Packed, pack
-from phyloformula.results.history import History
-from phyloformula.results.predictions import Predictions
-from phyloformula.results.reports import Reports
+from phyloformula.results import (
+    ancestors,
+    convergence,
+    fitted,
+    group_effects,
+    hypothesis,
+    outliers,
+    posterior_draws,
+    prior_influence,
+    r_squared,
+    signal,
+    summary,
+    variables,
+)
+from phyloformula.results.display import as_html, as_text
+from phyloformula.results.printed import fit_page
+from phyloformula.results.validation import kfold, loo
 
 if TYPE_CHECKING:
+    from xarray import DataTree
+
     from phyloformula.model import Model
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Reports, Predictions, History, Plots):
+class Fit(Plots):
     """The draws from a model's posterior, and everything that follows from them."""
 
     model: "Model"
     pooled: tuple["Fit", ...] = ()
+
+    fixef = summary.fixef
+    var_corr = summary.var_corr
+    summary = summary.summary
+    ranef = group_effects.ranef
+    coef = group_effects.coef
+    draws = variables.draws
+    variables = variables.variables
+    diagnose = convergence.diagnose
+
+    hypothesis = hypothesis.hypothesis
+    outliers = outliers.outliers
+    variance_shares = signal.variance_shares
+    signal = signal.signal
+    ancestral_states = ancestors.ancestral_states
+    prior_sensitivity = prior_influence.prior_sensitivity
+    prior_contraction = prior_influence.prior_contraction
+
+    posterior_linpred = posterior_draws.posterior_linpred
+    posterior_epred = posterior_draws.posterior_epred
+    posterior_predict = posterior_draws.posterior_predict
+    log_lik = posterior_draws.log_lik
+    predict = fitted.predict
+    residuals = fitted.residuals
+    fitted = fitted.fitted
+
+    loo = loo.loo
+    kfold = kfold.kfold
+    bayes_r2 = bayes_R2 = r_squared.bayes_r2
+    r2_levels = r_squared.r2_levels
+
+    def __repr__(self) -> str:
+        return as_text(fit_page(self))
+
+    def _repr_html_(self) -> str:
+        return as_html(fit_page(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpack, (self.model, [pack(part.sampled) for part in self.parts], self.sampled.settings)
@@ -32,6 +85,16 @@ class Fit(Reports, Predictions, History, Plots):
     def parts(self) -> Sequence["Fit"]:
         """The fit to each tree or data set, whose chains this one pools in order; for an ordinary fit, just itself."""
         return self.pooled or (self,)
+
+    @cached_property
+    def idata(self) -> "DataTree":
+        """The fit as ArviZ takes it: numbers under brms's names, and group effects as labelled arrays.
+
+        `log_likelihood`, `log_prior`, `posterior_predictive` and effects that were integrated out are made when read.
+        """
+        from phyloformula.results.inference_data import inference_data
+
+        return inference_data(self)
 
     @property
     def timings(self) -> dict[str, float]:

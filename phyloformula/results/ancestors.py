@@ -1,12 +1,15 @@
 """Draws a predictor at every ancestor of the fitted tips, given each draw's effects or residuals."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeGuard
 
 import numpy as np
+import pandas as pd
 
 from phyloformula.covariance.base import Covariance
+from phyloformula.covariance.forest import common_ancestors
 from phyloformula.covariance.matched import Matched
 from phyloformula.covariance.rows import TreeRows
 from phyloformula.covariance.timed import read_clock
@@ -15,10 +18,13 @@ from phyloformula.design.residual_covariance import CorrelatedRows, tail_factor
 from phyloformula.errors import PhyloformulaError, listing, suggestion
 from phyloformula.families.links import LINKS
 from phyloformula.formula.spec import MAIN
-from phyloformula.ops import Floats, Values
+from phyloformula.ops import Floats, Indices, Values
 from phyloformula.priors.parameter import Naming
+from phyloformula.results.arguments import require_flags
 from phyloformula.results.conditioning import condition_nodes
-from phyloformula.results.selection import select_responses
+from phyloformula.results.estimates import PROBS, Estimator
+from phyloformula.results.posterior import Posterior
+from phyloformula.results.selection import generator, select_draws, select_responses
 from phyloformula.terms.groups import Block
 
 RESIDUALS = "fcor"
@@ -83,15 +89,17 @@ class Ancestry:
     @classmethod
     def of(cls, design: Design, naming: Naming, group: str | None, coef: str | None) -> "Ancestry":
         groups = _owners(design)[naming]
-        if group not in groups and (group is not None or len(groups) > 1):
-            raise PhyloformulaError(f"`group` must name a term that follows a tree. {suggestion(group or '', groups)}")
+        if group not in [*groups] and (group is not None or len(groups) > 1):
+            raise PhyloformulaError(f"`group` must name a term that follows a tree. {suggestion(str(group), groups)}")
         owners = groups[group or next(iter(groups))]
         if coef is not None:
             coefs = {
                 name: each for each in owners if isinstance(each, Block) for at, name in each.columns if at == naming
             }
-            if coef not in coefs:
-                raise PhyloformulaError(f"No coefficient '{coef}' varies along the tree. {suggestion(coef, coefs)}")
+            if coef not in [*coefs]:
+                raise PhyloformulaError(
+                    f"No coefficient '{coef}' varies along the tree. {suggestion(str(coef), coefs)}"
+                )
             owners = [coefs[coef]]
         terms = [(owner, _with_ancestors(owner)) for owner in owners]
         if len({tree.source.name for _, tree in terms}) > 1:
@@ -101,6 +109,10 @@ class Ancestry:
     @property
     def tree(self) -> Matched:
         return self.terms[0][1]
+
+    @cached_property
+    def inner(self) -> Indices:
+        return _inner(self.tree)
 
     @cached_property
     def _weights(self) -> dict[str, Floats]:
@@ -114,7 +126,7 @@ class Ancestry:
         return found
 
     def draw(self, values: Values, count: int, transform: bool, rng: np.random.Generator) -> Floats:
-        """Return states of shape (draws, nodes of the skeleton)."""
+        """Return states of shape (draws, inner nodes)."""
         states, owner = self._population(values), self.terms[0][0]
         family = self.design.predictors[self.naming].context.family
         link = LINKS["identity" if self.naming.nlpar else family.link(self.naming.dpar or MAIN)]
@@ -125,8 +137,10 @@ class Ancestry:
             process, weights = tree.process(values), self._weights[block.key]
             assert process is not None
             spread = np.linalg.norm(weights @ block.factor(values), axis=-1)[..., None, None]
-            noise = spread * rng.standard_normal((count, len(process.parent), 1))
-            nodes = condition_nodes(process, process.levels, values[block.key] @ weights[:, None], noise)
+            noise = spread * rng.standard_normal((count, len(self.inner), 1))
+            nodes = condition_nodes(
+                process, process.levels, np.dot(values[block.key], weights)[..., None], noise, self.inner
+            )
             states = states + tree.inner_loading * nodes[..., 0]
         return link.inverse(states) if transform else states
 
@@ -144,9 +158,103 @@ class Ancestry:
         state, rows = self.design.state(self.design.rows, values), TreeRows(self.tree, likelihood.term.codes)
         mu, scales, nu = likelihood.centre(state)
         known, process = np.broadcast_to(likelihood.outcome(state) - mu, (count, len(rows.codes))), rows.steps(scales)
-        noise = rng.standard_normal((count, len(process.parent)))
+        noise = rng.standard_normal((count, len(self.inner)))
         if nu is not None:
             freedom = nu + len(rows.codes)
             noise *= np.sqrt((nu + rows.measure(scales, known)[0]) / freedom) * tail_factor(freedom, (count,), rng)
-        nodes = condition_nodes(process, process.levels, known[..., None], noise[..., None])
-        return scales.sigma.mean(axis=-1, keepdims=True) * self.tree.inner_loading * nodes[:, : -len(rows.codes), 0]
+        nodes = condition_nodes(process, process.levels, known[..., None], noise[..., None], self.inner)
+        return scales.sigma.mean(axis=-1, keepdims=True) * self.tree.inner_loading * nodes[..., 0]
+
+
+def ancestral_states(
+    fit: Posterior,
+    group: str | None = None,
+    *,
+    coef: str | None = None,
+    resp: str | None = None,
+    dpar: str | None = None,
+    nlpar: str | None = None,
+    transform: bool = False,
+    summary: bool = True,
+    robust: bool = False,
+    probs: Sequence[float] = PROBS,
+    hdi: bool = False,
+    ndraws: int | None = None,
+    seed: int | None = 0,
+) -> pd.DataFrame:
+    """Return the state of each ancestor of the fitted tips.
+
+    A state is the population-level predictor, averaged over the data's rows, plus what the tree gives the node.
+
+    Parameters
+    ----------
+    group
+        Which term's tree to use, if there are several; `"fcor"` for that of the residuals.
+    coef
+        Give the history of this coefficient, such as a slope that varies along the tree.
+    resp, dpar, nlpar
+        Which predictor, if several follow the tree.
+    transform
+        Apply the inverse link, for instance to get probabilities.
+    summary, robust, probs, hdi
+        As in `fixef`.
+    ndraws, seed
+        How many draws to use, and the seed for the ancestors' own variation.
+
+    Returns
+    -------
+    DataFrame
+        Indexed by `node`, the number in the `Tree`'s arrays; the root is 0. After the estimates come the node's
+        `label`, `depth`, number of fitted `tips`, and the `first_tip` and `last_tip` of those. A pooled fit has
+        the nodes of its first tree, which stand for the common ancestor of the same tips in each other tree.
+    """
+    require_flags(transform=transform, summary=summary)
+    estimator, selection, rng = Estimator(probs, robust, hdi), select_draws(fit, ndraws), generator(seed)
+    naming = choose_predictor(fit.design, resp, dpar, nlpar)
+    reference = Ancestry.of(fit.design, naming, group, coef).tree
+    nodes = _describe_nodes(reference)
+    states = np.empty((len(selection.draws), len(nodes)))
+    for part, draws, first in selection.by_part(fit):
+        ancestry = Ancestry.of(part.design, naming, group, coef)
+        places = np.searchsorted(ancestry.inner, _counterparts(reference, ancestry.tree))
+        for where, values in part.sampled.chunks(draws, len(part.design.frame) + len(ancestry.inner)):
+            drawn = ancestry.draw(values, len(draws[where]), transform, rng)[:, places]
+            states[first + where.start :][: len(drawn)] = drawn
+    table = estimator.table(states, nodes.index, summary)
+    return table.join(nodes) if summary else table
+
+
+def _inner(tree: Matched) -> Indices:
+    return np.setdiff1d(np.arange(len(tree.skeleton.parent)), tree.skeleton.tips)
+
+
+def _spans(tree: Matched, numbers: Indices) -> tuple[Indices, Indices, Indices]:
+    """Return, for each inner node, its count of fitted tips, and the least and the greatest of their `numbers`."""
+    skeleton = tree.skeleton
+    count, low, high = (np.full(len(skeleton.parent), start) for start in (0, numbers.max(), 0))
+    count[skeleton.tips], low[skeleton.tips], high[skeleton.tips] = 1, numbers, numbers
+    for node in range(len(count) - 1, 0, -1):
+        above = skeleton.parent[node]
+        count[above] += count[node]
+        low[above], high[above] = min(low[above], low[node]), max(high[above], high[node])
+    inner = _inner(tree)
+    return count[inner], low[inner], high[inner]
+
+
+def _describe_nodes(tree: Matched) -> pd.DataFrame:
+    whole, origin = tree.vcv.tree, tree.skeleton.origin
+    labels, nodes = np.array(whole.labels, dtype=object), origin[_inner(tree)]
+    count, first, last = _spans(tree, origin[tree.skeleton.tips])
+    columns = {"label": labels[nodes], "depth": whole.depth[nodes], "tips": count}
+    return pd.DataFrame(columns | {"first_tip": labels[first], "last_tip": labels[last]}, pd.Index(nodes, name="node"))
+
+
+def _counterparts(reference: Matched, tree: Matched) -> Indices:
+    """Return the places in `tree`'s skeleton of the nodes that stand for the reference's inner ones."""
+    ours, theirs = reference.skeleton, tree.skeleton
+    if np.array_equal(ours.parent, theirs.parent) and np.array_equal(ours.tips, theirs.tips):
+        return _inner(reference)
+    _, first, last = _spans(reference, theirs.origin[theirs.tips])
+    # A lone tip's ancestor is its parent, and the root is the root.
+    nodes = np.where(first == last, tree.vcv.tree.parent[first], common_ancestors(tree.vcv.tree, first, last))
+    return np.searchsorted(theirs.origin, np.concatenate([[0], nodes[1:]]))

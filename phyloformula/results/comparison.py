@@ -1,18 +1,20 @@
 """Ranks models by cross-validation."""
 
+import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from phyloformula.errors import PhyloformulaError, listing, warn
+from phyloformula.errors import PhyloformulaError, PhyloformulaWarning, listing, warn
+from phyloformula.results.arguments import require_choice
 from phyloformula.results.posterior import Posterior
+from phyloformula.results.validation.densities import scored_rows
 
 if TYPE_CHECKING:
     from phyloformula.results.validation.elpd import Scored
-
-CRITERIA = ("loo", "kfold")
 
 
 def loo_compare(*models: Any, criterion: str = "loo", model_names: Any = None, **named: Any) -> pd.DataFrame:
@@ -36,8 +38,7 @@ def loo_compare(*models: Any, criterion: str = "loo", model_names: Any = None, *
 
     from phyloformula.results.validation.elpd import KFold, Loo
 
-    if criterion not in CRITERIA:
-        raise PhyloformulaError(f"criterion = {criterion!r} is not known. Use {listing(CRITERIA)}.")
+    require_choice("criterion", criterion, ("loo", "kfold"))
     given = _by_name(models, model_names, named)
     for name, each in given.items():
         if not isinstance(each, Posterior | Loo | KFold):
@@ -45,15 +46,30 @@ def loo_compare(*models: Any, criterion: str = "loo", model_names: Any = None, *
                 f"'{name}' must be a fit, or the result of its loo() or kfold(), not {type(each).__name__}."
             )
     _require_same_data({name: _scored(each) for name, each in given.items()})
-    results = {
-        name: getattr(each, criterion)() if isinstance(each, Posterior) else each for name, each in given.items()
-    }
+    results = {name: _validated(name, each, criterion) for name, each in given.items()}
     folds = [pd.factorize(each.folds.to_numpy())[0] for each in results.values() if isinstance(each, KFold)]
     if any(not np.array_equal(each, folds[0]) for each in folds):
         warn("The models were validated on different folds. Pass one result's `folds` to the others' kfold().")
-    table = compare(results, round_to="none")
+    # Stacking takes each density's exponential, which is 0 for a far outlier. Only a row's differences matter.
+    best = np.nan_to_num(np.max([each.elpd_i.to_numpy() for each in results.values()], axis=0), neginf=0)
+    relative = [replace(each, elpd_i=each.elpd_i - best) for each in results.values()]
+    # ArviZ cannot take every name, such as the tuples that often key `fit_many`.
+    table = compare(dict(enumerate(relative)), round_to="none")
+    table.index = pd.Index(list(results))[table.index]
     table.insert(table.columns.get_loc("dse") + 1, "se_diff", table["dse"])
     return table
+
+
+def _validated(name: Any, model: Any, criterion: str) -> Any:
+    """Return a model's result. Any warning says which model it is about."""
+    if not isinstance(model, Posterior):
+        return model
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", PhyloformulaWarning)
+        result = getattr(model, criterion)()
+    for each in caught:
+        warn(f"In the model '{name}': {each.message}")
+    return result
 
 
 def _by_name(models: tuple[Any, ...], names: Any, named: dict[str, Any]) -> dict[Any, Any]:
@@ -61,6 +77,8 @@ def _by_name(models: tuple[Any, ...], names: Any, named: dict[str, Any]) -> dict
         models, names = tuple(models[0].values()), list(models[0]) if names is None else names
     elif len(models) == 1 and isinstance(models[0], list | tuple):
         models = tuple(models[0])
+    if isinstance(names, str) or not (names is None or np.iterable(names)):
+        raise PhyloformulaError(f"`model_names` must be a list with a name for each model, not {names!r}.")
     names = [f"model{number + 1}" for number in range(len(models))] if names is None else list(names)
     if len(names) != len(models) or len({*names, *named}) != len(models) + len(named):
         raise PhyloformulaError(f"Each model needs a name of its own, but the names are {listing([*names, *named])}.")
@@ -70,7 +88,6 @@ def _by_name(models: tuple[Any, ...], names: Any, named: dict[str, Any]) -> dict
 
 
 def _scored(model: Any) -> "Scored":
-    from phyloformula.results.validation.densities import scored_rows
     from phyloformula.results.validation.elpd import Scored
 
     if not isinstance(model, Posterior):

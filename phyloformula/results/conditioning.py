@@ -72,15 +72,18 @@ def condition_nodes(
     -------
     Of shape (draws, nodes, k). Steps of length zero are allowed anywhere.
     """
-    draws = max(len(values), len(noise))
-    nodes, scratch = np.empty((draws, *noise.shape[1:])), np.empty((2, len(process.parent)))
-    floats = [np.ascontiguousarray(each, float) for each in (process.scale, process.carry, values, noise)]
-    floats = [each[0] if each.ndim > 1 and len(each) == 1 else each for each in floats]
     wanted = np.arange(len(process.parent)) if wanted is None else wanted
     parent, known, wanted = (np.ascontiguousarray(each, np.int64) for each in (process.parent, known, wanted))
-    states = np.empty((len(parent), noise.shape[2]))
-    _condition(nodes, states, *scratch, parent, *floats[:2], known, floats[2], wanted, floats[3])
-    return nodes
+    r, phi = (np.ascontiguousarray(each[0] if each.shape[:-1] == (1,) else each, float) for each in process[1:3])
+    draws, k = max(len(values), len(noise)), noise.shape[2]
+    arrays = [np.broadcast_to(each, (draws, *each.shape[1:])) for each in (values, noise)]
+    # Draws that share their steps go through one pass as its columns, which is several times faster.
+    if is_shared := r.ndim == phi.ndim == 1:
+        arrays = [each.swapaxes(0, 1).reshape(each.shape[1], draws * k) for each in arrays]
+    values, noise = (np.ascontiguousarray(each, float) for each in arrays)
+    nodes, states = np.empty(noise.shape), np.empty((len(parent), noise.shape[-1]))
+    _condition(nodes, states, *np.empty((2, len(parent))), parent, r, phi, known, values, wanted, noise)
+    return nodes.reshape(-1, draws, k).swapaxes(0, 1) if is_shared else nodes
 
 
 def dense_conditional(matrix: Floats, known: int) -> tuple[Floats, Floats]:

@@ -9,7 +9,7 @@ import pandas as pd
 from phyloformula.errors import listing
 from phyloformula.inference.mixing import LEAST_DRAWS, Mixing, mixing, plain_rhat, split
 from phyloformula.ops import Floats
-from phyloformula.results.naming import effect_names
+from phyloformula.results.effects import effect_names
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.variables import class_of, reported_names, stacked
 

@@ -1,18 +1,37 @@
-"""The draws of group-level effects, some or all, whether they are stored or made on demand."""
+"""The names and draws of group-level effects, some or all, whether they are stored or made on demand."""
 
+import re
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from phyloformula.inference.draws import Draws
-from phyloformula.inference.settings import available_cores
 from phyloformula.ops import Floats, Indices
+from phyloformula.priors.parameter import Naming
+from phyloformula.results.threads import in_threads
+from phyloformula.terms.groups import Block
 
 HELD_NUMBERS = 2**27  # a gigabyte; more effects than this are summarised in several passes
-MOST_THREADS = 8
+_BLANK = re.compile(r"[ \t\r\n]")
 
 type Places = Mapping[str, Indices]  # block key -> positions in C order of (levels, columns)
+
+
+def effect_stem(block: Block, naming: Naming) -> str:
+    """Return the part of a name before the bracket, such as `r_phylo__sigma_y`."""
+    return "__".join(filter(None, (f"r_{block.name}", naming.prefix)))
+
+
+def _level_names(block: Block) -> list[str]:
+    """Return the levels as they are written in a name: with a dot for each blank, unless two would then coincide."""
+    dotted = [_BLANK.sub(".", level) for level in block.levels]
+    return dotted if len(set(dotted)) == len(dotted) else list(block.levels)
+
+
+def effect_names(block: Block) -> list[str]:
+    """Return a name such as `r_phylo[Homo.sapiens,Intercept]` for each effect, in C order of (levels, columns)."""
+    columns = [(effect_stem(block, naming), coef) for naming, coef in block.columns]
+    return [f"{stem}[{level},{coef}]" for level in _level_names(block) for stem, coef in columns]
 
 
 def _indexer(positions: Indices) -> Indices | slice:
@@ -42,8 +61,7 @@ def gather_effects(sampled: Draws, places: Places, draws: Indices | None = None)
 
         first, *rest = np.split(np.arange(len(draws)), np.flatnonzero(np.diff(draws // deferred.chunk)) + 1)
         fill(first)  # loads the kernels, before any thread needs them
-        with ThreadPoolExecutor(min(available_cores(), MOST_THREADS)) as pool:
-            list(pool.map(fill, rest))
+        in_threads(fill, rest)
     return found | made
 
 

@@ -11,34 +11,27 @@ import pandas as pd
 from phyloformula.errors import PhyloformulaError
 from phyloformula.families.scale import MAD_TO_SD
 from phyloformula.ops import Floats
+from phyloformula.results.arguments import as_names, probability, require_flags  # noqa: F401
+from phyloformula.results.threads import in_threads
 
 PROBS = (0.025, 0.975)
 BATCH_NUMBERS = 2**17
 
 
-def probability(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < 1:
-        raise PhyloformulaError(f"`{name}` must be a number between 0 and 1, such as 0.95 or 0.05, not {value!r}.")
-    return float(value)
-
-
-def as_names(argument: str, value: Any) -> list[str]:
-    """Accept one name or several."""
-    names = [value] if isinstance(value, str) or not np.iterable(value) else list(value)
-    if not all(isinstance(name, str) for name in names):
-        raise PhyloformulaError(f"`{argument}` must be text or a list of texts, not {value!r}.")
-    return names
-
-
 @dataclass(frozen=True)
 class Estimator:
-    """brms's `posterior_summary`. With `hdi`, the shortest interval that holds as much as lies between `probs`."""
+    """brms's `posterior_summary`. With `hdi`, the shortest interval that holds as much as lies between `probs`.
+
+    One sort serves every column, which on thousands of variables is several times faster than NumPy's quantiles or
+    ArviZ's `hdi`.
+    """
 
     probs: Sequence[float] = PROBS
     robust: bool = False
     hdi: bool = False
 
     def __post_init__(self) -> None:
+        require_flags(robust=self.robust, hdi=self.hdi)
         probs = list(self.probs) if np.iterable(self.probs) else [self.probs]
         if not all(isinstance(each, Real) and 0 <= float(each) <= 1 for each in probs):
             raise PhyloformulaError(f"`probs` must be numbers from 0 to 1, such as {PROBS}, not {self.probs!r}.")
@@ -66,18 +59,20 @@ class Estimator:
 
     def numbers(self, draws: Floats) -> Floats:
         """Summarise (draws, variables) as (variables, names)."""
-        found = np.empty((draws.shape[1], len(self.names)))
         size = max(1, BATCH_NUMBERS // len(draws))
-        for start in range(0, len(found), size):
-            ordered = np.array(draws[:, start : start + size].T, dtype=float, order="C")
-            ordered.sort()
-            with np.errstate(invalid="ignore"):
-                columns = np.column_stack([*self._centre(ordered), *self._bounds(ordered)])
-            found[start : start + size] = np.where(np.isnan(ordered[:, -1:]), np.nan, columns)
-        return found
+        batches = [draws[:, start : start + size] for start in range(0, draws.shape[1], size)]
+        return np.concatenate(in_threads(self._numbers, batches)) if len(batches) > 1 else self._numbers(draws)
+
+    def _numbers(self, draws: Floats) -> Floats:
+        ordered = np.array(draws.T, dtype=float, order="C")
+        ordered.sort()
+        with np.errstate(invalid="ignore"):
+            columns = np.column_stack([*self._centre(ordered), *self._bounds(ordered)])
+        return np.where(np.isnan(ordered[:, -1:]), np.nan, columns)
 
     def table(self, draws: Floats, index: Any, summary: bool = True) -> pd.DataFrame:
         """Return a row for each variable; or, without `summary`, the draws with a column for each."""
+        require_flags(summary=summary)
         if not summary:
             return pd.DataFrame(draws, columns=index)
         return pd.DataFrame(self.numbers(draws), index=index, columns=self.names)
@@ -104,7 +99,7 @@ class Estimator:
 
 
 def _quantile(ordered: Floats, prob: float) -> Floats:
-    """Read NumPy's and R's default quantile off sorted rows, which is several times faster than `np.quantile`."""
+    """Read NumPy's and R's default quantile off sorted rows."""
     place = prob * (ordered.shape[1] - 1)
     below, above = ordered[:, int(np.floor(place))], ordered[:, int(np.ceil(place))]
     return below + (above - below) * (place % 1)

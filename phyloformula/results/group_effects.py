@@ -9,10 +9,11 @@ import pandas as pd
 
 from phyloformula.errors import PhyloformulaError
 from phyloformula.ops import Floats
+from phyloformula.results.arguments import chosen, require_flags
 from phyloformula.results.effects import effect_batches, gather_effects
 from phyloformula.results.estimates import PROBS, Estimator
 from phyloformula.results.posterior import Posterior
-from phyloformula.results.summary import chosen, coefficient_names, labelled_index
+from phyloformula.results.summary import coefficient_names, labelled_index
 from phyloformula.terms.groups import Block
 
 _THRESHOLD = re.compile(r"(.*Intercept)\[.*\]")
@@ -34,7 +35,9 @@ class Coefficient(NamedTuple):
         return np.arange(len(self.levels)) * len(self.block.columns) + self.column
 
     def from_effects(self, effects: Floats) -> Floats:
-        return effects if self.shift is None else self.shift[:, None] + self.sign * effects
+        if self.shift is None:
+            return effects
+        return self.shift[:, None] + effects if self.sign > 0 else self.shift[:, None] - effects
 
 
 def group_coefficients(fit: Posterior, groups: str | Sequence[str] | None, adds_population: bool) -> list[Coefficient]:
@@ -106,6 +109,7 @@ def _estimates(fit: Posterior, coefficients: Sequence[Coefficient], estimator: E
 def _table(
     fit: Posterior, coefficients: list[Coefficient], pars: str | Sequence[str] | None, how: Estimator, summary: bool
 ) -> pd.DataFrame:
+    require_flags(summary=summary)
     labels = chosen("pars", pars, [each.label for each in coefficients])
     kept = [each for each in coefficients if each.label in labels]
     if not kept:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from phyloformula.errors import PhyloformulaError, listing, suggestion
+from phyloformula.errors import PhyloformulaError, suggestion
 from phyloformula.ops import Floats
-from phyloformula.results.estimates import Estimator, as_names, probability
+from phyloformula.results.arguments import as_names, probability, require_choice, require_flags
+from phyloformula.results.estimates import BATCH_NUMBERS, Estimator
 from phyloformula.results.group_effects import coefficient_draws, group_coefficients
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.variables import Catalogue, class_of
@@ -36,10 +37,17 @@ class Question(NamedTuple):
         return list(dict.fromkeys(node.name for node in walk(self.quantity) if isinstance(node, Name)))
 
     def evaluate(self, columns: Mapping[str, Floats]) -> Floats:
+        """Return a number for each entry of the arrays, which have one shape."""
         if not columns:
             raise PhyloformulaError(f"'{self.label}' names no parameter. Write one such as 'x > 0'.")
-        table = pd.DataFrame(columns)
-        return np.broadcast_to(as_numeric(Scope(table).evaluate(self.quantity)), len(table))
+        table = pd.DataFrame({name: array.ravel() for name, array in columns.items()}, copy=False)
+        found, *alone = (as_numeric(Scope(rows).evaluate(self.quantity)) for rows in (table, table[:1], table[-1:]))
+        if found.shape != (len(table),) or not np.allclose(np.hstack(alone), found[[0, -1]], atol=0, equal_nan=True):
+            raise PhyloformulaError(
+                f"'{self.label}' does not give each draw a number of its own. Functions such as max() and mean() "
+                "combine different draws; write pmax(a, b) or (a + b) / 2."
+            )
+        return found.reshape(next(iter(columns.values())).shape)
 
 
 def _quoted(match: re.Match[str]) -> str:
@@ -131,8 +139,10 @@ def _of_levels(fit: Posterior, question: Question, group: str, scope: str) -> tu
     labels = _resolve(question, lambda name: name if name in known else None, lambda name: suggestion(name, known))
     arrays = dict(zip(labels, coefficient_draws(fit, [known[label] for label in labels]), strict=True))
     levels = next(iter(known.values())).levels
-    draws = [question.evaluate({name: array[:, i] for name, array in arrays.items()}) for i in range(len(levels))]
-    return np.array(draws).T, levels
+    draws, size = np.empty((fit.sampled.count, len(levels))), max(1, BATCH_NUMBERS // fit.sampled.count)
+    for batch in (slice(start, start + size) for start in range(0, len(levels), size)):
+        draws[:, batch] = question.evaluate({name: array[:, batch] for name, array in arrays.items()})
+    return draws, levels
 
 
 def _questions(hypothesis: str | Sequence[str] | Mapping[str, str]) -> list[Question]:
@@ -141,6 +151,25 @@ def _questions(hypothesis: str | Sequence[str] | Mapping[str, str]) -> list[Ques
     if not texts:
         raise PhyloformulaError("There is no hypothesis. Give one such as 'x > 0'.")
     return list(map(read_question, texts, map(str, hypothesis) if is_named else [None] * len(texts)))
+
+
+def _prefix(catalogue: Catalogue, class_: str | None, group: str, scope: str) -> str:
+    """Check the arguments that say where names are looked for, and return how the names begin."""
+    require_choice("scope", scope, SCOPES)
+    if not isinstance(group, str | None):
+        raise PhyloformulaError(f"`group` must be one name, not {group!r}. Ask about each group in turn.")
+    if scope != "standard":
+        if not group:
+            raise PhyloformulaError(f"scope = '{scope}' asks about the levels of a group. Name it with group=.")
+        return ""
+    if group and class_ in ("b", "", None):
+        raise PhyloformulaError('`group` needs a class that has groups, such as class_="sd", or scope="coef".')
+    prefix = f"{class_}_{group}__" if group else f"{class_}_" if class_ else ""
+    if group and not any(name.startswith(prefix) for name in catalogue.names):
+        raise PhyloformulaError(
+            f"No name begins with '{prefix}'. Correct `class_` or `group`. {catalogue.hint(prefix)}"
+        )
+    return prefix
 
 
 def hypothesis(
@@ -178,17 +207,11 @@ def hypothesis(
         brms's columns. `Evid.Ratio` is the posterior odds for `<` and `>`. For `=` it is the Savage-Dickey Bayes
         factor, which needs `sample_prior=True` and proper priors, and is otherwise NaN.
     """
-    if scope not in SCOPES:
-        raise PhyloformulaError(f"scope = {scope!r} is not known. Use {listing(SCOPES)}.")
-    if scope != "standard" and not group:
-        raise PhyloformulaError(f"scope = '{scope}' asks about the levels of a group. Name it with group=.")
-    if scope == "standard" and group and class_ in ("b", "", None):
-        raise PhyloformulaError('`group` needs a class that has groups, such as class_="sd", or scope="coef".')
+    require_flags(summary=summary)
     if probability("alpha", alpha) >= 0.5:
         raise PhyloformulaError(f"alpha = {alpha} leaves no interval. Use 0.05 for 95%.")
     how, catalogue = Estimator.central(1 - alpha, robust, hdi), Catalogue(fit)
-    prefix = f"{class_}_{group}__" if group else f"{class_}_" if class_ else ""
-    tables = []
+    prefix, tables = _prefix(catalogue, class_, group, scope), []
     for question in _questions(hypothesis):
         prior, levels = None, None
         if scope == "standard":

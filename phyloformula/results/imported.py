@@ -13,7 +13,7 @@ from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.inference.draws import Draws
 from phyloformula.ops import Floats
 from phyloformula.priors.parameter import Parameter
-from phyloformula.results.naming import effect_names
+from phyloformula.results.effects import effect_names
 
 CHAIN, ITERATION = ".chain", ".iteration"
 

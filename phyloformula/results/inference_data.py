@@ -1,5 +1,6 @@
 """A fit as ArviZ's `DataTree`. Whatever is large or slow to make stays lazy until it is read."""
 
+import math
 import re
 from collections.abc import Callable
 from functools import cache, partial
@@ -12,8 +13,7 @@ from xarray.core import indexing
 
 from phyloformula.design.response import Response
 from phyloformula.ops import Floats, Indices
-from phyloformula.results.effects import gather_effects
-from phyloformula.results.naming import effect_stem
+from phyloformula.results.effects import effect_stem, gather_effects
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.posterior_draws import log_lik, posterior_predict
 from phyloformula.results.prior_draws import log_prior, parameters_with_priors
@@ -153,19 +153,23 @@ def _row_labels(fit: Posterior) -> np.ndarray:
     return index.to_numpy() if index.is_unique and index.nlevels == 1 else frame.rows
 
 
+def _one_response(joint: Callable[[], xarray.DataArray], rows: Indices | slice, columns: slice) -> Floats:
+    return joint().to_numpy().reshape(*joint().shape[:3], -1)[:, :, rows, columns]
+
+
 def _data_groups(fit: Posterior, sample: dict[str, Any]) -> dict[str, xarray.Dataset]:
     outcomes = dict(_outcome(fit, response) for response in fit.design.responses)
     observed = xarray.Dataset(outcomes)
     seed = fit.sampled.settings.seed if fit.sampled.settings else None
-    replicates = {
-        name: _made_once(
-            fit,
-            {str(dim): size for dim, size in outcome.sizes.items()},
-            partial(posterior_predict, fit, resp=response.name or None, seed=seed or 0),
-        )
-        for (name, outcome), response in zip(outcomes.items(), fit.design.responses, strict=True)
-    }
+    # One call makes all the responses, so that their residuals are correlated as the model says and no more.
+    joint = cache(partial(posterior_predict, fit, seed=seed or 0))
     rows = np.unique(np.concatenate([each.positions for each in fit.design.rows.observed.values()]))
+    replicates, start = {}, 0
+    for (name, outcome), each in zip(outcomes.items(), fit.design.rows.observed.values(), strict=True):
+        columns = slice(start, start := start + math.prod(outcome.shape[1:]))
+        own = slice(None) if len(each.positions) == len(rows) else np.searchsorted(rows, each.positions)
+        sizes = {str(dim): size for dim, size in outcome.sizes.items()}
+        replicates[name] = _made_once(fit, sizes, partial(_one_response, joint, own, columns))
     pointwise = _made_once(fit, {"obs": len(rows)}, partial(log_lik, fit))
     return {
         "observed_data": observed,

@@ -14,7 +14,6 @@ from phyloformula.families.base import Given
 from phyloformula.ops import Floats
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.selection import response_named, select_responses
-from phyloformula.results.states import training_states
 from phyloformula.results.variance_components import residual_term
 
 
@@ -39,9 +38,11 @@ def _step(response: Response, state: State) -> tuple[Floats, Floats]:
     given, y = _marginal(response, state), np.asarray(observed.y)
     if family.kind in ("binary", "category"):
         codes = range(0 if family.kind == "binary" else family.first_code, int(y.max()) + 1)
-        chances = {code: np.exp(family.log_density(np.full(len(y), float(code)), given)) for code in codes}
-        lower = sum((chance * (code < y) for code, chance in chances.items()), np.zeros(len(y)))
-        return lower, lower + np.exp(family.log_density(y, given))
+        lower = upper = np.zeros(len(y))
+        for code in codes:
+            chance = np.exp(family.log_density(np.full(len(y), float(code)), given))
+            lower, upper = lower + chance * (code < y), upper + chance * (code <= y)
+        return lower, upper
 
     def cdf(at: Floats) -> Floats:
         return np.exp(response.distribution.log_between(np.full(len(y), -np.inf), at, given))
@@ -94,10 +95,11 @@ def outliers(fit: Posterior, k: float = 2, resp: str | None = None) -> pd.DataFr
             f"The values of the family {family.name} have no order, so they have no residuals. "
             "The pointwise values of fit.loo() show which rows are hard to predict."
         )
+    fit.require_same_rows()
     observed = fit.design.rows.observed[names[0]]
     totals = np.zeros((2, len(observed.frame)))
     for part in fit.parts:
-        for count, state in training_states(part):
+        for count, state in part.training_states():
             chances = _chances(response_named(part.design, names[0]), state, float(special.ndtr(-k)))
             totals += [np.broadcast_to(each, (count, totals.shape[1])).sum(axis=0) for each in chances]
     below, above = np.where(np.isnan(np.asarray(observed.y)), np.nan, totals / fit.sampled.count)

@@ -1,12 +1,14 @@
 """A design with its draws: what every result is computed from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from phyloformula.design.design import Design
+from phyloformula.design.likelihood import State
+from phyloformula.errors import PhyloformulaError
 from phyloformula.inference.draws import Draws
 from phyloformula.ops import Floats
 from phyloformula.priors.parameter import Naming
@@ -40,9 +42,23 @@ class Posterior:
         """
         return (self,)
 
+    def require_same_rows(self) -> None:
+        """Refuse a result for each row of the data, if pooled data sets lost different rows to missing values."""
+        first, *others = ([each.frame.rows for each in part.design.rows.observed.values()] for part in self.parts)
+        if not all(all(map(np.array_equal, first, each)) for each in others):
+            raise PhyloformulaError(
+                "The pooled data sets use different rows, so a row has no pooled result. Ask each of fit.parts."
+            )
+
+    def training_states(self) -> Iterator[tuple[int, State]]:
+        """Yield the number of draws in each chunk, and the state at the fitted rows. This must be one of `parts`."""
+        design, draws = self.design, np.arange(self.sampled.count)
+        for where, values in self.sampled.chunks(draws, len(design.frame)):
+            yield len(draws[where]), design.state(design.rows, values)
+
     def by_chain(self, draws: Floats) -> Floats:
         """Reshape (draws, ...) to (chains, draws in a chain, ...)."""
-        return draws.reshape(self.sampled.chains, -1, *draws.shape[1:])
+        return draws.reshape(self.sampled.chains, len(draws) // self.sampled.chains, *draws.shape[1:])
 
     def by_part(self, draws: Floats) -> list[Floats]:
         """Split (draws, ...) into the draws of each of `parts`."""

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import numpy as np
 
-from phyloformula.errors import PhyloformulaError, suggestion
 from phyloformula.results import quantities
+from phyloformula.results.arguments import refuse_unknown, require_choice, require_flags
+from phyloformula.results.new_levels import SAMPLE_NEW_LEVELS
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.scene import Request
 from phyloformula.results.selection import Resp, Selection, generator, select_draws, select_responses
@@ -29,9 +30,7 @@ class Options(TypedDict, total=False):
 def read_options(
     fit: Posterior, newdata: Any, re_formula: Any, options: Options, with_response: bool
 ) -> tuple[Request, Selection, np.random.Generator]:
-    for name in options.keys() - Options.__annotations__:
-        known = ["newdata", "re_formula", *Options.__annotations__]
-        raise PhyloformulaError(f"There is no argument '{name}' here. {suggestion(name, known)}")
+    refuse_unknown(options, ["newdata", "re_formula", *Options.__annotations__])
     request = Request(
         select_responses(fit.design, options.get("resp")),
         with_response,
@@ -41,6 +40,8 @@ def read_options(
         options.get("sample_new_levels", "gaussian"),
         options.get("data2"),
     )
+    require_flags(allow_new_levels=request.allow_new_levels)
+    require_choice("sample_new_levels", request.sample_new_levels, SAMPLE_NEW_LEVELS)
     return request, select_draws(fit, options.get("ndraws"), options.get("draw_ids")), generator(options.get("seed"))
 
 
@@ -51,9 +52,8 @@ def draws_of(
     re_formula: Any,
     options: Options,
     with_response: bool = False,
-) -> "DataArray":
-    request, selection, rng = read_options(fit, newdata, re_formula, options, with_response)
-    return quantities.evaluate(fit, quantity, request, selection, rng, add_up=quantity is quantities.log_likelihoods)
+) -> quantities.Evaluated:
+    return quantities.collect(fit, quantity, *read_options(fit, newdata, re_formula, options, with_response))
 
 
 def posterior_epred(
@@ -82,7 +82,8 @@ def posterior_epred(
         How to draw those: from the fitted distribution (`"gaussian"`), as a random fitted level in each draw
         (`"uncertainty"`), or as the same one in all draws (`"old_levels"`).
     data2
-        Larger trees or matrices that have the new species, under the model's names for them.
+        Larger trees or matrices that have the new species, under the model's names for them. A fit pooled over
+        trees takes a list, with one for each.
     resp
         One response or a list; by default all.
     ndraws, draw_ids
@@ -94,8 +95,7 @@ def posterior_epred(
     -------
     Dimensions `chain`, `draw` and `obs`, then `category` or `response` if there are several.
     """
-    quantity = quantities.means if dpar is None and nlpar is None else quantities.predictor(dpar, nlpar, True)
-    return draws_of(fit, quantity, newdata, re_formula, options).rename("epred")
+    return draws_of(fit, quantities.expected(dpar, nlpar), newdata, re_formula, options).labelled("epred")
 
 
 def posterior_linpred(
@@ -109,16 +109,16 @@ def posterior_linpred(
     **options: Unpack[Options],
 ) -> "DataArray":
     """Return draws of the linear predictor, or with `transform` of its inverse link. See `posterior_epred`."""
-    return draws_of(fit, quantities.predictor(dpar, nlpar, transform), newdata, re_formula, options).rename("linpred")
+    return draws_of(fit, quantities.predictor(dpar, nlpar, transform), newdata, re_formula, options).labelled("linpred")
 
 
 def posterior_predict(
     fit: Posterior, newdata: Any = None, re_formula: Any = None, **options: Unpack[Options]
 ) -> "DataArray":
     """Return draws of the response. Categories are numbered from 1. See `posterior_epred`."""
-    return draws_of(fit, quantities.outcomes, newdata, re_formula, options).rename("prediction")
+    return draws_of(fit, quantities.outcomes, newdata, re_formula, options).labelled("prediction")
 
 
 def log_lik(fit: Posterior, newdata: Any = None, re_formula: Any = None, **options: Unpack[Options]) -> "DataArray":
     """Return each row's log-likelihood given the group effects, summed over responses. See `posterior_epred`."""
-    return draws_of(fit, quantities.log_likelihoods, newdata, re_formula, options, True).rename("log_lik")
+    return draws_of(fit, quantities.log_likelihoods, newdata, re_formula, options, True).labelled("log_lik")

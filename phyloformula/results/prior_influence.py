@@ -9,11 +9,11 @@ from scipy import special
 from phyloformula.errors import PhyloformulaError, listing, warn
 from phyloformula.ops import Floats
 from phyloformula.priors.simulate import draw_proper_priors
+from phyloformula.results.arguments import probability
 from phyloformula.results.convergence import is_prior_only
-from phyloformula.results.estimates import Estimator, probability
+from phyloformula.results.estimates import Estimator
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.prior_draws import prior_columns, total_log_prior, unstored_priors
-from phyloformula.results.states import training_states
 from phyloformula.results.variables import Catalogue, reported_names, stacked
 
 POWERS = (0.99, 1.01)
@@ -31,7 +31,7 @@ def _require_posterior(fit: Posterior, question: str) -> None:
 def _total_log_likelihood(fit: Posterior) -> Floats:
     totals = []
     for part in fit.parts:
-        for count, state in training_states(part):
+        for count, state in part.training_states():
             terms = [each.log_density(each.outcome(state), state).sum(axis=-1) for each in part.design.likelihoods]
             totals.append(sum(terms, np.zeros(count)))
     return np.concatenate(totals)
@@ -77,8 +77,7 @@ def prior_sensitivity(
     names = catalogue.select(variable, regex, reported_names(fit))
     draws = catalogue.draws(names)
     if unstored := unstored_priors(fit):
-        message = f"The priors of {listing(unstored)} are not scaled, because the fit has no draws of them."
-        warn(message)
+        warn(f"The priors of {listing(unstored)} are not scaled, because the fit has no draws of them.")
     varies = np.ptp(draws, axis=0) > 0
     prior = _sensitivity(fit, draws[:, varies], total_log_prior(fit))
     likelihood = _sensitivity(fit, draws[:, varies], _total_log_likelihood(fit))

@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError, suggestion
 from phyloformula.families.base import Given
 from phyloformula.ops import Floats, Indices
 from phyloformula.priors.parameter import Naming
+from phyloformula.results.arguments import require_flags
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.scene import Chunk, Request, chunks
 from phyloformula.results.selection import Selection, response_label, response_named
@@ -44,6 +46,7 @@ def means(chunk: Chunk, names: list[str]) -> list[Piece]:
 
 def predictor(dpar: str | None, nlpar: str | None, transform: bool) -> Quantity:
     """Return the quantity that is one parameter's predictor; by default the main one, or one for each category."""
+    require_flags(transform=transform)
     if dpar is not None and nlpar is not None:
         raise PhyloformulaError("Give `dpar` or `nlpar`, not both.")
 
@@ -63,6 +66,11 @@ def predictor(dpar: str | None, nlpar: str | None, transform: bool) -> Quantity:
         return Piece(response, np.stack(np.broadcast_arrays(*arrays), -1), [each.removeprefix("mu") for each in wanted])
 
     return lambda chunk, names: [compute(chunk, name) for name in names]
+
+
+def expected(dpar: str | None, nlpar: str | None) -> Quantity:
+    """Return the quantity that is the mean response, or else one parameter on its own scale."""
+    return means if dpar is None and nlpar is None else predictor(dpar, nlpar, True)
 
 
 def _require(name: str, known: list[str], kind: str, response: Response) -> None:
@@ -104,32 +112,52 @@ def log_likelihoods(chunk: Chunk, names: list[str]) -> list[Piece]:
     return [Piece(each.responses[0], each.log_lik(chunk.state)) for each in chunk.scene.likelihoods]
 
 
-def evaluate(
-    fit: Posterior, quantity: Quantity, request: Request, selection: Selection, rng: Any, add_up: bool = False
-) -> "xarray.DataArray":
-    """Return a quantity with dimensions chain, draw, obs, and then category or response if there are several."""
-    import xarray
+class Evaluated(NamedTuple):
+    """A quantity of shape (draws, rows), and then a last axis if there are several categories or responses."""
 
-    result = None
+    array: Floats
+    selection: Selection
+    index: pd.Index
+    last: dict[str, list[str]]  # the name and labels of the last axis, if there is one
+
+    def labelled(self, name: str | None = None) -> "xarray.DataArray":
+        import xarray
+
+        draws, chains, order = self.selection
+        coords = {
+            "chain": np.arange(chains),
+            "draw": draws[order] if chains == 1 else np.arange(len(draws) // chains),
+            "obs": self.index.to_flat_index().to_numpy(),
+            **self.last,
+        }
+        return xarray.DataArray(self.array.reshape(*map(len, coords.values())), coords, list(coords), name)
+
+
+def collect(fit: Posterior, quantity: Quantity, request: Request, selection: Selection, rng: Any) -> Evaluated:
+    if request.newdata is None:
+        fit.require_same_rows()
+    is_summed, result = quantity is log_likelihoods, None
     for chunk in chunks(fit, request, selection, rng):
         pieces = quantity(chunk, request.responses)
         if result is None:
             positions = [chunk.state.observed[piece.response.name].positions for piece in pieces]
-            rows = np.unique(np.concatenate(positions))
-            coords = {"obs": chunk.scene.index[rows].to_flat_index().to_numpy()} | (
-                {} if add_up else _last_axis(pieces)
-            )
-            result = np.empty((len(selection.draws), *map(len, coords.values())))
+            rows, last = np.unique(np.concatenate(positions)), {} if is_summed else _last_axis(pieces)
+            result = np.empty((len(selection.draws), len(rows), *map(len, last.values())))
             places = [slice(None) if len(each) == len(rows) else np.searchsorted(rows, each) for each in positions]
-        (_add_up if add_up else _lay_out)(result[chunk.where], pieces, places)
+            index = chunk.scene.index[rows]
+        (_add_up if is_summed else _lay_out)(result[chunk.where], pieces, places)
     assert result is not None
-    result = result.reshape(selection.chains, -1 if result.size else len(result) // selection.chains, *result.shape[1:])
-    draws = selection.draws if selection.chains == 1 else np.arange(result.shape[1])
-    coords = {"chain": np.arange(selection.chains), "draw": draws, **coords}
-    return xarray.DataArray(result, coords, list(coords))
+    return Evaluated(result[selection.order], selection, index, last)
 
 
-def _last_axis(pieces: list[Piece]) -> dict[str, Any]:
+def evaluate(
+    fit: Posterior, quantity: Quantity, request: Request, selection: Selection, rng: Any
+) -> "xarray.DataArray":
+    """Return a quantity with dimensions chain, draw, obs, and then category or response if there are several."""
+    return collect(fit, quantity, request, selection, rng).labelled()
+
+
+def _last_axis(pieces: list[Piece]) -> dict[str, list[str]]:
     if len(pieces) == 1:
         return {"category": list(pieces[0].categories)} if pieces[0].categories else {}
     labels = [[f"{each.response.name}_{label}" for label in each.categories] or [each.response.name] for each in pieces]

@@ -54,9 +54,11 @@ def bayes_r2(
     for suffix, each in requests.items():
         for chunk in chunks(fit, each, selection, rng):
             for name, y, mean in _means(chunk, request.responses):
+                if len(y) < 2:
+                    raise PhyloformulaError("R² compares variances over rows, so each response needs at least two.")
                 explained = mean.var(axis=-1)
                 found[f"R2{name}{suffix}"][chunk.where] = explained / (explained + (y - mean).var(axis=-1))
-    return estimator.table(np.column_stack(list(found.values())), list(found), summary)
+    return estimator.table(np.column_stack(list(found.values()))[selection.order], list(found), summary)
 
 
 def _has_r2(response: Response) -> bool:
@@ -111,6 +113,7 @@ def r2_levels(fit: Posterior, *, resp: Any = None, ndraws: int | None = None) ->
     is `1 - var(E errors) / E var(errors)`: 0 where each group is estimated alone, and 1 where all are pooled.
     """
     request, selection, rng = read_options(fit, None, None, {"resp": resp, "ndraws": ndraws}, with_response=True)
+    fit.require_same_rows()
     with_data = [name for name in request.responses if not response_named(fit.design, name).family.categories]
     sums: dict[str, list[Any]] = {}
     scene = None

@@ -1,6 +1,7 @@
 """The rows that results are computed for, and the state of the model at them, a chunk of draws at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,14 +10,15 @@ import pandas as pd
 
 from phyloformula.design.design import Design, Rows
 from phyloformula.design.likelihood import Likelihood, State
-from phyloformula.errors import PhyloformulaError, listing
+from phyloformula.errors import PhyloformulaError
 from phyloformula.ops import Floats
 from phyloformula.results.new_data import Needs, new_frame, new_sources, place_levels, rows_using, with_imputed
-from phyloformula.results.new_levels import SAMPLE_NEW_LEVELS, Levels, learn_levels, refuse_strangers
+from phyloformula.results.new_levels import Levels, learn_levels, refuse_strangers
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.re_formula import chosen_columns, excludes_groups
 from phyloformula.results.residual_prediction import RelatedRows, at_new_rows
 from phyloformula.results.selection import Selection
+from phyloformula.trees.read import TreeSample
 
 
 class Request(NamedTuple):
@@ -73,10 +75,6 @@ class Scene:
 
 
 def set_scene(design: Design, request: Request, rng: np.random.Generator) -> Scene:
-    if request.sample_new_levels not in SAMPLE_NEW_LEVELS:
-        raise PhyloformulaError(
-            f"sample_new_levels = {request.sample_new_levels!r} is not known. Use {listing(SAMPLE_NEW_LEVELS)}."
-        )
     columns = chosen_columns(design, request.re_formula)
     likelihoods = wanted_likelihoods(design, request.responses)
     if request.newdata is None:
@@ -129,11 +127,27 @@ class Chunk(NamedTuple):
         return self.where.stop - self.where.start
 
 
+def _data2_of(data2: Any, part: Posterior, parts: Sequence[Posterior]) -> Any:
+    """As in fitting, a list has a tree or matrix for each part."""
+    if not isinstance(data2, Mapping):
+        return data2
+    lists = {name: value for name, value in data2.items() if isinstance(value, list | tuple | TreeSample)}
+    for name, value in lists.items():
+        if len(value) != len(parts):
+            raise PhyloformulaError(
+                f"data2['{name}'] has {len(value):,} items, but the fit has {len(parts):,}. "
+                "Give one for each tree or data set that was fitted, in the same order."
+            )
+    return {**data2, **{name: value[parts.index(part)] for name, value in lists.items()}}
+
+
 def chunks(fit: Posterior, request: Request, selection: Selection, rng: np.random.Generator) -> Iterator[Chunk]:
     # With streams of their own, one seed gives new levels the same effects in every method.
-    for_levels, for_outcomes = rng.spawn(2)
+    for_levels, for_outcomes, for_donors = rng.spawn(3)
     for part, draws, first in selection.by_part(fit):
-        scene = set_scene(part.design, request, for_levels)
+        own = request._replace(data2=_data2_of(request.data2, part, fit.parts))
+        # Under "old_levels", every part must choose the same fitted levels.
+        scene = set_scene(part.design, own, deepcopy(for_donors))
         for where, values in part.sampled.chunks(draws, scene.numbers_a_draw, scene.needs_fitted_effects):
             size = len(draws[where])
             where = slice(first + where.start, first + where.start + size)

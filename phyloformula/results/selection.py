@@ -10,6 +10,7 @@ from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError, suggestion
 from phyloformula.inference.settings import whole_number
 from phyloformula.ops import Indices
+from phyloformula.results.arguments import as_names
 from phyloformula.results.posterior import Posterior
 
 type Resp = str | Sequence[str] | None
@@ -20,6 +21,7 @@ class Selection(NamedTuple):
 
     draws: Indices
     chains: int
+    order: Indices | slice = slice(None)  # puts them in the order in which they were asked for
 
     def by_part(self, fit: Posterior) -> Iterator[tuple[Posterior, Indices, int]]:
         """Yield each part that has some of these draws, their numbers in it, and the first one's position here."""
@@ -38,9 +40,9 @@ def select_draws(fit: Posterior, ndraws: int | None = None, draw_ids: Any = None
         ids = np.atleast_1d(draw_ids)
         if ndraws is not None:
             raise PhyloformulaError("Give `ndraws` or `draw_ids`, not both.")
-        if ids.ndim > 1 or ids.dtype.kind not in "iu" or ids[0] < 0 or ids[-1] >= count or (ids[1:] <= ids[:-1]).any():
-            raise PhyloformulaError(f"`draw_ids` must be whole numbers from 0 to {count - 1}, in rising order.")
-        return Selection(ids.astype(np.int64), 1)
+        if ids.ndim > 1 or ids.dtype.kind not in "iu" or not len(ids) or ids.min() < 0 or ids.max() >= count:
+            raise PhyloformulaError(f"`draw_ids` must be whole numbers from 0 to {count - 1}.")
+        return Selection(np.sort(ids).astype(np.int64), 1, np.argsort(np.argsort(ids, kind="stable")))
     wanted = count if ndraws is None else whole_number("ndraws", ndraws, 1)
     if wanted > count:
         raise PhyloformulaError(f"ndraws = {wanted:,}, but the fit has only {count:,} draws. Ask for fewer.")
@@ -50,12 +52,12 @@ def select_draws(fit: Posterior, ndraws: int | None = None, draw_ids: Any = None
 def select_responses(design: Design, resp: Resp) -> list[str]:
     """Return the responses' names in the design, where a lone response has a blank one."""
     known = {response_label(response): response.name for response in design.responses}
-    wanted = list(known) if resp is None else list(resp) if isinstance(resp, list | tuple) else [resp]
+    wanted = list(known) if resp is None else as_names("resp", resp)
     known |= {response.plan.spec.variable.text: response.name for response in design.responses}
     for name in wanted or [""]:
-        if not isinstance(name, str) or name not in known:
-            raise PhyloformulaError(f"The model has no response {name!r}. {suggestion(str(name), known)}")
-    return list(dict.fromkeys(known[str(name)] for name in wanted))
+        if name not in known:
+            raise PhyloformulaError(f"The model has no response {name!r}. {suggestion(name, known)}")
+    return list(dict.fromkeys(known[name] for name in wanted))
 
 
 def response_label(response: Response) -> str:

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from phyloformula.errors import PhyloformulaError, suggestion
+from phyloformula.errors import PhyloformulaError
 from phyloformula.ops import Floats
 from phyloformula.priors.parameter import Naming
+from phyloformula.results.arguments import chosen
 from phyloformula.results.convergence import mixing_by_part
-from phyloformula.results.estimates import PROBS, Estimator, as_names
+from phyloformula.results.estimates import PROBS, Estimator
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.variables import COEFFICIENTS, Catalogue, class_of, reported_names, stacked
 
@@ -66,16 +67,6 @@ def coefficient_names(fit: Posterior) -> dict[str, str]:
     labels = [name.partition("_")[2] for name in names]
     is_repeated = pd.Index(labels).duplicated()
     return {name if repeated else label: name for name, label, repeated in zip(names, labels, is_repeated, strict=True)}
-
-
-def chosen(argument: str, wanted: str | Sequence[str] | None, known: Sequence[str]) -> list[str]:
-    """Return the names that an argument picks, by default all."""
-    names = list(dict.fromkeys(known if wanted is None else as_names(argument, wanted)))
-    for name in sorted(set(names) - set(known)):
-        raise PhyloformulaError(
-            f"`{argument}` names '{name}', which the model lacks. {suggestion(name, dict.fromkeys(known))}"
-        )
-    return names
 
 
 def fixef(

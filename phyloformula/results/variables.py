@@ -12,9 +12,8 @@ from phyloformula.errors import PhyloformulaError, listing, suggestion
 from phyloformula.families.scale import SECTION
 from phyloformula.ops import Floats
 from phyloformula.priors.parameter import Naming, Parameter
-from phyloformula.results.effects import gather_effects
-from phyloformula.results.estimates import as_names
-from phyloformula.results.naming import effect_names
+from phyloformula.results.arguments import as_names
+from phyloformula.results.effects import effect_names, gather_effects
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.prior_draws import PREFIX, brms_prior_names, prior_columns, total_log_prior, unstored_priors
 

@@ -14,7 +14,6 @@ from phyloformula.ops import Floats, Indices, Values
 from phyloformula.priors.parameter import Naming
 from phyloformula.results.level_variances import is_related, is_tree, related_variances, unrelated_variances
 from phyloformula.results.posterior import Posterior
-from phyloformula.results.states import training_states
 from phyloformula.terms.groups import Block, Loading
 
 RESIDUAL = "residual"
@@ -124,7 +123,7 @@ def _residual_variance(part: Posterior, response: Response, scale: Callable[[Val
         if not np.isnan(mean_over_rows(unknown, first)).any():
             size = len(observed.frame) if observed.data or scale else 1
             return _by_draw(part, size, lambda values: mean_over_rows(unknown, values))
-    states = training_states(part)
+    states = part.training_states()
     return np.concatenate([np.broadcast_to(mean_over_rows(each.linear, each.values), count) for count, each in states])
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from phyloformula.results.naming import effect_names
+from phyloformula.fit import assemble
+from phyloformula.results.effects import effect_names
 
 
 def repeated_draw(model, values, count, seed=0):
@@ -19,6 +20,11 @@ def repeated_draw(model, values, count, seed=0):
         effects = block.effects_from(stored, rng.standard_normal((1, len(block.levels), len(block.columns))))
         values |= dict(zip(effect_names(block), effects.ravel(), strict=True))
     return model.from_draws(pd.DataFrame([values] * count)), values
+
+
+def pooled(model, values, count):
+    """Return a fit with `repeated_draw` for each of the model's parts."""
+    return assemble(model, [repeated_draw(part, values, count)[0].sampled for part in model.parts], None)
 
 
 def flat(draws):

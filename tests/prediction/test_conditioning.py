@@ -33,6 +33,9 @@ def test_conditional_mean_and_covariance(seed):
     spread = condition_nodes(process, known, np.zeros((1, 6, 1)), np.eye(14)[..., None])[..., 0].T
     np.testing.assert_allclose(mean, weights @ values, atol=1e-8)
     np.testing.assert_allclose(spread @ spread.T, covariance, atol=1e-8)
+    own_steps = process._replace(scale=np.tile(process.scale, (14, 1)))
+    noise = rng.normal(size=(14, 14, 2))
+    np.testing.assert_allclose(*(condition_nodes(each, known, values[None], noise) for each in (process, own_steps)))
 
     dense_weights, factor = dense_conditional(matrix[np.ix_(order, order)], 6)
     np.testing.assert_allclose(dense_weights @ values, mean[new], atol=1e-7)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import phyloformula as pf
-from tests.prediction.helpers import assert_normal, flat, repeated_draw
+from tests.prediction.helpers import assert_normal, flat, pooled, repeated_draw
 from tests.support import AWKWARD_TREES
 
 FITTED, NEW = ["a", "c", "e"], ["b", "d", "f"]
@@ -99,3 +99,23 @@ def test_one_seed_gives_the_same_species_in_every_method():
     new = pd.DataFrame({"sp": NEW})
     noise = flat(fit.posterior_predict(new, seed=3) - fit.posterior_epred(new, seed=3))
     assert_normal(noise, np.zeros(3), 0.25 * np.eye(3))
+
+
+def test_a_pooled_fit_takes_a_larger_matrix_for_each_part():
+    matrices = [pf.vcv(pf.read_tree(AWKWARD_TREES[name])).to_pandas() for name in ("balanced", "ladder")]
+    model = pf.Model("y ~ 1 + (1|gr(sp, cov=A))", DATA, data2={"A": [each.loc[FITTED, FITTED] for each in matrices]})
+    fit, new = pooled(model, BASE, 4000), pd.DataFrame({"sp": NEW})
+    draws = fit.posterior_epred(new, data2={"A": matrices}, seed=1).to_numpy()
+    for part, matrix, own in zip(fit.parts, matrices, draws, strict=True):
+        mean, spread = conditional(matrix, effects(part.draws().iloc[0]))
+        assert_normal(own, 1 + mean, 4 * spread)
+    with pytest.raises(pf.PhyloformulaError, match="has 1 items, but the fit has 2"):
+        fit.posterior_epred(new, data2={"A": matrices[:1]})
+
+
+def test_old_levels_are_the_same_in_every_part():
+    fit = pooled(pf.Model("y ~ 1 + (1|sp)", [DATA] * 6), BASE, 1)
+    draws = fit.posterior_epred(
+        pd.DataFrame({"sp": NEW}), allow_new_levels=True, sample_new_levels="old_levels", seed=1
+    )
+    assert not np.ptp(flat(draws), axis=0).any()

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import phyloformula as pf
-from tests.prediction.helpers import flat
+from tests.prediction.helpers import flat, pooled
 from tests.support import conformance_cases, conformance_model, conformance_objects
 
 DATA = conformance_objects()["d"]
@@ -31,7 +31,10 @@ def test_chains_and_draws(slopes):
     np.testing.assert_allclose(fit.columns["b_x"][:20], np.linspace(0, 1, 40)[::2])
     some = fit.posterior_epred(ndraws=7)
     np.testing.assert_allclose(flat(some), flat(draws)[some["draw"]])
-    np.testing.assert_allclose(flat(fit.posterior_epred(draw_ids=[3, 30])), flat(draws)[[3, 30]])
+    ids = [30, 3, 17, 3]
+    assert list(fit.posterior_epred(draw_ids=ids)["draw"]) == ids
+    np.testing.assert_allclose(flat(fit.posterior_epred(draw_ids=ids)), flat(draws)[ids])
+    np.testing.assert_allclose(fit.bayes_r2(draw_ids=ids, summary=False), fit.bayes_r2(summary=False).iloc[ids])
 
 
 def test_re_formula(slopes):
@@ -50,6 +53,20 @@ def test_new_rows_reuse_scalings_and_levels():
     fit, rows = model.from_draws(values), [50, 3, 3]
     np.testing.assert_allclose(fit.log_lik(DATA.iloc[rows]), fit.log_lik()[..., rows])
     assert list(fit.fitted(DATA.iloc[rows]).index) == rows
+
+
+def test_summaries_keep_the_index(slopes):
+    for data in (DATA.rename_axis("id"), DATA.set_index(["g", "phylo"], drop=False)):
+        pd.testing.assert_index_equal(slopes[0].fitted(data).index, data.index)
+
+
+def test_pooled_data_sets_with_different_rows_have_no_results_by_row():
+    model = pf.Model("y ~ x", [DATA.assign(x=DATA["x"].mask(DATA.index == row)) for row in (0, 9)])
+    fit = pooled(model, {"b_Intercept": 0, "b_x": 1, "sigma": 1}, 30)
+    for method in (fit.residuals, fit.log_lik, fit.outliers, fit.r2_levels, fit.loo):
+        with pytest.raises(pf.PhyloformulaError, match="different rows"):
+            method()
+    np.testing.assert_allclose(fit.fitted(DATA)["Estimate"], DATA["x"])
 
 
 def test_summaries(slopes):

@@ -2,6 +2,7 @@
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -109,6 +110,19 @@ def test_loo_compare(gaussian):
     ]:
         with pytest.raises(pf.PhyloformulaError, match=message):
             pf.loo_compare(gaussian, other)
+
+
+def test_loo_compare_names_the_model_that_it_warns_of(gaussian):
+    unreliable = gaussian.model.from_draws(gaussian.draws()[:30])
+    with pytest.warns(pf.PhyloformulaWarning, match=r"In the model '\('short', 2\)': Pareto k"):
+        table = pf.loo_compare({("long", 1): gaussian.loo(), ("short", 2): unreliable})
+    assert table.loc[("long", 1), "elpd"] == gaussian.loo().elpd
+
+
+def test_an_outlier_that_all_models_miss_leaves_the_weights(gaussian):
+    results, far = [gaussian.loo(), fitted("y ~ x").loo()], -1000 * (np.arange(len(ONE)) == 0)
+    moved = [replace(each, elpd_i=each.elpd_i + far) for each in results]
+    np.testing.assert_allclose(pf.loo_compare(moved)["weight"], pf.loo_compare(results)["weight"], atol=1e-6)
 
 
 def folds_of(k=None, folds=None, group=None):

@@ -1,8 +1,10 @@
 import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 
+from tests.prediction.helpers import assert_normal
 from tests.reports.fits import birds_fit, slopes_fit, with_draws
 from tests.support import conformance_model
 
@@ -65,3 +67,12 @@ def test_it_survives_netcdf(tmp_path):
     idata.to_netcdf(tmp_path / "fit.nc")
     assert az.from_netcdf(tmp_path / "fit.nc").posterior.to_dataset().equals(idata.posterior.to_dataset())
     assert {"diverging", "tree_depth", "lp", "energy"} <= set(idata.sample_stats.data_vars)
+
+
+@pytest.mark.parametrize("rescor", [0.0, -0.6])
+def test_replicates_of_several_responses_have_the_residual_correlation(rescor):
+    model = conformance_model(f"bf(mvbind(y, y2) ~ 1) + set_rescor({'TRUE' if rescor else 'FALSE'})")
+    values = {"b_y_Intercept": 0, "b_y2_Intercept": 5, "sigma_y": 1, "sigma_y2": 2, "rescor__y__y2": rescor}
+    replicates = model.from_draws(pd.DataFrame([values] * 100)).idata.posterior_predictive
+    y, y2 = (replicates[name].to_numpy().ravel() for name in ("y", "y2"))
+    assert_normal(np.column_stack([y, y2]), [0, 5], np.array([[1, 2 * rescor], [2 * rescor, 4]]))

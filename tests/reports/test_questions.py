@@ -71,7 +71,7 @@ def test_savage_dickey_equals_the_exact_bayes_factor():
     ("text", "options", "message"),
     [
         ("Intercep > 0", {}, "Did you mean 'Intercept'"),
-        ("Intercept > 0", {"class_": "sd", "group": "nowhere"}, "sd_nowhere__Intercept"),
+        ("Intercept > 0", {"class_": "sd", "group": "nowhere"}, "sd_nowhere__"),
         ("0 < x < 1", {}, "one comparison"),
         ("1 > 0", {}, "names no parameter"),
         ("log(z) > 0", {}, "not a number"),
@@ -136,3 +136,23 @@ def test_outliers_of_a_binary_response():
     np.testing.assert_allclose(fit.outliers()["Probability"], stats.norm.sf(2) / stats.norm.cdf([-1, 1]))
     with pytest.raises(pf.PhyloformulaError, match="no order"):
         with_draws(conformance_model("ycat ~ 1", "categorical")).outliers()
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "message"),
+    [
+        ("hypothesis", {"hypothesis": "max(x, z) > 0"}, "combine different draws"),
+        ("hypothesis", {"hypothesis": "max(x, z) > sigma"}, "combine different draws"),
+        ("hypothesis", {"hypothesis": "mean(x) > 0", "scope": "coef", "group": "phylo"}, "combine different draws"),
+        ("hypothesis", {"hypothesis": "x > 0", "scope": "ranef", "group": ["site", "phylo"]}, "one name"),
+        *[(each, {"regex": "x"}, "variable='x', regex=True") for each in ("summary", "draws", "prior_sensitivity")],
+        *[(each, {"summary": "FALSE"}, "True or False") for each in ("fixef", "ranef", "fitted", "ancestral_states")],
+        ("summary", {"robust": 0.9}, "True or False"),
+        ("predict", {"allow_new_levels": "no"}, "True or False"),
+        ("loo", {"k_threshold": np.nan}, "must be a number"),
+        ("ancestral_states", {"group": ["phylo"]}, "must name a term"),
+    ],
+)
+def test_arguments_that_would_be_misread_are_refused(method, arguments, message):
+    with pytest.raises(pf.PhyloformulaError, match=message):
+        getattr(slopes_fit(), method)(**arguments)

@@ -1,7 +1,6 @@
 """Each row's log density for each draw, with as many of its group effects integrated out as can be."""
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +9,12 @@ from phyloformula.design.design import Design
 from phyloformula.design.likelihood import Likelihood
 from phyloformula.design.missing import ERRORS
 from phyloformula.errors import PhyloformulaError, listing
-from phyloformula.executors import ONE_BLAS_THREAD, run_all
-from phyloformula.inference.settings import available_cores
+from phyloformula.executors import ONE_BLAS_THREAD
 from phyloformula.ops import Floats, Indices
 from phyloformula.results.convergence import is_prior_only
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.selection import select_draws
+from phyloformula.results.threads import in_threads
 from phyloformula.results.validation import small_matrices as small
 from phyloformula.results.validation.gaussian import Exact, exact_fields
 from phyloformula.results.validation.held_out import at_rows, to_frame_rows
@@ -56,8 +55,7 @@ def scored_rows(fit: Posterior, responses: list[str]) -> Indices:
     """Return the frame's rows that have any of these responses, and in which none of them is imputed."""
     if is_prior_only(fit):
         raise PhyloformulaError('This fit ignored the data, so nothing can be left out. Drop sample_prior="only".')
-    if any(not np.array_equal(part.design.frame.rows, fit.design.frame.rows) for part in fit.parts):
-        raise PhyloformulaError("The pooled data sets have different rows. Validate each of fit.parts by itself.")
+    fit.require_same_rows()
     rows, missing = [], []
     for observed in (fit.design.rows.observed[name] for name in responses):
         assert observed.y is not None
@@ -121,14 +119,9 @@ def log_densities(part: Posterior, integration: Integration, rows: Indices) -> F
     integrated = integration.integrated
     with_effects = any(block.key not in sampled.stored and block.key not in integrated for block in design.blocks)
     width = max([1, *(2 * each.rule[0] for each in integration.quadratures)])
-    in_threads(compute, sampled.chunks(np.arange(sampled.count), width * len(design.frame), with_effects))
+    with ONE_BLAS_THREAD:
+        in_threads(compute, sampled.chunks(np.arange(sampled.count), width * len(design.frame), with_effects))
     return found
-
-
-def in_threads[Job, Result](function: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
-    """NumPy and the kernels release the interpreter's lock, so this uses every core, as sampling does."""
-    with ONE_BLAS_THREAD, ThreadPoolExecutor(available_cores()) as pool:
-        return run_all(function, jobs, pool, 2 * available_cores())
 
 
 def describe(integration: Integration, design: Design) -> tuple[str, str]:

@@ -1,16 +1,18 @@
 """Leave-one-out cross-validation."""
 
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from phyloformula.errors import PhyloformulaError, warn
 from phyloformula.ops import Indices
+from phyloformula.results.arguments import require_flags
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.selection import Resp, select_responses
+from phyloformula.results.threads import in_threads
 from phyloformula.results.validation.densities import (
     describe,
-    in_threads,
     log_densities,
     plan_integration,
     scored_rows,
@@ -60,11 +62,12 @@ def loo(
     """
     from phyloformula.results.validation.elpd import Loo, Scored
 
+    require_flags(integrate=integrate, reloo=reloo)
     refitter, responses = Refitter.of(fit, seed, executor, settings), select_responses(fit.design, resp)
     rows, draws = scored_rows(fit, responses), min(part.sampled.count for part in fit.parts)
     if draws < FEWEST_DRAWS:
         raise PhyloformulaError(f"loo() needs at least {FEWEST_DRAWS} draws, not {draws}. Fit with a larger `iter`.")
-    if not isinstance(k_threshold, int | float | None):
+    if k_threshold is not None and (not isinstance(k_threshold, Real) or np.isnan(k_threshold)):
         raise PhyloformulaError(f"`k_threshold` must be a number, such as 0.7, not {k_threshold!r}.")
     threshold = good_k(draws) if k_threshold is None else k_threshold
     (elpd, influence, lppd), (method, note) = _estimate(fit, responses, rows, integrate)

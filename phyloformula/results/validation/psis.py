@@ -7,6 +7,7 @@ takes one row at a time and so needs longer than the fit on a large tree.
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from phyloformula.ops import Floats
 
@@ -25,10 +26,9 @@ def good_k(draws: int) -> float:
     return min(1 - 1 / float(np.log10(draws)), 0.7)
 
 
-def log_mean_exp(logs: Floats, axis: int = 0) -> Floats:
-    largest = np.nan_to_num(logs.max(axis=axis, keepdims=True), neginf=0)
-    with np.errstate(divide="ignore"):
-        return np.log(np.exp(logs - largest).mean(axis=axis)) + largest.squeeze(axis)
+def log_mean_exp(logs: Floats) -> Floats:
+    """Along the first axis."""
+    return special.logsumexp(logs, axis=0) - np.log(len(logs))
 
 
 def smooth(log_densities: Floats) -> Smoothed:

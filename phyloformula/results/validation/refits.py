@@ -8,12 +8,13 @@ import numpy as np
 
 from phyloformula.design.propriety import require_posterior
 from phyloformula.design.residual_covariance import CorrelatedRows
-from phyloformula.errors import PhyloformulaError, listing, suggestion, warn
+from phyloformula.errors import PhyloformulaError, listing, warn
 from phyloformula.executors import as_executor, run_each
 from phyloformula.inference.progress import progress_bar
 from phyloformula.inference.settings import Settings, available_cores, whole_number
 from phyloformula.ops import Floats, Indices
 from phyloformula.priors.user import as_priors
+from phyloformula.results.arguments import refuse_unknown
 from phyloformula.results.convergence import convergence_problems
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.posterior_draws import log_lik
@@ -88,9 +89,7 @@ class Refitter:
     @classmethod
     def of(cls, fit: "Fit", seed: int | None, executor: Any, given: Mapping[str, Any]) -> "Refitter":
         """Check the arguments. Sampler settings that are not `given` are the fit's own."""
-        known = [*SAMPLER_SETTINGS, "cores", "progress"]
-        for name in given.keys() - known:
-            raise PhyloformulaError(f"There is no argument '{name}' here. {suggestion(name, known)}")
+        refuse_unknown(given, [*SAMPLER_SETTINGS, "cores", "progress"])
         executor, cores = as_executor(executor), given.get("cores")
         kept: dict[str, Any] = asdict(fit.sampled.settings or fit.model.settings()) | {"sample_prior": "no"}
         changed = {name: given[name] for name in SAMPLER_SETTINGS if given.get(name) is not None}

@@ -1,0 +1,15 @@
+"""Spreads array work over the cores. NumPy and the kernels release the interpreter's lock."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+from phyloformula.executors import run_all
+from phyloformula.inference.settings import available_cores
+
+MOST_THREADS = 8  # each holds a chunk of draws, and memory is the bottleneck beyond this
+
+
+def in_threads[Job, Result](function: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
+    threads = min(available_cores(), MOST_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        return run_all(function, jobs, pool, 2 * threads)
