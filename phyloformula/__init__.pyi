@@ -5,11 +5,12 @@ from .families.base import Family as Family
 from .families.choose import family as family
 from .families.mixture import mixture as mixture
 from .fit import Fit as Fit
-from .formula.spec import bf as bf
-from .formula.spec import lf as lf
-from .formula.spec import nlf as nlf
-from .formula.spec import set_rescor as set_rescor
+from .formula.building import bf as bf
+from .formula.building import lf as lf
+from .formula.building import nlf as nlf
+from .formula.building import set_rescor as set_rescor
 from .many.batch import fit_many as fit_many
+from .many.fits import Fits as Fits
 from .model import Model as Model
 from .model import brm as brm
 from .plots.trees import plot_covariance as plot_covariance

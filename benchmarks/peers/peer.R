@@ -18,6 +18,8 @@ run_brms <- function() {
   call <- str2lang(job$call)
   call[c("chains", "cores", "refresh", "silent")] <- list(job$chains, 1, 0, 2)
   call$iter <- 10
+  # CmdStan's own default, which conda-forge's build turns off.
+  call$stan_model_args <- list(cpp_options = list(PRECOMPILED_HEADERS = "true"))
   compiling <- processor_seconds(compiled <- suppressWarnings(eval(call)))
   iter <- if (is.null(job$iter)) 2000 else job$iter
   lapply(job$seeds, function(seed) {

@@ -13,11 +13,11 @@ from phyloformula.covariance.base import Covariance
 from phyloformula.covariance.enlarge import on_fitted_scale
 from phyloformula.covariance.forest import forest, lineages
 from phyloformula.covariance.grouping import Grouping
-from phyloformula.covariance.source import FromSource, Source
+from phyloformula.covariance.source import Source
 from phyloformula.errors import listing
 from phyloformula.ops import Floats, Indices, Values
 from phyloformula.rlang.values import as_text
-from phyloformula.trees.labels import match_labels
+from phyloformula.trees.labels import Matching, match_labels
 from phyloformula.trees.vcv import Skeleton, Vcv
 
 
@@ -74,9 +74,8 @@ class Matched(Covariance):
         self.positions  # noqa: B018 (matching checks the labels)
 
     @cached_property
-    def _taxa(self) -> FromSource:
-        distinct = self.members.distinct
-        return FromSource(distinct, self.source, self.source.match(distinct, self.group))
+    def _taxa(self) -> Matching:
+        return self.source.match(self.members.distinct, self.group)
 
     @cached_property
     def positions(self) -> Indices:
@@ -90,11 +89,11 @@ class Matched(Covariance):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return self._taxa.notes
+        return tuple(self.source.notes(self._taxa))
 
     @property
     def typical_variance(self) -> float:
-        return self._taxa.typical_variance
+        return float(self.source.diagonal[self._taxa.positions].mean()) or 1.0
 
     @property
     def relation(self) -> Hashable:

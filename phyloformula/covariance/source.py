@@ -12,7 +12,6 @@ import pandas as pd
 
 from phyloformula import limits
 from phyloformula.columns.frame import as_data_frame
-from phyloformula.covariance.base import Covariance
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.ops import Floats, Indices
 from phyloformula.rlang.values import label
@@ -59,36 +58,17 @@ class Source:
                 raise PhyloformulaError(f"{error} {hint}") from None
             raise
 
-
-@dataclass(frozen=True, eq=False)
-class FromSource(Covariance):
-    """A covariance whose levels are labels of a source."""
-
-    source: Source
-    matching: Matching
-
-    @property
-    def positions(self) -> Indices:
-        return self.matching.positions
-
-    @property
-    def typical_variance(self) -> float:
-        return float(self.source.diagonal[self.positions].mean()) or 1.0
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        source, respelled, notes = self.source, self.matching.respelled, []
-        if respelled:
-            pairs = listing((f"'{level}' = '{tip}'" for level, tip in respelled.items()), quote=False)
-            notes.append(
-                f"{len(respelled):,} labels were matched to {source.name} ignoring case, "
-                f"spaces and underscores: {pairs}."
+    def notes(self, matching: Matching) -> Iterator[str]:
+        """Yield what the printed model should say of this source and the labels matched to it."""
+        if respelled := matching.respelled:
+            pairs = listing((f"'{level}' = '{tip}'" for level, tip in respelled.items()), quote=False, most=3)
+            yield (
+                f"{len(respelled):,} labels were matched to {self.name} ignoring case, spaces and underscores: {pairs}."
             )
-        if unused := len(source.labels) - len(self.levels):
-            notes.append(f"{unused:,} of the {len(source.labels):,} labels in {source.name} have no data.")
-        if source.matrix is None and source.vcv is not None:
-            notes += _tree_notes(source.name, source.vcv.tree)
-        return tuple(notes)
+        if unused := len(self.labels) - len(matching.positions):
+            yield f"{unused:,} of the {len(self.labels):,} labels in {self.name} have no data."
+        if self.matrix is None and self.vcv is not None:
+            yield from _tree_notes(self.name, self.vcv.tree)
 
 
 def _tree_notes(name: str, tree: Tree) -> Iterator[str]:

@@ -1,18 +1,19 @@
 """What sampling returns: draws on the natural scale, whichever way they were sampled."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from phyloformula.inference.settings import Settings
+from phyloformula.inference.settings import Settings, available_cores
 from phyloformula.ops import Floats, Indices
 
 CHUNK_NUMBERS = 2**20
 CACHED_NUMBERS = 2**24
+MOST_THREADS = 8
 
 
 class Attempt(NamedTuple):
@@ -51,7 +52,8 @@ class Deferred:
             made = self._made.get(number) or self.make(
                 slice(number * self.chunk, min((number + 1) * self.chunk, self.count))
             )
-            self._made = {**self._made, number: made} if self._keeps_all else {number: made}
+            self._made = self._made if self._keeps_all else {}
+            self._made[number] = made
             wanted = np.flatnonzero(draws // self.chunk == number)
             for key, array in found.items():
                 array[wanted] = made[key][draws[wanted] % self.chunk]
@@ -97,15 +99,26 @@ class Draws:
     ) -> Iterator[tuple[slice, dict[str, Floats]]]:
         """Yield parts of `draws` with their values, sized so that `numbers_a_draw` for each fit in the cache."""
         size = max(1, CHUNK_NUMBERS // 4 // max(1, numbers_a_draw))
+        makes_effects = self.deferred is not None and with_effects
+        if self.deferred is not None and with_effects:
+            # Whole chunks, so that no two threads make the same one.
+            size = self.deferred.chunk * max(1, size // self.deferred.chunk)
         parts = [slice(start, start + size) for start in range(0, len(draws), size)]
-        if not (self.deferred and with_effects and len(parts) > 1):
-            yield from ((part, self.at(draws[part], with_effects)) for part in parts)
-            return
-        # Making effects costs about as much as using them, so the next part's are made meanwhile.
-        with ThreadPoolExecutor(1) as pool:
-            ready = self.at(draws[parts[0]])
-            for part, following in pairwise(parts):
-                coming = pool.submit(self.at, draws[following])
-                yield part, ready
-                ready = coming.result()
-        yield parts[-1], ready
+        # The first part loads the kernels, before any thread needs them.
+        for part in parts[: 1 if makes_effects else None]:
+            yield part, self.at(draws[part], with_effects)
+        if makes_effects:
+            yield from zip(parts[1:], _ahead(self.at, [draws[part] for part in parts[1:]]), strict=True)
+
+
+def _ahead[T](make: Callable[[Indices], T], parts: list[Indices]) -> Iterator[T]:
+    """Yield `make(part)` for each part in turn, while other threads make the next few."""
+    threads = min(available_cores(), MOST_THREADS)
+    coming: deque[Future[T]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for part in parts:
+            coming.append(pool.submit(make, part))
+            if len(coming) > threads:
+                yield coming.popleft().result()
+        while coming:
+            yield coming.popleft().result()
