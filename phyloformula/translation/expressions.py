@@ -168,8 +168,9 @@ class Translator:
         raise refusal(f"{name or node.function.text[:40]}() has no counterpart here.")
 
     def _plyr_is_first(self) -> bool:
-        attached = [each for each in self.session.packages if each in ("plyr", "dplyr", "tidyverse")]
-        return attached[-1:] == ["plyr"]
+        """A package that is attached again stays where it was."""
+        attached = dict.fromkeys(each.replace("tidyverse", "dplyr") for each in self.session.packages)
+        return [each for each in attached if each in ("plyr", "dplyr")][-1:] == ["plyr"]
 
     def counterpart(self, target: Counterpart, node: Call) -> Value:
         positional, named = bind_to(target.function, node)
@@ -191,25 +192,31 @@ def _key(name: str) -> str:
 
 def bind_to(function: Callable[..., object], node: Call) -> tuple[list[Node], dict[str, Node]]:
     """Match an R call's arguments to a Python function, whose `na_rm` is R's `na.rm`. Any other is refused."""
-    parameters = [each for each in inspect.signature(function).parameters.values() if each.kind != each.VAR_KEYWORD]
-    takes_any = len(parameters) < len(inspect.signature(function).parameters)
-    spelled = {_key(each.name): each.name for each in parameters if each.kind != each.VAR_POSITIONAL}
-    leading = [_key(each.name) for each in parameters if each.kind < each.VAR_POSITIONAL]
-    free = {name: value for name, value in node.arguments if takes_any and name is not None}
-    renamed = [
-        Argument(
-            name if name is None or not any(each.startswith(_key(name)) for each in spelled) else _key(name), value
-        )
-        for name, value in node.arguments
-        if name not in free and (name is not None or value.text)
-    ]
-    required = sum(each.default is each.empty and each.kind < each.VAR_POSITIONAL for each in parameters)
-    order = [*leading, "...", *(key for key in spelled if key not in leading)]
-    bound, rest = replace(node, arguments=tuple(renamed)).bind(order, required)
-    if rest and not any(each.kind == each.VAR_POSITIONAL for each in parameters):
+    parameters = list(inspect.signature(function).parameters.values())
+    kinds = {each.kind for each in parameters}
+    takes_more = inspect.Parameter.VAR_POSITIONAL in kinds
+    free = {name: value for name, value in node.arguments if name and inspect.Parameter.VAR_KEYWORD in kinds}
+    leading = [each for each in parameters if each.kind < each.VAR_POSITIONAL]
+    options = [each.name for each in parameters if each.kind == each.KEYWORD_ONLY]
+    required = sum(each.default is each.empty for each in leading)
+
+    def parameter(name: str) -> str:
+        """R accepts the start of a name, except after `...`."""
+        names = [each.name for each in leading] + options
+        matches = [each for each in names if _key(each) == _key(name)] or [
+            each for each in names if _key(each).startswith(_key(name)) and not (takes_more and each in options)
+        ]
+        if len(matches) != 1:
+            raise refusal(f"The argument '{name}' of {node.name}() is not translated.")
+        return matches[0]
+
+    given = [each for each in node.arguments if each.name not in free and (each.name or each.value.text)]
+    renamed = replace(node, arguments=tuple(Argument(name and parameter(name), value) for name, value in given))
+    bound, rest = renamed.bind([*(each.name for each in leading), "...", *options], required)
+    if rest and not takes_more:
         raise refusal(f"{node.name}() takes at most {len(leading)} unnamed arguments here.")
-    positional = [bound.pop(key) for key in leading[: len(leading) if rest else required]]
-    return positional + rest, {spelled[key]: value for key, value in bound.items()} | free
+    positional = [bound.pop(each.name) for each in leading[: None if rest else required]]
+    return positional + rest, bound | free
 
 
 def apply(target: Counterpart, positional: list[Value], named: dict[str, Value] | None = None) -> Value:
@@ -219,10 +226,10 @@ def apply(target: Counterpart, positional: list[Value], named: dict[str, Value] 
         [*positional, *(named or {}).values()],
     )
     first = everything[0] if everything else Value("")
+    if target.shape == "ungrouped":
+        return frame(code)
     if target.shape == "frame" or (target.shape == "alike" and first.shape == "frame"):
-        # dplyr's functions keep the groups of their first argument, and base R's go through its methods.
-        is_plain = target.function.__name__ in ("as_data_frame", "as_tibble", "merge")
-        return frame(code, () if is_plain else first.groups)
+        return replace(frame(code, first.groups), content="tibble" if first.content == "tibble" else "unknown")
     if target.shape == "alike":
         shape = "vector" if first.shape == "scalar" else first.shape
         return Value(code, shape, groups=first.groups)

@@ -18,7 +18,7 @@ from phyloformula.rlang.evaluate import CONSTANTS, Scope, constant, option
 from phyloformula.rlang.nodes import Argument, Call, Name, Node, Number, Text, call, is_call, split
 from phyloformula.rlang.parser import parse
 from phyloformula.rlang.values import is_logical
-from phyloformula.translation.syntax import map_operands, plain
+from phyloformula.translation.syntax import injected, map_operands, plain
 from phyloformula.trees.vcv import vcv
 
 UNCHANGED = ("as.data.frame", "data.frame", "as_tibble", "as.matrix", "droplevels", "ungroup")
@@ -115,6 +115,8 @@ class Objects:
     def _on_columns(self, node: Node, source: Node, table: pd.DataFrame) -> Node:
         if isinstance(node, Call) and node.name == "$" and node.operands[0] == source:
             return node.operands[1]
+        if variable := injected(node):
+            return self.inline(variable)
         if isinstance(node, Name):
             return node if node.name in table.columns else self.inline(node)
         return map_operands(node, lambda each: self._on_columns(each, source, table))

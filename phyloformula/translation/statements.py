@@ -176,7 +176,7 @@ class Statements:
         if isinstance(target, Name) and isinstance(source, Call) and source.name == "function" and source.arguments:
             return blocks.definition(self, target.name, source)
         if isinstance(target, Name) and source.text == f"dplyr::{target.text}":
-            self.session.packages.append("dplyr")
+            self.session.packages[:] = [each for each in self.session.packages if each != "plyr"]
             return []
         if (
             is_call(target, "$")

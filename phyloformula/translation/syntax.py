@@ -59,3 +59,14 @@ def unpipe(node: Node) -> Node:
 def plain(node: Node) -> Node:
     """Remove enclosing parentheses and the outermost pipe."""
     return unpipe(unwrap(node))
+
+
+def injected(node: Node) -> Name | None:
+    """Return `x` from dplyr's `!!x`, which means the script's variable even if a column has that name."""
+    for _ in "!!":
+        if not (isinstance(node, Call) and node.name == "!" and len(node.operands) == 1):
+            return None
+        node = node.operands[0]
+    if not isinstance(node, Name):
+        raise node.error("`!!` is only translated before a name that ends the expression. Put it in parentheses.")
+    return node

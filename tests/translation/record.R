@@ -1,6 +1,7 @@
 # Runs the scripts in R, and records their data frames and posteriors in expected/.
 # Usage, from this folder: Rscript record.R [scripts/NAME ...]
 options(brms.backend = "cmdstanr", cmdstanr_write_stan_file_dir = Sys.getenv("STAN_CACHE", tempdir()))
+icuSetCollate(locale = "en_US")
 here <- getwd()
 bundled <- normalizePath("../../phyloformula/datasets/data")
 

@@ -63,6 +63,8 @@ def run(source, **variables):
         "log <- log10\nd$x <- log(d$x)",
         "d <- other::filter(d, x > 1)",
         "library(dplyr); library(plyr)\nd <- d %>% group_by(x) %>% mutate(y = mean(y))",
+        "library(dplyr); library(plyr); library(tidyverse)\nd <- d %>% group_by(x) %>% mutate(y = mean(y))",
+        "k <- 2\nd <- filter(d, !!k < x)",
         "d$x <- scale(d$x, robust = TRUE)",
         "d$x <- rnorm(3)",
         "d <- d %>% rowwise() %>% mutate(x = mean(c(x, y)))",
@@ -241,3 +243,27 @@ def test_many_damaged_scripts_give_python_or_a_clear_error():
 )
 def test_very_long_statements_do_not_overflow(source):
     assert len(ast.parse(pf.translate(source)).body) >= 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "link"),
+    [
+        ("y ~ x, d, Gamma()", "inverse"),
+        ("y ~ x, d, Gamma", "inverse"),
+        ("y ~ x, d, stats::Gamma", "inverse"),
+        ("y ~ x, d, held", "inverse"),
+        ("bf(y ~ x) + Gamma(), d", "inverse"),
+        ("y ~ x, d, 'Gamma'", "log"),
+        ("y ~ x, d, Gamma(link = log)", "log"),
+        ("y ~ x, d, brmsfamily('Gamma')", "log"),
+    ],
+)
+def test_gamma_has_the_link_that_it_has_in_r(arguments, link, monkeypatch):
+    monkeypatch.setattr(pf, "brm", pf.Model)
+    assert f"mu = {link}" in repr(run(f"{START}held <- Gamma()\nfit <- brm({arguments})")["fit"])
+
+
+@pytest.mark.parametrize("arguments", ["y / 5 ~ x, d, Beta", "bf(y / 5 ~ x) + Beta(), d"])
+def test_beta_is_known_by_the_name_of_its_function(arguments, monkeypatch):
+    monkeypatch.setattr(pf, "brm", pf.Model)
+    assert "Family: beta" in repr(run(f"{START}fit <- brm({arguments})")["fit"])

@@ -35,6 +35,7 @@ from phyloformula.translation.r.frames import (
     each,
     each_element,
     expand_grid,
+    frequencies,
     na_omit,
     rbind,
     row_means,
@@ -57,6 +58,7 @@ from phyloformula.translation.r.indexing import (
     recycle,
     replace,
     replace_at,
+    replace_in,
     rownames,
     rows,
     set_colnames,
@@ -70,6 +72,7 @@ from phyloformula.translation.r.indexing import (
 from phyloformula.translation.r.joins import anti_join, full_join, inner_join, left_join, merge, right_join, semi_join
 from phyloformula.translation.r.operators import (
     add,
+    and_then,
     as_integer,
     as_logical,
     as_number,
@@ -98,6 +101,7 @@ from phyloformula.translation.r.operators import (
     na_if,
     ne,
     negate,
+    or_else,
     pmax,
     pmin,
     power,

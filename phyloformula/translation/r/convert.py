@@ -12,6 +12,7 @@ import pandas as pd
 
 from phyloformula.errors import PhyloformulaError, suggestion
 from phyloformula.rlang.values import (
+    Dates,
     Vector,
     as_factor,
     as_logical,
@@ -25,17 +26,29 @@ from phyloformula.rlang.values import (
     logical,
     with_levels,
 )
-from phyloformula.translation.r.matrices import dense
+from phyloformula.translation.r.matrices import dense, is_matrix, mark_matrix
 from phyloformula.trees.read import TreeSample
+
+
+class Level(str):
+    """One value of a factor: its label, which becomes a factor again when it is put in a vector."""
+
+    factor: pd.Categorical
 
 
 def vector(value: Any) -> Vector:
     value = dense(value)
+    if isinstance(value, Dates):
+        return value
+    if isinstance(value, Level):
+        return value.factor
     if isinstance(value, pd.DataFrame):
-        return join([from_column(column) for _, column in value.items()])
+        return join([vector(column) for _, column in value.items()])
     if isinstance(value, pd.Series | pd.Index | pd.api.extensions.ExtensionArray | np.ndarray | range):
-        column = pd.Series(value)
-        return as_text(column.to_numpy(object)) if column.dtype == "str" else from_column(column)
+        column = value if isinstance(value, pd.Series) else pd.Series(value)
+        if isinstance(column.dtype, pd.StringDtype):
+            return column.to_numpy(object, na_value=None)
+        return column.to_numpy() if column.dtype == float else from_column(column)
     if isinstance(value, list | tuple | dict):
         return join([vector(each) for each in (value.values() if isinstance(value, dict) else value)])
     if value is None:
@@ -44,6 +57,8 @@ def vector(value: Any) -> Vector:
         raise PhyloformulaError(f"A vector is needed here, not {type(value).__name__}.")
     if value is pd.NA or isinstance(value, bool | np.bool_):
         return logical(value is not pd.NA and value, value is pd.NA)
+    if isinstance(value, pd.Timestamp):
+        return from_column(pd.Series(value))
     return np.array([value], dtype=object if isinstance(value, str) else float)
 
 
@@ -58,22 +73,32 @@ def join(vectors: Sequence[Vector]) -> Vector:
     """Put vectors end to end, in the most general of their types."""
     typed = [each for each in vectors if not (is_logical(each) and is_missing(each).all())]
     if any(is_text(each) or is_factor(each) for each in typed):
-        texts = np.concatenate([as_text(each) for each in vectors])
+        texts = np.concatenate([each if is_text(each) else as_text(each) for each in vectors])
         if not all(map(is_factor, typed)):
             return texts
         levels = dict.fromkeys(level for each in typed for level in each.categories)
         return with_levels(texts, levels, all(each.ordered for each in typed))
     numbers = np.concatenate([np.zeros(0), *map(as_numeric, vectors)])
+    if typed and all(isinstance(each, Dates) for each in typed):
+        return numbers.view(Dates)
     return as_logical(numbers) if all(map(is_logical, vectors)) else numbers
 
 
 def series(values: Vector, index: Any = None) -> pd.Series:
+    if isinstance(values, Dates):
+        values = pd.to_datetime(as_numeric(values), unit="D")
     return pd.Series(values, index=index, dtype="str" if is_text(values) else None)
 
 
 def scalar(values: Vector) -> Any:
     if is_missing(values)[0]:
         return np.nan if values.dtype == float else pd.NA
+    if isinstance(values, Dates):
+        return series(values).iloc[0]
+    if is_factor(values):
+        level = Level(values[0])
+        level.factor = values[:1]
+        return level
     return values[0].item() if isinstance(values[0], np.generic) else values[0]
 
 
@@ -93,13 +118,26 @@ def pick(values: Vector, positions: np.ndarray) -> Vector:
     """Return the values at these positions, with NA where the position is -1."""
     if is_text(values):
         return np.append(values, [None])[positions]  # type: ignore[arg-type]
-    return pd.api.extensions.take(values, positions, allow_fill=True)
+    picked = pd.api.extensions.take(values, positions, allow_fill=True)
+    return picked.view(Dates) if isinstance(values, Dates) else picked
 
 
 def recycled(values: Vector, length: int) -> Vector:
     if len(values) == length:
         return values
     return values[np.arange(length) % len(values)]
+
+
+def filled(values: Vector, rows: int) -> Vector:
+    """Return a column for so many rows, which a shorter vector must divide."""
+    if len(values) != rows and (not len(values) or rows % len(values)):
+        raise PhyloformulaError(f"{len(values):,} values cannot fill a column of {rows:,} rows.")
+    return recycled(values, rows)
+
+
+def holds(condition: Vector) -> np.ndarray:
+    """Return where a condition is true, and so not where it is NA."""
+    return (condition if is_logical(condition) else as_logical(condition)).to_numpy(bool, na_value=False)
 
 
 def elementwise(function: Callable[..., Vector], *values: Any) -> Any:
@@ -116,8 +154,15 @@ def elementwise(function: Callable[..., Vector], *values: Any) -> Any:
     return series(result, index_of(values, length))
 
 
+def is_named(value: Any) -> bool:
+    """Tell whether a vector has names, or a table has row names other than R's automatic ones."""
+    return isinstance(value, pd.Series | pd.DataFrame) and isinstance(value.index.dtype, pd.StringDtype)
+
+
 def index_of(values: Sequence[Any], length: int) -> pd.Index | None:
-    return next((each.index for each in values if isinstance(each, pd.Series) and len(each) == length), None)
+    """Return the index for a result of this length: the first that holds names, or else the first."""
+    fitting = [each for each in values if isinstance(each, pd.Series) and len(each) == length]
+    return next((each.index for each in [*filter(is_named, fitting), *fitting]), None)
 
 
 def _by_column(function: Callable[..., Vector], values: Sequence[Any]) -> pd.DataFrame:
@@ -134,18 +179,19 @@ def _by_column(function: Callable[..., Vector], values: Sequence[Any]) -> pd.Dat
 
     with np.errstate(all="ignore"):
         results = {j: series(function(*(part(each, j) for each in operands))) for j in range(columns)}
-    return pd.DataFrame(results).set_axis(tables[0].index).set_axis(tables[0].columns, axis=1)
+    table = pd.DataFrame(results).set_axis(tables[0].index).set_axis(tables[0].columns, axis=1)
+    return mark_matrix(table, all(map(is_matrix, tables)))
 
 
 def locate(values: Vector, table: Vector) -> np.ndarray:
     """Return the position of each value's first match in `table`, or -1. NA matches NA."""
-    codes = identities(join([_unfactored(table), _unfactored(values)]))
+    codes = identities(join([unfactored(table), unfactored(values)]))
     first = np.full(len(codes) + 1, -1)
     first[codes[: len(table)][::-1]] = np.arange(len(table))[::-1]
     return first[codes[len(table) :]]
 
 
-def _unfactored(values: Vector) -> Vector:
+def unfactored(values: Vector) -> Vector:
     return as_text(values) if is_factor(values) else values
 
 

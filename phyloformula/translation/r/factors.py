@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from phyloformula.errors import PhyloformulaError, suggestion
+from phyloformula.errors import PhyloformulaError
+from phyloformula.rlang.factors import level_position
 from phyloformula.rlang.registry import FUNCTIONS
-from phyloformula.rlang.values import Vector, as_text, is_factor, is_text, with_levels
+from phyloformula.rlang.values import Vector, as_numeric, as_text, is_factor, is_logical, is_text, with_levels
 from phyloformula.rlang.values import as_factor as observed
-from phyloformula.translation.r.convert import elementwise, pick, series, single, texts, vector
+from phyloformula.translation.r.convert import elementwise, pick, series, texts, vector
 from phyloformula.translation.r.registry import stands_for
+from phyloformula.translation.r.vectors import is_numeric
 
 
 def _relabelled(values: Vector, labels: list[str]) -> Vector:
@@ -28,6 +30,8 @@ def factor(x: Any, levels: Any = None, labels: Any = None, *, ordered: bool | No
         known = list(observed(values).categories) if levels is None else [x for x in texts(levels) if x is not None]
         if len(set(known)) < len(known):
             raise PhyloformulaError("factor() is given the same level twice. Remove one.")
+        if levels is not None and is_logical(values) and is_numeric(levels):
+            values = as_numeric(values)
         result = with_levels(values, known, is_factor(values) and values.ordered if ordered is None else ordered)
         names = known if labels is None else texts(labels)
         if len(names) == 1 != len(known):
@@ -81,12 +85,8 @@ def set_levels(x: Any, value: Any) -> Any:
 @stands_for("relevel", "elementwise")
 def relevel(x: Any, ref: Any) -> Any:
     """A number is a level's position, not its label."""
-    known, first = texts(levels(as_factor(x))), single(ref)
-    if not isinstance(first, str) and 1 <= first <= len(known):
-        first = known[int(first) - 1]
-    if first not in known:
-        raise PhyloformulaError(f"'{first}' is not a level. {suggestion(str(first), known)}")
-    return fct_relevel(x, first)
+    known = texts(levels(as_factor(x)))
+    return fct_relevel(x, known[level_position(vector(ref), known)])
 
 
 @stands_for("fct_relevel", "elementwise")

@@ -9,11 +9,15 @@ import pandas as pd
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.rlang.values import Vector, as_factor, as_numeric, as_text, is_factor, is_missing, is_text, logical
 from phyloformula.translation.r.convert import (
+    Level,
     column,
+    filled,
     identities,
     index_of,
     is_list,
+    is_named,
     join,
+    labels_of,
     ranks,
     recycled,
     scalar,
@@ -25,7 +29,7 @@ from phyloformula.translation.r.convert import (
 from phyloformula.translation.r.indexing import names, recycle
 from phyloformula.translation.r.matrices import dense, mark_matrix
 from phyloformula.translation.r.registry import stands_for
-from phyloformula.translation.r.text import column_names
+from phyloformula.translation.r.text import column_names, distinct_names
 
 
 def _columns(parts: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
@@ -40,13 +44,14 @@ def _columns(parts: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
 
 
 def data_frame(*parts: Any, check_names: bool = True, strings_as_factors: bool = False) -> pd.DataFrame:
-    """Put data frames and dicts of vectors side by side, by position. Short vectors are repeated."""
+    """Put data frames and dicts of vectors side by side, by position. The first with names gives the row names."""
     columns = list(_columns(parts))
     rows = max((len(vector(value)) for _, value in columns), default=0)
     values = [each for part in parts for each in (part.values() if isinstance(part, Mapping) else [part])]
-    tables = [each for each in map(dense, values) if isinstance(each, pd.DataFrame)]
-    named = [each.index for each in tables if len(each) == rows and each.index.dtype == "str"]
-    blank = pd.DataFrame(index=named[0] if named else pd.RangeIndex(rows))
+    named = [each for each in map(dense, values) if is_named(each) or isinstance(each, pd.DataFrame)]
+    numbers = pd.RangeIndex(rows)
+    indexes = (each.index for each in named if len(each) == rows and each.index.is_unique and not each.index.hasnans)
+    blank = pd.DataFrame(index=next((each for each in indexes if not each.equals(numbers)), numbers))
     result = pd.DataFrame({j: recycle(value, blank) for j, (_, value) in enumerate(columns)}, index=blank.index)
     labels = [name for name, _ in columns]
     result = result.set_axis(column_names(labels) if check_names else labels, axis=1)
@@ -61,23 +66,29 @@ def with_factors(frame: pd.DataFrame) -> pd.DataFrame:
     return result
 
 
-@stands_for("as.data.frame", "frame")
+@stands_for("as.data.frame", "ungrouped")
 def as_data_frame(x: Any) -> pd.DataFrame:
     return data_frame(x) if isinstance(x, Mapping) else mark_matrix(table_of(x).copy(), False)
 
 
-@stands_for("as_tibble", "frame")
+@stands_for("as_tibble", "ungrouped")
 def as_tibble(x: Any) -> pd.DataFrame:
     return as_data_frame(x).reset_index(drop=True)
+
+
+def _as_they_come(values: Vector) -> Vector:
+    return pd.Categorical(values, pd.unique(values[~is_missing(values)])) if is_text(values) else values
 
 
 @stands_for("expand.grid", "frame")
 def expand_grid(**columns: Any) -> pd.DataFrame:
     """The first column varies fastest, and text becomes factors with their levels in the order given."""
+    makes_factors = columns.pop("stringsAsFactors", True)
+    columns.pop("KEEP.OUT.ATTRS", None)
     vectors = [vector(each) for each in columns.values()]
-    vectors = [pd.Categorical(each, pd.unique(each)) if is_text(each) else each for each in vectors]
+    vectors = [_as_they_come(each) if makes_factors else each for each in vectors]
     grid = np.indices([len(each) for each in reversed(vectors)]).reshape(len(vectors), -1)[::-1]
-    return pd.DataFrame({name: each[at] for name, each, at in zip(columns, vectors, grid, strict=True)})
+    return pd.DataFrame({name: series(each[at]) for name, each, at in zip(columns, vectors, grid, strict=True)})
 
 
 def stacked(frames: list[pd.DataFrame], combine: Callable[[list[Vector]], Vector] = join) -> pd.DataFrame:
@@ -87,15 +98,15 @@ def stacked(frames: list[pd.DataFrame], combine: Callable[[list[Vector]], Vector
     def part(frame: pd.DataFrame, name: str) -> Vector:
         return column(frame, name) if name in frame else logical(np.zeros(len(frame)), True)
 
-    return pd.DataFrame({name: series(combine([part(frame, name) for frame in frames])) for name in names})
+    table = pd.DataFrame({name: series(combine([part(frame, name) for frame in frames])) for name in names})
+    if not any(map(is_named, frames)):
+        return table
+    return table.set_axis(distinct_names([name for frame in frames for name in labels_of(frame.index)], sep=""))
 
 
 def join_like_first(vectors: list[Vector]) -> Vector:
     """In base R, a column that starts as a factor stays one, and gains the new values as levels."""
-    if not is_factor(vectors[0]):
-        return join(vectors)
-    others = [pd.Categorical(each, pd.unique(each[~is_missing(each)])) if is_text(each) else each for each in vectors]
-    return join(others)
+    return join([_as_they_come(each) for each in vectors] if is_factor(vectors[0]) else vectors)
 
 
 @stands_for("rbind", "frame")
@@ -106,9 +117,7 @@ def rbind(*frames: Any) -> pd.DataFrame:
         raise PhyloformulaError(
             f"rbind() needs the same columns in each table, but only some have {listing(sorted(odd))}."
         )
-    result = stacked(tables, join_like_first)
-    is_named = all(each.index.dtype == "str" for each in tables)
-    return result.set_axis(np.concatenate([each.index for each in tables])) if is_named else result
+    return stacked(tables, join_like_first)
 
 
 @stands_for("complete.cases", "vector", "certain")
@@ -179,7 +188,7 @@ def by_group(x: Any, groups: list[Any], function: Callable[[Any], Any]) -> pd.Se
         values.iloc[rows] if any(is_missing(key[rows[:1]]) for key in keys) else function(values.iloc[rows])
         for rows in parts
     ]
-    joined = join([vector(recycle(each, pd.DataFrame(index=rows))) for each, rows in zip(results, parts, strict=True)])
+    joined = join([filled(vector(each), len(rows)) for each, rows in zip(results, parts, strict=True)])
     return series(joined[np.argsort(np.concatenate(parts))], index_of([x], len(values)))
 
 
@@ -189,16 +198,20 @@ def tapply(x: Any, groups: Any, function: Callable[[Any], Any]) -> pd.Series:
     return table["x"].set_axis(texts(table["group"])).reindex(list(levels))
 
 
-def each(x: Any) -> list[Any]:
-    """Return what R's `for` runs over: single values, the labels of a factor, or the elements of a list."""
+def _elements(x: Any) -> list[Any]:
     if isinstance(x, Mapping | pd.DataFrame):
         return [value for _, value in x.items()]
     return list(x) if is_list(x) else [scalar(values[j : j + 1]) for values in [vector(x)] for j in range(len(values))]
 
 
+def each(x: Any) -> list[Any]:
+    """Return what R's `for` runs over: single values, the labels of a factor, or the elements of a list."""
+    return [str(value) if isinstance(value, Level) else value for value in _elements(x)]
+
+
 def each_element(x: Any, function: Callable[[Any], Any]) -> Any:
     """R's `lapply`: a dict if the elements have names, and otherwise a list."""
-    results = [function(value) for value in each(x)]
+    results = [function(value) for value in _elements(x)]
     keys = list(x) if isinstance(x, Mapping | pd.DataFrame) else names(x) if isinstance(x, pd.Series) else None
     return results if keys is None else dict(zip(keys, results, strict=True))
 
@@ -221,7 +234,8 @@ def split(x: Any, f: Any) -> dict[str, Any]:
         raise PhyloformulaError("split() is only supported for one factor. Join several with r.interaction.")
     values, key = x if isinstance(x, pd.DataFrame) else series(vector(x)), vector(f)
     key = recycled(key if is_factor(key) else as_factor(key), len(values))
-    return {level: values[key.codes == code] for code, level in enumerate(key.categories)}
+    rows = {key.codes[each[0]]: each for each in groups_of([key])}
+    return {level: values.take(rows.get(code, [])) for code, level in enumerate(key.categories)}
 
 
 def cbind(*columns: tuple[str, Any]) -> pd.DataFrame:
@@ -235,7 +249,7 @@ def cbind(*columns: tuple[str, Any]) -> pd.DataFrame:
         return frame
     vectors = [vector(value) for _, value in frame.items()]
     joined = join([ranks(values) + 1 if is_factor(values) else values for values in vectors])
-    cells = {j: series(joined[j * len(frame) : (j + 1) * len(frame)]) for j in range(len(vectors))}
+    cells = {j: series(joined[j * len(frame) : (j + 1) * len(frame)], frame.index) for j in range(len(vectors))}
     return mark_matrix(pd.DataFrame(cells).set_axis(frame.columns, axis=1))
 
 
@@ -253,6 +267,11 @@ def table(x: Any) -> pd.Series:
     return series(
         np.bincount(values.codes[values.codes >= 0], minlength=len(values.categories)), as_text(values.categories)
     )
+
+
+def frequencies(counts: pd.Series, name: str) -> pd.DataFrame:
+    """Return the result of `table` as a data frame."""
+    return pd.DataFrame({name: _as_they_come(vector(counts.index)), "Freq": counts.to_numpy()})
 
 
 @stands_for("summary", "unknown")

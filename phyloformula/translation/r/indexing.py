@@ -1,5 +1,6 @@
 """R's `[`, `[[` and `$`, and names: positions count from 1, negative ones leave out, and NA selects NA."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,8 +20,10 @@ from phyloformula.rlang.values import (
     with_levels,
 )
 from phyloformula.translation.r.convert import (
-    index_of,
+    Level,
+    filled,
     is_list,
+    is_named,
     join,
     labels_of,
     locate,
@@ -34,7 +37,7 @@ from phyloformula.translation.r.convert import (
     texts,
     vector,
 )
-from phyloformula.translation.r.matrices import Inverse, dense, refuse_cell_index, tip_order
+from phyloformula.translation.r.matrices import Inverse, dense, is_matrix, refuse_cell_index, tip_order
 from phyloformula.translation.r.registry import stands_for
 from phyloformula.translation.r.text import distinct_names
 from phyloformula.trees.vcv import Vcv
@@ -82,6 +85,19 @@ def rows_at(frame: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(columns, index=distinct_names(list(names))).set_axis(frame.columns, axis=1)
 
 
+def _row_positions(index: Any, table: pd.DataFrame) -> np.ndarray:
+    """In a data frame, a name that no row has selects the row whose name starts with it, if there is just one."""
+    found = positions(index, table.index)
+    if (found < 0).any() and is_text(wanted := vector(index)):
+        if is_matrix(table):
+            return _existing(index, table.index, "row")
+        names = np.array(labels_of(table.index), dtype=object)
+        order, absent = np.argsort(names), np.flatnonzero((found < 0) & ~is_missing(wanted) & (wanted != ""))
+        first, last = (np.searchsorted(names[order], wanted[absent] + end) for end in ("", chr(sys.maxunicode)))
+        found[absent[last - first == 1]] = order[first[last - first == 1]]
+    return found
+
+
 def take(x: Any, *indices: Any, drop: bool = True) -> Any:
     """R's `x[i]` and `x[rows, columns]`, with `...` for an index that is left blank."""
     x = dense(x)
@@ -89,17 +105,18 @@ def take(x: Any, *indices: Any, drop: bool = True) -> Any:
     if isinstance(x, pd.DataFrame):
         rows, columns = indices if len(indices) == 2 else (..., *indices)
         part = x.iloc[:, _existing(columns, x.columns, "column")]
-        part = part if rows is ... else rows_at(part, positions(rows, x.index))
-        return part.iloc[:, 0] if drop and len(indices) == 2 and part.shape[1] == 1 else part
+        part = part if rows is ... else rows_at(part, _row_positions(rows, x))
+        if not drop or len(indices) == 1:
+            return part
+        return part.iloc[:, 0] if part.shape[1] == 1 else part.iloc[0] if is_matrix(x) and len(part) == 1 else part
     if isinstance(x, Mapping):
         return {key: x[key] for key in pd.Index(list(x))[_existing(indices[0], pd.Index(list(x)), "element")]}
     if is_list(x):
         return [x[position] for position in _existing(indices[0], pd.RangeIndex(len(x)), "element")]
-    values = vector(x)
-    names = index_of([x], len(values))
-    names = pd.RangeIndex(len(values)) if names is None else names
-    found = positions(indices[0], names)
-    return series(pick(values, found), pick(names.to_numpy(object), found) if names.dtype == "str" else None)
+    x = x if isinstance(x, pd.Series) else series(vector(x))
+    found = positions(indices[0], x.index)
+    values = x.array.take(found) if (found >= 0).all() else pick(vector(x), found)
+    return series(values, x.index.array.take(found, allow_fill=True) if is_named(x) else None)
 
 
 def rows(frame: pd.DataFrame, index: Any) -> pd.DataFrame:
@@ -125,10 +142,7 @@ def recycle(value: Any, frame: pd.DataFrame) -> pd.Series:
         raise PhyloformulaError("A column cannot hold a table of several columns. Assign each one by itself.")
     if isinstance(value, pd.Series) and len(value) == len(frame):
         return value.set_axis(frame.index)
-    values = vector(value)
-    if len(values) != len(frame) and (not len(values) or len(frame) % len(values)):
-        raise PhyloformulaError(f"{len(values):,} values cannot fill a column of {len(frame):,} rows.")
-    return series(recycled(values, len(frame)), frame.index)
+    return series(filled(vector(value), len(frame)), frame.index)
 
 
 def _written(old: Vector, places: np.ndarray, new: Vector) -> Vector:
@@ -152,16 +166,20 @@ def _places(index: Any, names: pd.Index, value: Any) -> np.ndarray:
     return found[found >= 0]
 
 
-def _extended(x: Any, index: Any) -> tuple[Vector, pd.Index]:
-    """A vector grows, with NA, to take in the positions or the names that are assigned to."""
-    old, wanted = vector(x), vector(None if index is ... else index)
-    names = x.index if isinstance(x, pd.Series) else pd.RangeIndex(len(old))
-    if is_text(wanted) and (names.dtype == "str" or not len(old)):
-        names = pd.Index([*names, *(each for each in pd.unique(wanted) if each not in names)], dtype="str")
-    elif wanted.dtype.kind in "if" and names.dtype != "str" and (last := np.nanmax(wanted, initial=0)) > len(old):
-        limits.refuse_above(limits.DESIGN_CELLS, last, "Length of the vector", "Use a smaller index.")
-        names = pd.RangeIndex(int(last))
-    return pick(old, np.where(np.arange(len(names)) < len(old), np.arange(len(names)), -1)), names
+def _extended(names: pd.Index, index: Any) -> pd.Index:
+    """A vector or a table grows, with NA, to take in the positions or the names that are assigned to."""
+    wanted = vector(None if index is ... else index)
+    if is_text(wanted) and (names.dtype == "str" or names.empty):
+        return pd.Index([*names, *(each for each in pd.unique(wanted) if each not in names)], dtype="str")
+    last = np.nanmax(wanted, initial=0) if wanted.dtype.kind in "if" else len(wanted) * is_logical(wanted)
+    if names.dtype == "str" or last <= len(names):
+        return names
+    limits.refuse_above(limits.DESIGN_CELLS, last, "Length of the vector", "Use a smaller index.")
+    return pd.RangeIndex(int(last))
+
+
+def _padding(count: int, length: int) -> np.ndarray:
+    return np.concatenate([np.arange(count), np.full(length - count, -1)])
 
 
 def replace(x: Any, *indices: Any, value: Any) -> Any:
@@ -169,15 +187,19 @@ def replace(x: Any, *indices: Any, value: Any) -> Any:
     x = dense(x)
     refuse_cell_index(x, indices)
     if not isinstance(x, pd.DataFrame):
-        old, names = _extended(x, indices[0])
+        old = vector(x)
+        names = _extended(x.index if isinstance(x, pd.Series) else pd.RangeIndex(len(old)), indices[0])
+        old = pick(old, _padding(len(old), len(names)))
         return series(_written(old, _places(indices[0], names, value), vector(value)), names)
     if len(indices) == 1 and isinstance(indices[0], pd.DataFrame) and indices[0].shape == x.shape:
         pairs = zip(x.items(), indices[0].items(), strict=True)
         changed = {name: replace(old, at, value=single(value)) for (name, old), (_, at) in pairs if at.any()}
         return x.assign(**changed)
     rows, columns = indices if len(indices) == 2 else (..., *indices)
-    is_named = columns is not ... and is_text(vector(columns))
-    names = texts(columns) if is_named else list(x.columns[_existing(columns, x.columns, "column")])
+    if len(grown := _extended(x.index, rows)) > len(x):
+        x = rows_at(x, _padding(len(x), len(grown))).set_axis(grown)
+    by_name = columns is not ... and is_text(vector(columns))
+    names = texts(columns) if by_name else list(x.columns[_existing(columns, x.columns, "column")])
     result = x.copy()
     for name, new in zip(names, _for_each_column(value, len(names)), strict=True):
         if rows is ...:
@@ -185,6 +207,13 @@ def replace(x: Any, *indices: Any, value: Any) -> Any:
         else:
             result[name] = replace(x[name] if name in x else recycle(pd.NA, x), rows, value=new)
     return result
+
+
+def replace_in(x: Any, name: str, index: Any, value: Any) -> Any:
+    """Return `x` after R's `x$name[index] <- value`. A new column ends at the last place given, and is repeated."""
+    return set_element(
+        x, name, replace(x.get(name) if isinstance(x, pd.DataFrame | Mapping) else None, index, value=value)
+    )
 
 
 def _for_each_column(value: Any, count: int) -> list[Any]:
@@ -198,6 +227,7 @@ def _for_each_column(value: Any, count: int) -> list[Any]:
 def set_element(x: Any, key: Any, value: Any) -> Any:
     """Return `x` after R's `x[[key]] <- value`, in which None removes the element."""
     key = single(key)
+    key = ranks(key.factor).item() + 1 if isinstance(key, Level) else key
     x = [] if x is None else list(x) if is_list(x) else x
     if isinstance(x, pd.Series):
         return replace(x, key, value=single(value))
@@ -240,7 +270,9 @@ def dimnames(x: Any) -> list[pd.Series]:
 @stands_for("names", "vector", "text")
 def names(x: Any) -> pd.Series | None:
     if isinstance(x, pd.Series):
-        return series(x.index.to_numpy(object)) if x.index.dtype == "str" else None
+        return series(x.index.to_numpy(object)) if is_named(x) else None
+    if isinstance(x, list):
+        return None
     return series(np.array(list(x), dtype=object)) if isinstance(x, Mapping) else colnames(x)
 
 
@@ -273,9 +305,13 @@ def set_dimnames(x: Any, value: Any) -> Any:
 def set_names(object_: Any, nm: Any) -> Any:
     if isinstance(object_, pd.DataFrame):
         return set_colnames(object_, nm)
-    if isinstance(object_, dict) or is_list(object_):
-        return dict(zip(texts(nm), object_.values() if isinstance(object_, dict) else object_, strict=True))
-    return series(vector(object_), None if nm is None else texts(nm))
+    is_vector = not (isinstance(object_, dict) or is_list(object_))
+    values = vector(object_) if is_vector else list(object_.values() if isinstance(object_, dict) else object_)
+    if nm is None:
+        return series(values) if is_vector else values
+    if len(new := texts(nm)) != len(values):
+        raise PhyloformulaError(f"There are {len(values):,} to name, but {len(new):,} names.")
+    return series(values, new) if is_vector else dict(zip(new, values, strict=True))
 
 
 @stands_for("nrow", "scalar", "number")

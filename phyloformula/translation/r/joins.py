@@ -12,6 +12,7 @@ from phyloformula.rlang.values import Vector, as_text, is_factor, is_text
 from phyloformula.translation.r.convert import (
     column,
     identities,
+    is_named,
     join,
     locate,
     numbered,
@@ -80,7 +81,7 @@ def _merge_keys(frame: pd.DataFrame, by: Any) -> tuple[pd.DataFrame, list[str]]:
     return frame, list(take(frame, by).columns)
 
 
-@stands_for("merge", "frame")
+@stands_for("merge", "ungrouped")
 def merge(
     x: Any,
     y: Any,
@@ -122,7 +123,7 @@ def _merged_rows(left: np.ndarray, right: np.ndarray, all_x: bool, all_y: bool) 
 
 
 def _join_keys(x: pd.DataFrame, y: pd.DataFrame, by: Any) -> tuple[list[str], list[str]]:
-    if isinstance(by, pd.Series) and by.index.dtype == "str":
+    if is_named(by):
         by = {name or other: other for name, other in by.items()}
     if isinstance(by, Mapping):
         return list(by), list(by.values())

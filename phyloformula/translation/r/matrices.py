@@ -49,14 +49,18 @@ def in_order(tree: Tree, order: list[str]) -> Tree:
     return Phylo(tree.parent, tree.length, tree.labels, tree.is_marked_unrooted, tree.is_marked_rooted, order=kept)
 
 
-def mark_matrix(table: pd.DataFrame, is_matrix: bool = True) -> pd.DataFrame:
+def mark_matrix(table: pd.DataFrame, marked: bool = True) -> pd.DataFrame:
     """Mark a table that R holds as a matrix, where one index means cells and not columns."""
-    table.attrs = {"is_matrix": True} if is_matrix else {}
+    table.attrs = {"is_matrix": True} if marked else {}
     return table
 
 
+def is_matrix(x: Any) -> bool:
+    return isinstance(x, pd.DataFrame) and "is_matrix" in x.attrs
+
+
 def refuse_cell_index(x: Any, indices: tuple[Any, ...]) -> None:
-    if isinstance(x, pd.DataFrame) and x.attrs.get("is_matrix") and len(indices) == 1 and np.ndim(indices[0]) < 2:
+    if is_matrix(x) and len(indices) == 1 and np.ndim(indices[0]) < 2:
         raise PhyloformulaError(
             "One index into a matrix is not supported here. Give a row and a column, as in m[3, 1]."
         )
@@ -66,7 +70,7 @@ def dense(value: Any) -> Any:
     """Return a lazy matrix as a labelled table, and anything else as it is."""
     if isinstance(value, Inverse):
         table = dense(value.covariance)
-        return pd.DataFrame(np.linalg.inv(table), index=table.columns, columns=table.index)
+        return mark_matrix(pd.DataFrame(np.linalg.inv(table), index=table.columns, columns=table.index))
     if isinstance(value, Vcv):
         order = tip_order(value.tree)
         return mark_matrix(value.to_pandas().loc[order, order])

@@ -1,7 +1,7 @@
 """Arithmetic, comparisons and choices that keep NA, pair values by position and recycle."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,11 @@ import pandas as pd
 from phyloformula.errors import PhyloformulaError
 from phyloformula.rlang import evaluate  # noqa: F401 (it fills FUNCTIONS)
 from phyloformula.rlang.registry import FUNCTIONS
-from phyloformula.rlang.values import Vector, as_numeric, as_text, is_factor, is_missing, is_text, logical
+from phyloformula.rlang.values import Vector, as_numeric, is_factor, is_text, logical
 from phyloformula.rlang.values import as_logical as truth
 from phyloformula.translation.r.convert import (
     elementwise,
+    holds,
     index_of,
     join,
     locate,
@@ -24,8 +25,7 @@ from phyloformula.translation.r.convert import (
     vector,
 )
 from phyloformula.translation.r.registry import Content, stands_for
-
-LOGICALS = {**dict.fromkeys(["T", "TRUE", "true", "True"], 1.0), **dict.fromkeys(["F", "FALSE", "false", "False"], 0.0)}
+from phyloformula.translation.r.vectors import mean
 
 
 def _operator(symbol: str, name: str, content: Content) -> Callable[..., Any]:
@@ -53,19 +53,29 @@ both = _operator("&", "both", "logical")
 either = _operator("|", "either", "logical")
 
 
+def and_then(x: Any, y: Callable[[], Any]) -> Any:
+    """R's `x && y`, which computes `y` only if `x` is not false."""
+    return False if as_logical(single(x)) is False else both(single(x), single(y()))
+
+
+def or_else(x: Any, y: Callable[[], Any]) -> Any:
+    """R's `x || y`, which computes `y` only if `x` is not true."""
+    return True if as_logical(single(x)) is True else either(single(x), single(y()))
+
+
 @stands_for("!", "elementwise", "logical")
 def negate(x: Any) -> Any:
-    return elementwise(lambda values: ~truth(values), x)
+    return elementwise(FUNCTIONS["!"], x)
 
 
 @stands_for("is.na", "elementwise", "certain")
 def is_na(x: Any) -> Any:
-    return elementwise(lambda values: logical(is_missing(values)), x)
+    return elementwise(FUNCTIONS["is.na"], x)
 
 
 @stands_for("is.finite", "elementwise", "certain")
 def is_finite(x: Any) -> Any:
-    return elementwise(lambda values: logical(np.isfinite(as_numeric(values))), x)
+    return elementwise(FUNCTIONS["is.finite"], x)
 
 
 @stands_for("%in% is.element", "elementwise", "certain")
@@ -102,35 +112,28 @@ def as_integer(x: Any) -> Any:
 
 @stands_for("as.logical", "elementwise", "logical")
 def as_logical(x: Any) -> Any:
-    def convert(values: Vector) -> Vector:
-        is_words = is_text(values) or is_factor(values)
-        return truth(np.array([LOGICALS.get(each, np.nan) for each in as_text(values)]) if is_words else values)
-
-    return elementwise(convert, x)
+    return elementwise(FUNCTIONS["as.logical"], x)
 
 
 @stands_for("round", "elementwise", "number")
 def round_to(x: Any, digits: Any = 0) -> Any:
-    places = int(single(digits))
-    # Python's round looks at the exact binary value, as R 4 does; NumPy's multiplies first.
-    return elementwise(lambda values: np.array([round(each, places) for each in as_numeric(values).tolist()]), x)
+    return elementwise(partial(FUNCTIONS["round"], digits=vector(single(digits))), x)
 
 
 @stands_for("pmin", "paired", "number")
 def pmin(*values: Any, na_rm: bool = False) -> Any:
-    return elementwise(lambda *all_: reduce(np.fmin if na_rm else np.minimum, map(as_numeric, all_)), *values)
+    return elementwise(partial(FUNCTIONS["pmin"], na_rm=vector(na_rm)), *values)
 
 
 @stands_for("pmax", "paired", "number")
 def pmax(*values: Any, na_rm: bool = False) -> Any:
-    return elementwise(lambda *all_: reduce(np.fmax if na_rm else np.maximum, map(as_numeric, all_)), *values)
+    return elementwise(partial(FUNCTIONS["pmax"], na_rm=vector(na_rm)), *values)
 
 
 def _first_true(tests: list[Vector], choices: list[Vector]) -> Vector:
     """Return, in each place, the choice whose test is the first to hold; NA if there is none."""
     length = len(tests[0])
-    holds = [truth(test).to_numpy(bool, na_value=False) for test in tests]
-    chosen = np.select(holds, list(range(len(tests))), -1)
+    chosen = np.select([holds(test) for test in tests], list(range(len(tests))), -1)
     pool = join([recycled(choice, length) for choice in choices])
     return pick(pool, np.where(chosen < 0, -1, chosen * length + np.arange(length)))
 
@@ -179,7 +182,7 @@ def scale(x: Any, center: Any = True, scale: Any = True) -> Any:
 
 def _standardised(x: Any, center: Any, scale: Any) -> pd.Series:
     values = as_numeric(vector(x))
-    values = values - (np.nanmean(values) if center is True else center)
+    values = values - (mean(values, na_rm=True) if center is True else center)
     spread = np.sqrt(np.nansum(values**2) / max(1, np.sum(~np.isnan(values)) - 1))
     with np.errstate(all="ignore"):
         return series(

@@ -1,7 +1,5 @@
 """ape's and MCMCglmm's functions on trees and their covariances."""
 
-import io
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +8,7 @@ import pandas as pd
 
 from phyloformula.errors import PhyloformulaError
 from phyloformula.rlang.values import as_numeric, is_factor, is_text, sort_text
-from phyloformula.translation.r.convert import recycled, series, single, table_of, texts, vector
+from phyloformula.translation.r.convert import is_named, recycled, series, single, table_of, texts, vector
 from phyloformula.translation.r.indexing import names, rownames, take
 from phyloformula.translation.r.matrices import Inverse, MultiPhylo, Phylo, dense, in_order, mark_matrix, tip_order
 from phyloformula.translation.r.registry import stands_for
@@ -29,19 +27,10 @@ def read_tree(file: Any) -> Any:
 @stands_for("read.nexus", "unknown")
 def read_nexus(file: Any) -> Any:
     """Like `read_tree`, but the tips are numbered in the order of the file's TRANSLATE table."""
-    content = file_bytes(file)
-    trees = read_trees(content)
-    if order := _translated_labels(content.decode(errors="replace")):
+    trees = read_trees(file_bytes(file))
+    if order := list(trees.entries[0].translation.values()):
         trees = MultiPhylo(trees.entries, (*order, *sorted(set(trees[0].tip_labels) - set(order))))
     return trees if len(trees) > 1 else trees[0]
-
-
-def _translated_labels(text: str) -> list[str]:
-    from dendropy.dataio.nexusprocessing import NexusTokenizer
-
-    table = re.search(r";\s*(?:\[[^\]]*\]\s*)*translate\s((?:[^;']|'[^']*')*+);", text, re.IGNORECASE)
-    tokens = NexusTokenizer(io.StringIO(table[1] if table else ""), preserve_unquoted_underscores=True)
-    return [token for token in tokens if token != ","][1::2]
 
 
 def _tree(phy: Any) -> Tree:
@@ -190,5 +179,5 @@ def by_row_names(data2: Any) -> Any:
     if isinstance(data2, list):
         return [by_row_names(each) for each in data2]
     matrix = dense(data2) if isinstance(data2, Inverse) else data2
-    is_named = isinstance(matrix, pd.DataFrame) and len(matrix) == matrix.shape[1] and matrix.index.dtype == "str"
-    return matrix.set_axis(matrix.index, axis=1) if is_named else matrix
+    is_square = isinstance(matrix, pd.DataFrame) and len(matrix) == matrix.shape[1]
+    return matrix.set_axis(matrix.index, axis=1) if is_square and is_named(matrix) else matrix

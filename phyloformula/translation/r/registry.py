@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 # "elementwise" has the shape and the rows of its first argument, "paired" those that all its arguments share,
-# and "alike" is the same kind of thing as its first argument.
-type Shape = Literal["elementwise", "paired", "alike", "scalar", "vector", "frame", "tree", "matrix", "list", "unknown"]
+# "alike" is the same kind of thing as its first argument, and a "frame" has its groups unless it is "ungrouped".
+type Shape = Literal[
+    "elementwise", "paired", "alike", "scalar", "vector", "frame", "ungrouped", "tree", "matrix", "list", "unknown"
+]
 # "certain" is logical and never NA.
 type Content = Literal["number", "logical", "certain", "text", "unknown"]
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from phyloformula.errors import PhyloformulaError, listing, suggestion
-from phyloformula.rlang.values import logical
-from phyloformula.translation.r.convert import scalar, series, texts, vector
+from phyloformula.rlang.values import Dates, logical
+from phyloformula.translation.r.convert import is_named, scalar, series, texts, vector
 from phyloformula.translation.r.matrices import in_order, mark_matrix
 from phyloformula.translation.r.registry import stands_for
 from phyloformula.translation.r.tables import file_bytes
@@ -82,6 +82,8 @@ def _atomic(node: Any, attributes: dict[str, Any], classes: list[str]) -> Any:
         return pd.Categorical.from_codes(np.where(missing, 0, values) - 1, levels, ordered="ordered" in classes)
     if node.info.type.name == "LGL":
         return logical(values, missing)
+    if "Date" in classes:
+        return np.where(missing, np.nan, values).view(Dates)
     return np.where(missing, np.nan, values) if missing.any() or values.dtype.kind == "f" else values.astype(int)
 
 
@@ -114,7 +116,7 @@ def _list(node: Any, attributes: dict[str, Any], classes: list[str]) -> Any:
 
 
 def _simplified(value: Any) -> Any:
-    is_single = isinstance(value, pd.Series) and len(value) == 1 and value.index.dtype != "str"
+    is_single = isinstance(value, pd.Series) and len(value) == 1 and not is_named(value)
     return scalar(vector(value)) if is_single and value.dtype != "category" else value
 
 

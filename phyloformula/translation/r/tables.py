@@ -1,5 +1,6 @@
 """Delimited text, read by the rules of `read.table` or of readr."""
 
+import io
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,11 +12,11 @@ import pandas as pd
 
 from phyloformula import limits
 from phyloformula.errors import PhyloformulaError, listing
+from phyloformula.rlang.functions import TRUTH_OF_TEXT
 from phyloformula.rlang.values import Vector, as_factor, as_logical, label
-from phyloformula.translation.r.convert import series, single, texts, vector
+from phyloformula.translation.r.convert import is_named, series, single, texts, vector
 from phyloformula.translation.r.frames import with_factors
 from phyloformula.translation.r.indexing import rownames, set_rownames, take
-from phyloformula.translation.r.operators import LOGICALS
 from phyloformula.translation.r.registry import COUNTERPARTS, Counterpart, stands_for
 from phyloformula.translation.r.text import column_names
 
@@ -37,13 +38,11 @@ def file_bytes(file: Any) -> bytes:
 
 
 def file_text(file: Any, encoding: str = "") -> str:
+    codec = encoding.upper().removesuffix("-BOM").removeprefix("UTF-8") or "utf-8-sig"
     try:
-        text = file_bytes(file).decode(encoding.upper().removesuffix("-BOM") or "utf-8")
+        return io.TextIOWrapper(io.BytesIO(file_bytes(file)), codec).read()
     except (UnicodeError, LookupError) as error:
         raise PhyloformulaError(f"'{file}' is not {encoding or 'UTF-8'} text ({error}). Save it as UTF-8.") from None
-    if "\0" in text:
-        raise PhyloformulaError(f"'{file}' is not {encoding or 'UTF-8'} text. Save it as UTF-8.")
-    return re.sub("\r\n?", "\n", text.removeprefix("\ufeff"))
 
 
 def _records(text: str, sep: str, quote: str, comment: str, trim: bool, is_readr: bool) -> Iterator[list[str]]:
@@ -103,8 +102,8 @@ def _converted(
         return as_factor(words) if kind == "factor" else words
     codes, found = pd.factorize(words)
     distinct = [each.strip() for each in found]
-    if all(each in LOGICALS or not each for each in distinct) and kind in (None, "logical"):
-        return as_logical(np.array([*(LOGICALS.get(each, np.nan) for each in distinct), np.nan])[codes])
+    if all(each in TRUTH_OF_TEXT or not each for each in distinct) and kind in (None, "logical"):
+        return as_logical(np.array([*(TRUTH_OF_TEXT.get(each, np.nan) for each in distinct), np.nan])[codes])
     if dec != ".":
         distinct = [each.translate(str.maketrans(dec + ".", "." + dec)) for each in distinct]
     if is_readr:
@@ -126,7 +125,7 @@ def _classes(declared: Any, names: list[str]) -> list[str | None]:
     kinds: list[Any] = texts(declared) or [None]
     if unknown := set(kinds) - {None, "character", "factor", "numeric", "integer", "logical", "NULL"}:
         raise PhyloformulaError(f"the column class {listing(unknown)} is not supported. Convert the column afterwards")
-    if isinstance(declared, pd.Series) and declared.index.dtype == "str":
+    if is_named(declared):
         return [declared.get(name) for name in names]
     return [kinds[j % len(kinds)] for j in range(len(names))]
 

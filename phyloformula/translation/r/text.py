@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from phyloformula.errors import PhyloformulaError
+from phyloformula.rlang.registry import FUNCTIONS
 from phyloformula.rlang.values import Vector, as_text, is_missing, logical
 from phyloformula.translation.r.convert import elementwise, series, single, texts, vector
 from phyloformula.translation.r.registry import stands_for
@@ -17,13 +19,15 @@ POSIX_CLASSES = {
     **{"alpha": "A-Za-zÀ-ÖØ-öø-ɏ", "upper": "A-ZÀ-ÖØ-Þ", "lower": "a-zß-öø-ÿ", "alnum": "0-9A-Za-zÀ-ÖØ-öø-ɏ"},
     **{"digit": "0-9", "space": r"\s", "blank": r" \t", "punct": r"!-/:-@\[-`{-~"},
 }
+BRACKETS = re.compile(r"\\.|(\[\^?+\]?+(?:\[:\w+:\]|[^\]])*\])")
 RESERVED = """if else repeat while function for next break TRUE FALSE NULL Inf NaN NA NA_integer_ NA_real_
     NA_character_ in"""
 
 
 def _each_text(function: Callable[[str], str], x: Any) -> Any:
     def convert(values: Vector) -> Vector:
-        return np.array([None if each is None else function(each) for each in as_text(values)], dtype=object)
+        codes, distinct = pd.factorize(as_text(values))
+        return np.array([*map(function, distinct), None], dtype=object)[codes]
 
     return elementwise(convert, x)
 
@@ -35,12 +39,12 @@ def as_character(x: Any) -> Any:
 
 @stands_for("tolower str_to_lower", "elementwise", "text")
 def tolower(x: Any) -> Any:
-    return _each_text(str.lower, x)
+    return elementwise(FUNCTIONS["tolower"], x)
 
 
 @stands_for("toupper str_to_upper", "elementwise", "text")
 def toupper(x: Any) -> Any:
-    return _each_text(str.upper, x)
+    return elementwise(FUNCTIONS["toupper"], x)
 
 
 @stands_for("trimws str_trim", "elementwise", "text")
@@ -50,17 +54,13 @@ def trimws(x: Any) -> Any:
 
 @stands_for("substr", "elementwise", "text")
 def substr(x: Any, start: Any, stop: Any) -> Any:
-    return _each_text(lambda each: each[max(int(single(start)), 1) - 1 : max(int(single(stop)), 0)], x)
+    return elementwise(lambda values: FUNCTIONS["substr"](values, vector(single(start)), vector(single(stop))), x)
 
 
 @stands_for("paste", "paired", "text")
 def paste(*values: Any, sep: str = " ", collapse: str | None = None) -> Any:
     """NA is written as "NA"."""
-
-    def glue(*vectors: Vector) -> Vector:
-        parts = [np.where(is_missing(each), "NA", as_text(each)) for each in vectors]
-        return np.array([sep.join(row) for row in zip(*parts, strict=True)], dtype=object)
-
+    glue = partial(FUNCTIONS["paste"], sep=vector(sep))
     present = [each if len(vector(each)) else "" for each in values if each is not None]
     joined = elementwise(glue, *present) if any(len(vector(each)) for each in values) else series(as_text(vector(None)))
     return joined if collapse is None else collapse.join(texts(joined))
@@ -76,10 +76,12 @@ def file_path(*parts: Any) -> Any:
     return paste(*parts, sep="/")
 
 
-def regex(pattern: Any, ignore_case: bool = False, fixed: bool = False) -> re.Pattern[str]:
+def regex(pattern: Any, ignore_case: bool = False, perl: bool = True, fixed: bool = False) -> re.Pattern[str]:
     written = str(single(pattern))
     if fixed:
         return re.compile(re.escape(written))
+    if not perl:  # In POSIX's syntax, a backslash between brackets stands for itself.
+        written = BRACKETS.sub(lambda part: part[1].replace("\\", "\\\\") if part[1] else part[0], written)
     for name, members in POSIX_CLASSES.items():
         written = written.replace(f"[:{name}:]", members)
     try:
@@ -116,30 +118,30 @@ def _substitute(pattern: re.Pattern[str], replacement: Any, x: Any, count: int, 
 def sub(
     pattern: Any, replacement: Any, x: Any, ignore_case: bool = False, perl: bool = False, fixed: bool = False
 ) -> Any:
-    return _substitute(regex(pattern, ignore_case, fixed), replacement, x, 1, fixed)
+    return _substitute(regex(pattern, ignore_case, perl, fixed), replacement, x, 1, fixed)
 
 
 @stands_for("gsub", "paired", "text")
 def gsub(
     pattern: Any, replacement: Any, x: Any, ignore_case: bool = False, perl: bool = False, fixed: bool = False
 ) -> Any:
-    return _substitute(regex(pattern, ignore_case, fixed), replacement, x, 0, fixed)
+    return _substitute(regex(pattern, ignore_case, perl, fixed), replacement, x, 0, fixed)
 
 
 @stands_for("str_replace", "elementwise", "text")
 def str_replace(string: Any, pattern: Any, replacement: Any) -> Any:
-    return sub(pattern, replacement, string)
+    return sub(pattern, replacement, string, perl=True)
 
 
 @stands_for("str_replace_all", "elementwise", "text")
 def str_replace_all(string: Any, pattern: Any, replacement: Any) -> Any:
-    return gsub(pattern, replacement, string)
+    return gsub(pattern, replacement, string, perl=True)
 
 
 @stands_for("grepl", "paired", "certain")
 def grepl(pattern: Any, x: Any, ignore_case: bool = False, perl: bool = False, fixed: bool = False) -> Any:
     """NA does not match."""
-    search = regex(pattern, ignore_case, fixed).search
+    search = regex(pattern, ignore_case, perl, fixed).search
     return elementwise(lambda values: logical([each is not None and bool(search(each)) for each in as_text(values)]), x)
 
 
@@ -152,7 +154,7 @@ def grep(pattern: Any, x: Any, ignore_case: bool = False, *, value: bool = False
 @stands_for("str_detect", "elementwise", "logical")
 def str_detect(string: Any, pattern: Any) -> Any:
     return elementwise(
-        lambda values: logical(np.array(vector(grepl(pattern, values)), bool), is_missing(values)), string
+        lambda values: logical(np.array(vector(grepl(pattern, values, perl=True)), bool), is_missing(values)), string
     )
 
 
@@ -162,14 +164,14 @@ def syntactic(name: str) -> str:
     return name + "." * (name in RESERVED.split())
 
 
-def distinct_names(names: list[str]) -> list[str]:
+def distinct_names(names: list[str], sep: str = ".") -> list[str]:
     """Tell repeated names apart as `make.unique` does: `a`, `a.1`, `a.2`."""
     taken, counts, result = set(names), dict[str, int](), []
     for name in names:
         new = name
         while name in counts and new in taken:
             counts[name] += 1
-            new = f"{name}.{counts[name]}"
+            new = f"{name}{sep}{counts[name]}"
         counts.setdefault(name, 0)
         taken.add(new)
         result.append(new)
@@ -196,4 +198,4 @@ def dirname(path: Any) -> Any:
 
 @stands_for("nchar", "elementwise", "number")
 def nchar(x: Any) -> Any:
-    return elementwise(lambda values: np.array([np.nan if each is None else len(each) for each in as_text(values)]), x)
+    return elementwise(FUNCTIONS["nchar"], x)

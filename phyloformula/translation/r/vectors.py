@@ -9,12 +9,14 @@ import pandas as pd
 from phyloformula import limits
 from phyloformula.errors import PhyloformulaError
 from phyloformula.priors.user import Prior
-from phyloformula.rlang.values import as_logical, as_numeric, as_text, is_factor, is_missing, is_text, logical
+from phyloformula.rlang.values import as_logical, as_numeric, is_factor, is_missing, is_text, logical
 from phyloformula.translation.r.convert import (
     elementwise,
+    holds,
     identities,
     index_of,
     is_list,
+    is_named,
     join,
     locate,
     pick,
@@ -22,9 +24,11 @@ from phyloformula.translation.r.convert import (
     scalar,
     series,
     single,
+    unfactored,
     vector,
 )
-from phyloformula.translation.r.matrices import dense
+from phyloformula.translation.r.indexing import take
+from phyloformula.translation.r.matrices import dense, is_matrix
 from phyloformula.translation.r.registry import stands_for
 from phyloformula.trees.tree import Tree
 
@@ -37,8 +41,13 @@ def c(*values: Any) -> Any:
     # Only factors that are joined with nothing else keep their labels.
     mixed = not all(map(is_factor, vectors))
     joined = join([ranks(each) + 1 if mixed and is_factor(each) else each for each in vectors])
-    names = [each.index for each in values if isinstance(each, pd.Series) and each.index.dtype == "str"]
-    return series(joined, np.concatenate(names) if names and len(names) == len(values) else None)
+    if not any(is_named(each) and each.ndim == 1 for each in values):
+        return series(joined)
+    names = [
+        value.index if is_named(value) and value.ndim == 1 else [""] * len(each)
+        for value, each in zip(values, vectors, strict=True)
+    ]
+    return series(joined, [name for each in names for name in each])
 
 
 @stands_for(":", "vector", "number")
@@ -51,6 +60,8 @@ def span(start: Any, stop: Any) -> pd.Series:
 def seq(from_: Any = 1, to: Any = None, by: Any = None, length_out: Any = None) -> pd.Series:
     if to is None and by is None and length_out is None:
         return span(1, from_) if len(vector(from_)) == 1 else seq_along(from_)
+    if to is not None and by is not None and length_out is not None:
+        raise PhyloformulaError("seq() takes two of `to`, `by` and `length.out` here. Give `from` in place of `to`.")
     start = single(from_)
     if length_out is not None:
         count = int(np.ceil(single(length_out)))
@@ -81,15 +92,15 @@ def rep(x: Any, times: Any = 1, length_out: Any = None, each: Any = 1) -> Any:
         positions = np.resize(positions, int(single(length_out)))
     else:
         positions = np.tile(positions, counts[0]) if len(counts) == 1 else np.repeat(positions, counts)
-    return [x[position] for position in positions] if is_list(x) else series(vector(x)[positions])
+    return [x[position] for position in positions] if is_list(x) else take(x, positions + 1)
 
 
 @stands_for("length", "scalar", "number")
 def length(x: Any) -> int:
     """The length of a data frame is its number of columns."""
-    return (
-        len(x) if is_list(x) or isinstance(x, dict) else x.shape[1] if isinstance(x, pd.DataFrame) else len(vector(x))
-    )
+    if isinstance(x, pd.DataFrame):
+        return x.size if is_matrix(x) else x.shape[1]
+    return len(x) if is_list(x) or isinstance(x, dict | pd.Series) else len(vector(x))
 
 
 def _row_identities(x: Any) -> np.ndarray:
@@ -115,8 +126,7 @@ def n_distinct(x: Any) -> int:
 
 
 def _plain(x: Any) -> Any:
-    values = vector(x)
-    return as_text(values) if is_factor(values) else values
+    return unfactored(vector(x))
 
 
 @stands_for("as.vector", "vector")
@@ -141,7 +151,8 @@ def union(x: Any, y: Any) -> pd.Series:
 
 @stands_for("which", "vector", "number")
 def which(x: Any) -> pd.Series:
-    return series(np.flatnonzero(as_logical(vector(x)).to_numpy(bool, na_value=False)) + 1)
+    found = np.flatnonzero(holds(vector(x)))
+    return series(found + 1, x.index[found] if is_named(x) and x.ndim == 1 else None)
 
 
 @stands_for("order", "vector", "number")
@@ -166,6 +177,16 @@ def cumsum(x: Any) -> Any:
     return elementwise(lambda values: np.cumsum(as_numeric(values)), x)
 
 
+def _exact_mean(numbers: np.ndarray) -> float:
+    """R corrects a first estimate, so that equal values have exactly their own mean, and no spread about it."""
+    rough = numbers.mean()
+    return rough + (numbers - rough).mean() if np.isfinite(rough) else rough
+
+
+def _variance(numbers: np.ndarray) -> float:
+    return np.square(numbers - _exact_mean(numbers)).sum() / (len(numbers) - 1)
+
+
 def _summary(name: str, function: Callable[[np.ndarray], Any], least: int) -> Callable[..., Any]:
     def summarise(x: Any, *, na_rm: bool = False) -> float:
         if name in ("var", "sd") and np.ndim(dense(x)) > 1:
@@ -178,11 +199,11 @@ def _summary(name: str, function: Callable[[np.ndarray], Any], least: int) -> Ca
     return stands_for(name, "scalar", "number")(summarise)
 
 
-mean = _summary("mean", np.mean, 1)
+mean = _summary("mean", _exact_mean, 1)
 median = _summary("median", np.median, 1)
 sum = _summary("sum", np.sum, 0)
-sd = _summary("sd", lambda numbers: np.std(numbers, ddof=1), 2)
-var = _summary("var", lambda numbers: np.var(numbers, ddof=1), 2)
+sd = _summary("sd", lambda numbers: np.sqrt(_variance(numbers)), 2)
+var = _summary("var", _variance, 2)
 
 
 def _extreme(values: tuple[Any, ...], na_rm: bool, sign: int) -> Any:

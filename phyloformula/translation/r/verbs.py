@@ -1,21 +1,21 @@
 """dplyr's verbs. An expression is a function of the rows in hand, and `by` names the columns that group them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from phyloformula.errors import PhyloformulaError
-from phyloformula.rlang.values import as_logical, is_missing
-from phyloformula.translation.r.convert import column, join, numbered, ranks, series, table_of, vector
-from phyloformula.translation.r.frames import groups_of, stacked
-from phyloformula.translation.r.indexing import positions, recycle, rownames, set_element, set_rownames
+from phyloformula.rlang.values import Vector, is_missing
+from phyloformula.translation.r.convert import column, filled, holds, join, numbered, ranks, series, table_of, vector
+from phyloformula.translation.r.frames import each, groups_of, stacked
+from phyloformula.translation.r.indexing import positions, recycle, replace_at, rownames, set_element, set_rownames
 from phyloformula.translation.r.registry import stands_for
 from phyloformula.translation.r.selection import chosen
 from phyloformula.translation.r.vectors import duplicated
 
-type Expression = Callable[[pd.DataFrame], Any]
+type Expression = Callable[[Any], Any]
 
 
 def _groups(frame: pd.DataFrame, by: Sequence[str]) -> list[np.ndarray]:
@@ -23,31 +23,53 @@ def _groups(frame: pd.DataFrame, by: Sequence[str]) -> list[np.ndarray]:
     return groups_of([column(frame, name) for name in by], by_bytes=True) if by else [np.arange(len(frame))]
 
 
-def _in_groups(frame: pd.DataFrame, by: Sequence[str], expression: Expression) -> Any:
-    if not by or frame.empty:
+class _Group(Mapping[str, pd.Series]):
+    """Some rows of a table, whose columns are cut out only when they are used. Its length is its number of rows."""
+
+    def __init__(self, columns: dict[str, Any], rows: np.ndarray) -> None:
+        self.columns, self.rows = columns, rows
+        self.summaries: dict[str, Vector] = {}  # each hides the column of the same name
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.columns | self.summaries)
+
+    def __getitem__(self, name: str) -> pd.Series:
+        return series(self.summaries[name]) if name in self.summaries else pd.Series(self.columns[name][self.rows])
+
+
+def _parts(frame: pd.DataFrame, groups: list[np.ndarray]) -> list[_Group]:
+    columns = {str(name): each.array for name, each in frame.items()}
+    return [_Group(columns, rows) for rows in groups]
+
+
+def _in_groups(frame: pd.DataFrame, groups: list[np.ndarray], expression: Expression) -> Any:
+    if len(groups) < 2:
         return expression(frame)
-    groups = _groups(frame, by)
-    parts = [vector(recycle(expression(rows), rows)) for rows in map(frame.take, groups)]
+    parts = [filled(vector(expression(part)), len(part)) for part in _parts(frame, groups)]
     return series(join(parts)[np.argsort(np.concatenate(groups))])
 
 
 def filter(frame: pd.DataFrame, *conditions: Expression, by: Sequence[str] = ()) -> pd.DataFrame:
     """Keep the rows in which every condition is true, and so not those in which one is NA."""
-    keep = np.ones(len(frame), bool)
+    keep, groups = np.ones(len(frame), bool), _groups(frame, by)
     for condition in conditions:
-        keep &= as_logical(vector(recycle(_in_groups(frame, by, condition), frame))).to_numpy(bool, na_value=False)
+        keep &= holds(vector(recycle(_in_groups(frame, groups, condition), frame)))
     return numbered(frame[keep])
 
 
 def subset(frame: Any, condition: Expression) -> pd.DataFrame:
     """Base R's filter, which keeps the row names."""
-    return table_of(frame)[as_logical(vector(recycle(condition(frame), frame))).to_numpy(bool, na_value=False)]
+    return table_of(frame)[holds(vector(recycle(condition(frame), frame)))]
 
 
 def mutate(frame: pd.DataFrame, by: Sequence[str] = (), /, **columns: Expression | None) -> pd.DataFrame:
-    """Each column sees those before it. None removes one."""
+    """Each column sees those before it, in the groups that there were at the start. None removes one."""
+    groups = _groups(frame, by)
     for name, expression in columns.items():
-        frame = set_element(frame, name, expression and _in_groups(frame, by, expression))
+        frame = set_element(frame, name, expression and _in_groups(frame, groups, expression))
     return frame
 
 
@@ -76,34 +98,17 @@ def summarise_across(
     return summarise(frame, by, **_each_column(frame, choice, function, by))
 
 
-class _Summarised:
-    """The rows of one group, in which each finished summary hides the column of the same name."""
-
-    def __init__(self, rows: pd.DataFrame) -> None:
-        self.rows = rows
-        self.summaries: dict[str, pd.Series] = {}
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, name: str) -> pd.Series:
-        return self.summaries[name] if name in self.summaries else self.rows[name]
-
-    def get(self, name: str, default: Any) -> Any:
-        return self[name] if name in self.summaries or name in self.rows else default
-
-
 def summarise(frame: pd.DataFrame, by: Sequence[str] = (), /, **columns: Callable[[Any], Any]) -> pd.DataFrame:
     """Return one row for each group."""
     groups = _groups(frame, by)
     result = frame.iloc[[rows[0] for rows in groups]][list(by)] if by else pd.DataFrame(index=[0])
-    result, parts = result.reset_index(drop=True), [_Summarised(frame.take(rows)) for rows in groups]
+    result, parts = result.reset_index(drop=True), _parts(frame, groups)
     for name, expression in columns.items():
         values = [vector(expression(part)) for part in parts]
         if any(len(each) != 1 for each in values):
             raise PhyloformulaError(f"The summary '{name}' must be one value for each group.")
         for part, value in zip(parts, values, strict=True):
-            part.summaries[name] = series(value)
+            part.summaries[name] = value
         result[name] = series(join(values))
     return result
 
@@ -144,21 +149,21 @@ def drop_na(frame: pd.DataFrame, *choices: Any) -> pd.DataFrame:
 
 def slice_rows(frame: pd.DataFrame, rows: Expression, by: Sequence[str] = ()) -> pd.DataFrame:
     """Keep rows by their position in each group. Positions past the end are skipped."""
-    found = [(group, positions(rows(frame.take(group)), pd.Index(group))) for group in _groups(frame, by)]
+    found = [(part.rows, positions(rows(part), pd.RangeIndex(len(part)))) for part in _parts(frame, _groups(frame, by))]
     return numbered(frame.iloc[[row for group, within in found for row in group[within[within >= 0]]]])
 
 
 @stands_for("bind_rows", "frame")
 def bind_rows(*frames: Any) -> pd.DataFrame:
-    return stacked([table_of(each) for part in frames for each in (part if isinstance(part, list) else [part])])
+    tables = [table for part in frames for table in (each(part) if isinstance(part, list | dict) else [part])]
+    return stacked([table_of(table) for table in tables if table is not None])
 
 
 @stands_for("replace_na", "alike")
 def replace_na(data: Any, replace: Any) -> Any:
     if isinstance(data, pd.DataFrame):
         return data.assign(**{name: replace_na(data[name], value) for name, value in replace.items() if name in data})
-    values = vector(data)
-    return series(join([values, vector(replace)])[np.where(is_missing(values), len(values), np.arange(len(values)))])
+    return replace_at(data, is_missing(vector(data)), replace)
 
 
 @stands_for("rownames_to_column", "frame")
@@ -166,7 +171,7 @@ def rownames_to_column(data: Any, var: str = "rowname") -> pd.DataFrame:
     return pd.concat([rownames(data).rename(var), table_of(data).reset_index(drop=True)], axis=1)
 
 
-@stands_for("column_to_rownames", "frame")
+@stands_for("column_to_rownames", "ungrouped")
 def column_to_rownames(data: Any, var: str = "rowname") -> pd.DataFrame:
     return set_rownames(data, column(data, var)).drop(columns=var)
 

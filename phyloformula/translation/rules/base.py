@@ -10,7 +10,7 @@ from phyloformula.translation.python import SEALED, Value, frame, held, invoke, 
 from phyloformula.translation.r.registry import COUNTERPARTS
 from phyloformula.translation.rules.dplyr import choices, step, table
 from phyloformula.translation.rules.functions import as_lambda
-from phyloformula.translation.syntax import sides
+from phyloformula.translation.syntax import plain, sides
 
 HEIGHTS = ("nodeHeights", "node.depth.edgelength")
 
@@ -32,6 +32,9 @@ def _combine(translate: Translator, node: Call) -> Value:
         if any(names) or any(each.shape not in ("formula", "family") for each in values):
             raise refusal("c() of fits or their results is not translated.")
         return Value(sequence(values), "list", values[0].shape)
+    if any(names) and any(each.shape != "scalar" for each in values):
+        pairs = zip(names, values, strict=True)
+        values, names = [call_of("setNames", each, literal(name)) if name else each for name, each in pairs], []
     contents = {each.content for each in values}
     is_simple = len(contents) == 1 and "unknown" not in contents and all(each.shape == "scalar" for each in values)
     if len(values) == 1 and is_simple and not any(names):
@@ -62,6 +65,8 @@ def _list(translate: Translator, node: Call) -> Value:
 
 @rule("data.frame cbind tibble data_frame bind_cols")
 def _new_frame(translate: Translator, node: Call) -> Value:
+    if node.name == "data.frame" and (counts := counts_as_frame(translate, node)):
+        return counts
     is_tibble = node.name not in ("data.frame", "cbind")
     options = {"check_names": literal(False)} if node.name != "data.frame" else {}
     parts: list[Value | dict[str, Value]] = []
@@ -88,6 +93,16 @@ def _new_frame(translate: Translator, node: Call) -> Value:
     code = invoke("r.data_frame", *(mapping(each) if isinstance(each, dict) else each for each in parts), **options)
     groups = tables[0].groups if tables and node.name in ("cbind", "bind_cols") else ()
     return replace(frame(code, groups), content="tibble" if is_tibble else "unknown")
+
+
+def counts_as_frame(translate: Translator, node: Call) -> Value | None:
+    """Translate `data.frame(table(x))`, in which a variable names its column."""
+    if len(node.arguments) != 1 or node.arguments[0].name or not isinstance(inner := plain(node.operands[0]), Call):
+        return None
+    if inner.name != "table":
+        return None
+    name = inner.operands[0].name if inner.operands and isinstance(inner.operands[0], Name) else "Var1"
+    return frame(invoke("r.frequencies", translate.data(inner), quote(name)))
 
 
 def _bound_columns(translate: Translator, node: Call) -> Value:
@@ -143,7 +158,7 @@ def _with(translate: Translator, node: Call) -> Value:
 
 @rule("transform")
 def _transform(translate: Translator, node: Call) -> Value:
-    data = table(translate, node.operands[0] if node.operands else Name(""))
+    data = replace(table(translate, node.operands[0] if node.operands else Name("")), groups=(), content="unknown")
     columns = {name: translate.on_rows(value)[0] for name, value in named_only(node, node.arguments[1:]).items()}
     return step(data, "transform", **{name: translate.of_rows(value) for name, value in columns.items()})
 
@@ -201,6 +216,12 @@ def _length(translate: Translator, node: Call) -> Value:
     if value.shape in (*SEALED, "tree"):
         raise refusal(f"The length of a {value.shape} is not translated.")
     return call_of("length", call_of("as.vector", value) if value.shape == "matrix" else value)
+
+
+@rule("as.numeric as.double")
+def _as_numeric(translate: Translator, node: Call) -> Value:
+    value = translate.data(node.bind(["x"], required=1)[0]["x"])
+    return call_of("as.numeric", call_of("as.vector", value) if value.shape in ("matrix", "frame") else value)
 
 
 @rule("max")

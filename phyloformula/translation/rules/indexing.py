@@ -121,20 +121,16 @@ def replacement(translate: Translator, target: Call, value: Value) -> tuple[Node
     inner = target.operands[0]
     if target.name == "[":
         indices, _ = _indices(translate, target)
-        if (
-            isinstance(inner, Call)
-            and inner.name == "$"
-            and len(indices) == 1
-            and word(inner.operands[1]) not in TREE_PARTS
-        ):
-            table = translate.data(inner.operands[0])
-            if table.shape in ("frame", "unknown"):
-                indices.append(_key(translate, inner))
-                inner = inner.operands[0]
+        if isinstance(inner, Call) and inner.name == "$" and len(indices) == 1:
+            table, key = translate.data(inner.operands[0]), _key(translate, inner)
+            if table.shape in ("frame", "list", "unknown") and key.constant not in TREE_PARTS:
+                return inner.operands[0], _changed(table, invoke("r.replace_in", table, key, *indices, value))
         holder = translate.data(inner)
         if holder.shape == "matrix" and len(indices) == 1 and indices[0].shape != "unknown":
             raise refusal("Assigning to the cells of a matrix by one index is not translated.")
-        return inner, _changed(holder, invoke("r.replace", holder, *indices, value=value))
+        changed = _changed(holder, invoke("r.replace", holder, *indices, value=value))
+        may_grow = changed.shape == "frame" and len(indices) == 2 and indices[0] is not BLANK
+        return inner, replace(changed, rows=object()) if may_grow and not indices[0].is_logical else changed
     holder = translate.data(inner)
     if value.groups:
         raise refusal("Keeping grouped data inside another object is not translated. Call ungroup() first.")

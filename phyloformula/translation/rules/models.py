@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from phyloformula.families.base import FAMILIES
-from phyloformula.families.choose import as_family
+from phyloformula.families.choose import R_LINKS, as_family
 from phyloformula.formula.spec import STAN_ONLY, as_spec
 from phyloformula.priors.user import ADDRESS, Prior, as_priors
 from phyloformula.rlang.nodes import Argument, Call, Name, Node, Text, is_call, unwrap
@@ -15,6 +15,8 @@ from phyloformula.translation.python import Value, invoke, literal, mapping, quo
 from phyloformula.translation.rules.files import file_key, fit_path
 from phyloformula.translation.syntax import plain
 
+# Two have a capital, since base R has functions gamma() and beta().
+FAMILY_FUNCTIONS = tuple({"gamma": "Gamma", "beta": "Beta"}.get(name, name) for name in FAMILIES)
 UPDATE_ORDER = "object formula. newdata recompile"
 
 
@@ -91,15 +93,17 @@ def family(translate: Translator, node: Node) -> Value:
     if isinstance(node, Call) and node.name == "list":
         return Value(sequence(family(translate, each) for each in node.operands), "list", "family")
     is_bare = isinstance(node, Name) and node.name not in (*translate.session.variables, *translate.locals)
-    if (is_bare and node.text in FAMILIES) or is_call(node, "::") or isinstance(node, Text):
+    if isinstance(node, Text):
         as_family(node)
-        return Value(quote(node.value if isinstance(node, Text) else node.text.rpartition(":")[2]), "family")
+        return Value(quote(node.value), "family")
+    if (is_bare and node.text in FAMILY_FUNCTIONS) or is_call(node, "::"):
+        node = Call(node, ())
     if isinstance(node, Call) and node.name not in ("$", "[[", "[", "if", "ifelse", *translate.session.functions):
         return _family_call(translate, node)
     return translate(node)
 
 
-@rule(" ".join([*FAMILIES, "brmsfamily", "mixture"]))
+@rule(" ".join([*FAMILY_FUNCTIONS, "brmsfamily", "mixture"]))
 def _family_call(translate: Translator, node: Call) -> Value:
     variables = [each for each in node.operands if isinstance(each, Name) and each.name in translate.session.variables]
     values = {each.text: translate(each) for each in variables}
@@ -109,9 +113,11 @@ def _family_call(translate: Translator, node: Call) -> Value:
         Argument(name, Text(str(values[each.text].constant)) if each in variables else each)
         for name, each in node.arguments
     ]
+    if node.name in R_LINKS and not given:  # the name alone would mean brms's link
+        given = [Argument("link", Text(R_LINKS[node.name]))]
     node = Call(Name(node.name), tuple(given))
     as_family(node)
-    if not node.arguments or node.name not in FAMILIES or any(isinstance(each, Call) for each in node.operands):
+    if not node.arguments or node.name not in FAMILY_FUNCTIONS or any(isinstance(each, Call) for each in node.operands):
         return Value(quote(node.text if node.arguments else node.name), "family")
     options = {
         name or "link": CONSTANTS.get(each.text) or literal(getattr(each, "value", each.text)) for name, each in given

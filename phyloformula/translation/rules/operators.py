@@ -20,6 +20,7 @@ from phyloformula.translation.python import (
     sequence,
     shared_rows,
 )
+from phyloformula.translation.syntax import injected
 
 ARITHMETIC = {"+": SUM, "-": SUM, "*": PRODUCT, "/": PRODUCT}
 NUMPY = {
@@ -43,13 +44,20 @@ def _as_number(value: Value) -> Value:
     return call_of("as.numeric", value) if value.is_logical else value
 
 
+def _fractional(value: Value) -> Value:
+    """A column of whole numbers would overflow without a word in a product or a power of whole numbers."""
+    return replace(value, code=f"{value}.0") if value.code.lstrip("-").isdigit() else value
+
+
 def arithmetic(symbol: str, left: Value, right: Value) -> Value:
-    # A column of unknown content may be logical, and pandas adds two of those as "or".
+    # A column of unknown content may be logical, and pandas takes the sum of two as "or" and their product as "and".
     may_be_logical = "number" not in (left.content, right.content) and (
-        symbol == "+" or left.is_logical or right.is_logical
+        symbol != "/" or left.is_logical or right.is_logical
     )
     if not _is_aligned(left, right) or may_be_logical or (symbol == "/" and right.constant == 0):
         return call_of(symbol, left, right)
+    if symbol == "*" and "vector" in (left.shape, right.shape):
+        left, right = _fractional(left), _fractional(right)
     return _infix(left, symbol, right, ARITHMETIC[symbol], "number")
 
 
@@ -96,9 +104,10 @@ def _added_parts(symbol: str, values: list[Value]) -> Value:
 @rule("^")
 def _power(translate: Translator, node: Call) -> Value:
     base, exponent = _operands(translate, node)
-    # Whole numbers overflow in pandas, and a negative Python number has complex roots.
-    is_safe = exponent.constant == 2 or (base.shape == "vector" and exponent.constant == 0.5)
+    # A negative Python number has complex roots.
+    is_safe = exponent.code == "2" or (base.shape == "vector" and exponent.constant == 0.5)
     if is_safe and _is_aligned(base, exponent) and not base.is_logical:
+        exponent = _fractional(exponent) if base.shape == "vector" else exponent
         return Value(f"{base.at(ATOM)} ** {exponent.at(POWER)}", base.shape, "number", base.rows, POWER)
     return call_of("^", base, exponent)
 
@@ -126,10 +135,18 @@ def _comparison(translate: Translator, node: Call) -> Value:
     return replace(exact, selects=Value(code, shape, "logical", rows, COMPARISON))
 
 
-@rule("& | && ||")
+@rule("&& ||")
+def _short_circuit(translate: Translator, node: Call) -> Value:
+    left, right = _operands(translate, node)
+    return Value(
+        invoke("r.and_then" if node.name == "&&" else "r.or_else", left, f"lambda: {right}"), "scalar", "logical"
+    )
+
+
+@rule("& |")
 def _logic(translate: Translator, node: Call) -> Value:
     left, right = _operands(translate, node)
-    symbol, power = node.name[0], AND if node.name[0] == "&" else OR
+    symbol, power = node.name, AND if node.name == "&" else OR
     if not (left.is_logical and right.is_logical and left.rows is not None and left.rows is right.rows):
         return call_of(symbol, left, right)
     content = "certain" if left.content == right.content == "certain" else "logical"
@@ -139,6 +156,9 @@ def _logic(translate: Translator, node: Call) -> Value:
 
 @rule("!")
 def _negation(translate: Translator, node: Call) -> Value:
+    if translate.mask is not None and (variable := injected(node)):
+        with translate.scope(None):
+            return translate.data(variable)
     value = translate.data(node.bind(["x"], required=1)[0]["x"])
     if value.is_logical and value.rows is not None:
         return Value(f"~{value.at(UNARY)}", "vector", value.content, value.rows, UNARY)

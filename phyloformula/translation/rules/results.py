@@ -10,6 +10,7 @@ from phyloformula.rlang.nodes import Argument, Call, Name, Node
 from phyloformula.translation.expressions import Translator, refusal, rule, word
 from phyloformula.translation.python import Value, frame, invoke, literal, mapping, quote
 from phyloformula.translation.r.registry import COUNTERPARTS
+from phyloformula.translation.rules.base import counts_as_frame
 from phyloformula.translation.rules.files import NOTHING
 from phyloformula.translation.syntax import plain
 
@@ -135,6 +136,8 @@ def _of_model(translate: Translator, node: Call) -> Value:
 
 @rule("as.data.frame as_tibble posterior_samples")
 def _as_table(translate: Translator, node: Call) -> Value:
+    if node.name == "as.data.frame" and (counts := counts_as_frame(translate, node)):
+        return counts
     first, rest = _fit_first(node)
     value = translate(first)
     if value.shape == "fit" and not rest:
