@@ -48,6 +48,10 @@ def test_calls_are_read_as_people_write_them(call, objects):
     assert_same_model(pf.from_r(call, d=D, A=A, **objects), expected)
 
 
+def test_a_variable_after_two_exclamation_marks_keeps_its_value():
+    assert pf.from_r("brm(y ~ x, filter(d, x > !!x))", d=D, x=0.5).nobs == (D["x"] > 0.5).sum()
+
+
 def test_formulas_and_families_in_variables_are_added_up():
     model = pf.from_r(
         "brm(a + fam + bf(b, family = poisson) + set_rescor(FALSE), d)",

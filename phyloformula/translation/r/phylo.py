@@ -13,6 +13,7 @@ from phyloformula.translation.r.indexing import names, rownames, take
 from phyloformula.translation.r.matrices import Inverse, MultiPhylo, Phylo, dense, in_order, mark_matrix, tip_order
 from phyloformula.translation.r.registry import stands_for
 from phyloformula.translation.r.tables import file_bytes
+from phyloformula.trees.files import TreeText
 from phyloformula.trees.read import read_trees
 from phyloformula.trees.tree import Tree
 from phyloformula.trees.vcv import Vcv, vcv
@@ -28,7 +29,7 @@ def read_tree(file: Any) -> Any:
 def read_nexus(file: Any) -> Any:
     """Like `read_tree`, but the tips are numbered in the order of the file's TRANSLATE table."""
     trees = read_trees(file_bytes(file))
-    if order := list(trees.entries[0].translation.values()):
+    if isinstance(first := trees.entries[0], TreeText) and (order := list(first.translation.values())):
         trees = MultiPhylo(trees.entries, (*order, *sorted(set(trees[0].tip_labels) - set(order))))
     return trees if len(trees) > 1 else trees[0]
 
