@@ -11,16 +11,18 @@ import numpy as np
 from phyloformula.ops import Floats
 
 MOST_STEPS = 40
-FLAT = 0.02  # a gradient, in units of the posterior's width
 
 
-def ascend(density: Callable[[Floats], tuple[float, Floats]], size: int, reach: float) -> Floats:
-    """Return a high point, found from zero, with no coordinate beyond `reach`. `density` also gives its gradient."""
+def ascend(density: Callable[[Floats], tuple[float, Floats]], size: int, reach: float, flat: float = 0.02) -> Floats:
+    """Return a high point, found from zero, with no coordinate beyond `reach` and no slope above `flat`.
+
+    `density` also gives its gradient.
+    """
     point = np.zeros(size)
     height, gradient = density(point)
     history: deque[tuple[Floats, Floats]] = deque(maxlen=10)
     for _ in range(MOST_STEPS if np.isfinite(height) else 0):
-        if np.abs(gradient).max(initial=0) < FLAT or np.abs(point).max() >= reach:
+        if np.abs(gradient).max(initial=0) < flat or np.abs(point).max() >= reach:
             break
         direction = _quasi_newton(gradient, history)
         step = direction / max(1, np.abs(direction).max() / reach)

@@ -14,7 +14,7 @@ from numba import types
 
 from phyloformula.errors import PhyloformulaError
 from phyloformula.inference.target import Target
-from phyloformula.inference.whitening import Whitening
+from phyloformula.inference.whitening import Bend, Whitening
 from phyloformula.native.kernel import RUNNER, compile_entry
 from phyloformula.ops import Floats
 
@@ -24,17 +24,18 @@ STATISTICS = ("diverging", "depth", "maxdepth_reached", "n_steps", "energy", "lo
 INTEGRATOR = {"exact_normal_trajectory": True, "max_step_size": 1.2}
 _IMPORTING = threading.Lock()
 # The words that a chain passes to its two callbacks.
-WORDS = """runner density_call values_call position density centre scale matrix dense
+WORDS = """runner density_call values_call position density centre scale matrix dense strength width moves
     kept kept_size store warmup thin count"""
 _UNWHITEN = """
     size, dense = np.int64(dimensions), words[DENSE]
     x, centre, scale = at(words[POSITION]), at(words[CENTRE]), at(words[SCALE])
-    matrix = at(words[MATRIX])
+    matrix, strength, width, moves = at(words[MATRIX]), at(words[STRENGTH]), at(words[WIDTH]), at(words[MOVES])
     for i in range(dense):
-        total = centre[i]
+        move = 0.0
         for j in range(dense):
-            total += matrix[i * dense + j] * u[j]
-        x[i] = total
+            move += matrix[i * dense + j] * u[j]
+        moves[i] = move
+        x[i] = centre[i] + move - strength[i] * (np.sqrt(move * move + width[i] ** 2) - width[i])
     for i in range(dense, size):
         x[i] = centre[i] + scale[i] * u[i]
 """
@@ -44,13 +45,17 @@ def entry(dimensions, u, gradient, density, words):{_UNWHITEN}
     result = at(words[DENSITY])
     for j in range(dense):
         gradient[j] = 0.0
+    jacobian = 1.0
     for i in range(dense):
-        slope = result[1 + i]
+        radius = np.sqrt(moves[i] ** 2 + width[i] ** 2)
+        stretch = 1 - strength[i] * moves[i] / radius
+        jacobian *= stretch
+        slope = result[1 + i] * stretch - strength[i] * (width[i] / radius) ** 2 / (radius * stretch)
         for j in range(dense):
             gradient[j] += matrix[i * dense + j] * slope
     for i in range(dense, size):
         gradient[i] = result[1 + i] * scale[i]
-    total = density[0] = result[0]
+    total = density[0] = result[0] + np.log(jacobian)
     for i in range(size):
         total += gradient[i]
     return 0 if np.isfinite(total) else 3
@@ -101,7 +106,7 @@ class Chain:
     ) -> None:
         self.size, self.parameters = len(target.guess), target.parameters
         self.whitening, self.tuning = whitening, tuning
-        machine = target.machine()
+        machine, dense = target.machine(), len(whitening.matrix)
         arrays = {
             "density_call": machine.runner_words["density"],
             "values_call": machine.runner_words["values"],
@@ -109,12 +114,14 @@ class Chain:
             "density": machine["density"],
             "kept": machine[kept],
             "store": store,
+            "moves": np.zeros(dense),
+            **(whitening.bend or Bend(np.zeros(dense), np.ones(dense)))._asdict(),
             **{name: np.ascontiguousarray(getattr(whitening, name)) for name in ("centre", "scale", "matrix")},
         }
         if store.shape != (-(-tuning.draws // tuning.thin), len(machine[kept])) or not store.flags.c_contiguous:
             raise TypeError("The store does not fit the draws")
         numbers = {name: array.ctypes.data for name, array in arrays.items()}
-        numbers |= {"runner": RUNNER.address, "dense": len(whitening.matrix), "kept_size": store.shape[1]}
+        numbers |= {"runner": RUNNER.address, "dense": dense, "kept_size": store.shape[1]}
         numbers |= {"warmup": tuning.warmup, "thin": tuning.thin, "count": 0}
         self.words = np.array([numbers[word] for word in WORDS.split()], dtype=np.int64)
         self._alive = machine, arrays

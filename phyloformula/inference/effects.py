@@ -1,7 +1,7 @@
 """Group effects that NUTS does not sample: those that were integrated out, and those of the prior alone."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from phyloformula.design.design import Design
 from phyloformula.inference.draws import Deferred, Draws
-from phyloformula.inference.fields import Field, plan_fields
+from phyloformula.inference.fields import plan_fields
 from phyloformula.inference.settings import Settings
 from phyloformula.ops import Floats
 from phyloformula.priors.simulate import draw_prior, require_proper
@@ -21,15 +21,10 @@ def deferred_effects(design: Design, stored: dict[str, Floats], settings: Settin
 
     The same arguments always give the same effects.
     """
-    lacking = [block for block in design.blocks if block.key not in stored]
-    fields = [each for each in plan_fields(design) if each.key not in stored] if lacking else []
-    return _deferred(design, fields, stored, settings) if fields else None
-
-
-def _deferred(design: Design, fields: Sequence[Field], stored: dict[str, Floats], settings: Settings) -> Deferred:
-    shapes = {block.key: (len(block.levels), len(block.columns)) for each in fields for block in each.blocks}
-    sees_data = settings.sample_prior != "only"
-    new_machine = cache(lambda: _drawing(design, fields, stored, sees_data))
+    shapes = {block.key: (len(block.levels), len(block.columns)) for block in design.blocks if block.key not in stored}
+    if not shapes:
+        return None
+    new_machine = cache(lambda: _drawing(design, stored, sees_data=settings.sample_prior != "only"))
     threads = threading.local()
 
     def make(draws: slice) -> dict[str, Floats]:
@@ -47,23 +42,25 @@ def _deferred(design: Design, fields: Sequence[Field], stored: dict[str, Floats]
     return Deferred(shapes, settings.chains * settings.kept, make)
 
 
-def _drawing(design: Design, fields: Sequence[Field], stored: dict[str, Floats], sees_data: bool) -> Callable[[], Any]:
-    """Return a maker of machines that turn one draw's values, and noise, into its effects."""
+def _drawing(design: Design, stored: dict[str, Floats], sees_data: bool) -> Callable[[], Any]:
+    """Return a maker of machines that turn one draw's values, and noise, into the effects that `stored` lacks."""
     import pytensor.tensor as pt
 
     from phyloformula.native.program import GRAPH_LOCK, Machine, Program
 
+    fields = [each for each in plan_fields(design) if each.key not in stored]
     with GRAPH_LOCK:
         values = {key: pt.tensor(shape=array.shape[1:]) for key, array in stored.items()}
         noises = [pt.tensor(shape=each.shape) for each in fields]
         state = design.state(design.rows, values) if sees_data else None
-        effects: list[Any] = []
+        effects: dict[str, Any] = {}
         for each, noise in zip(fields, noises, strict=True):
             given = each.prior(values) if state is None else each.conditioned(state, each.no_sites())
-            effects += each.effects(passes.transport(given, noise)[0]).values()
+            effects |= each.effects(passes.transport(given, noise)[0])
         groups = {"values": values.values(), "noise": noises}
         inputs = {name: {tensor: tensor.type.shape for tensor in group} for name, group in groups.items()}
-        return partial(Machine, Program(inputs, {"effects": effects}))
+        outputs = [effects[block.key] for block in design.blocks if block.key not in stored]
+        return partial(Machine, Program(inputs, {"effects": outputs}))
 
 
 def sample_prior(design: Design, settings: Settings) -> Draws:

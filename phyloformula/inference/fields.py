@@ -185,9 +185,9 @@ def starting_state(design: Design) -> State:
     return design.state(design.rows, starting_values(design.parameters, design.priors))
 
 
-def plan_fields(design: Design, guess: State | None = None) -> list[Field]:
+def plan_fields(design: Design) -> list[Field]:
     """Return the fields in the order they are drawn. Blocks that are in none keep the plain form."""
-    guess = guess or starting_state(design)
+    guess = starting_state(design)
     layers = _side_by_side(design, guess)
     fields = []
     while layers:

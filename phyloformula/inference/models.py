@@ -9,13 +9,13 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from phyloformula.covariance.stand_in import StandIn
 from phyloformula.design.design import Design, add_effects
 from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.design.plain import plain_design
-from phyloformula.inference.fields import Field, starting_state
+from phyloformula.inference.fields import Field
 from phyloformula.inference.regression import condensed_log_likelihood
 from phyloformula.inference.sites import Settable, Sites
+from phyloformula.inference.stand_in import StandIn
 from phyloformula.inference.variables import Variables, safe_name
 from phyloformula.ops import Array
 from phyloformula.priors.parameter import Naming
@@ -108,14 +108,14 @@ def _observe(model: pm.Model, likelihood: Likelihood, state: State) -> None:
 
 def accelerated_model(design: Design, fields: Sequence[Field]) -> Built:
     """Effects in `fields` are integrated out or transported; docs/inference.md shows why that is exact."""
-    variables, guess = Variables(is_normalised=False), starting_state(design)
+    variables = Variables(is_normalised=False)
     with pm.Model(check_bounds=False) as model:
         variables.declare_all(design)
         built = Built(model, variables, dict(variables.values))
         in_fields = {block.key for each in fields for block in each.blocks}
         for block in design.blocks:
             if block.key not in in_fields:
-                noise = variables.standard_normal(f"z{block.key[1:]}", block.step_shape(guess.values))
+                noise = variables.standard_normal(f"z{block.key[1:]}", block.step_shape(block.covariance.guesses))
                 built.values[block.key] = block.effects_from_steps(built.values, noise)
         state = design.state(design.rows, dict(built.values))
         sites = _declare_sites(built, design, fields)

@@ -1,6 +1,5 @@
 """Samples a design from start to finish."""
 
-import math
 import threading
 import time
 from collections.abc import Iterator
@@ -18,13 +17,13 @@ from phyloformula.inference.chain import Chain, Tuning, callbacks
 from phyloformula.inference.draws import Attempt, Draws
 from phyloformula.inference.effects import deferred_effects, sample_prior
 from phyloformula.inference.fields import Field, plan_fields, starting_state
-from phyloformula.inference.mixing import mixing
 from phyloformula.inference.models import accelerated_model, plain_model
 from phyloformula.inference.pilot import refit_sites, run_pilot
 from phyloformula.inference.progress import progress_bar
-from phyloformula.inference.settings import CONTROL, Settings
+from phyloformula.inference.retries import Plan
+from phyloformula.inference.settings import Settings
 from phyloformula.inference.site_fitting import SiteFitter, starting_precisions
-from phyloformula.inference.stand_ins import with_stand_ins
+from phyloformula.inference.substitution import with_stand_ins
 from phyloformula.inference.target import Target
 from phyloformula.inference.whitening import Whitening, whitening_from_draws
 from phyloformula.native.program import GRAPH_LOCK
@@ -32,9 +31,6 @@ from phyloformula.ops import Floats
 from phyloformula.priors.simulate import draw_proper_priors
 from phyloformula.trees import passes
 
-ADAPT_DELTAS = (0.8, 0.95, 0.99, 0.999)  # for the first attempt and for each retry after divergences
-MOST_ITERATIONS = 12_000  # to which a chain is lengthened after poor mixing
-WARMUP = 200  # enough once the pilot has whitened the posterior
 APPROACH = Tuning(warmup=150, draws=60, nuts={"maxdepth": 8})
 EXPLORATION = Tuning(warmup=150, draws=200)
 
@@ -175,43 +171,18 @@ def _explore(run: _Run, fitter: SiteFitter | None, whitening: Whitening) -> Whit
 def _attempt_until_converged(
     run: _Run, whitening: Whitening, settings: Settings, store: Floats
 ) -> tuple[dict[str, np.ndarray], tuple[Attempt, ...]]:
-    """Retry with smaller steps after divergences, and with longer chains after poor mixing.
-
-    A step size that the user chose is left alone, and so is a run that is meant to be short. Attempts are never pooled.
-    """
-    nuts = {CONTROL[name]: value for name, value in settings.control.items()}
-    deltas = [nuts["target_accept"]] if "target_accept" in nuts else list(ADAPT_DELTAS)
-    most_stretch = MOST_ITERATIONS // settings.draws if settings.kept >= Settings().kept else 1
+    """Attempts are never pooled: each overwrites `store`."""
+    plan = Plan(settings)
     attempts: list[Attempt] = []
-    stretch = 1
     while True:
-        warmup = settings.warmup or min(settings.iter // 2, WARMUP * (1 + len(attempts)))
-        tuning = Tuning(warmup, settings.draws * stretch, settings.thin * stretch, nuts | {"target_accept": deltas[0]})
-        start = time.perf_counter()
+        tuning, start = plan.tuning, time.perf_counter()
         statistics = run.chains("Sampling again" if attempts else "Sampling", whitening, tuning, store, "values")
-        divergences = int(statistics["diverging"].sum())
-        attempts.append(Attempt(deltas[0], warmup, divergences, time.perf_counter() - start, stretch))
-        shortens = divergences > 0 and len(deltas) > 1
-        # At first, many divergences are enough to explain slow mixing.
-        if stretch < most_stretch and not (shortens and divergences >= 10 and len(attempts) == 1):
-            stretch = min(most_stretch, stretch * _lengthening(run.target, store))
-        if len(attempts) == len(ADAPT_DELTAS) or not (shortens or stretch > attempts[-1].stretch):
+        divergences, seconds = int(statistics["diverging"].sum()), time.perf_counter() - start
+        attempts.append(Attempt(tuning.nuts["target_accept"], tuning.warmup, divergences, seconds, plan.stretch))
+        following = plan.following(statistics, store[:, :, : run.target.named])
+        if following is None:
             return _thinned(statistics, tuning.thin), tuple(attempts)
-        if shortens:
-            # Warm-up rarely visits the place that diverged, so a higher target alone may not shorten the step.
-            is_rare = divergences < 10 * attempts[-1].stretch and len(deltas) == len(ADAPT_DELTAS)
-            nuts["max_step_size"] = float(np.median(statistics["step_size"])) / (1.7 if is_rare else 2.5)
-            deltas = deltas[1:]
-
-
-def _lengthening(target: Target, store: Floats) -> int:
-    """Return how many times longer the chains should be: enough that R-hat will hardly pass its limit by chance."""
-    found = mixing(np.moveaxis(store[:, :, : min(target.named, 200)], -1, 0))
-    sizes = np.fmin(found.bulk, found.tail) / len(store)
-    # Chains that are far apart are in different modes or have no posterior, which more draws do not cure.
-    if not ((found.rhat > 1.01) | (sizes < 100)).any() or (found.rhat > 1.5).any():
-        return 1
-    return max(2, math.ceil(250 / np.nanmin(sizes)))
+        plan = following
 
 
 def _thinned(statistics: dict[str, np.ndarray], thin: int) -> dict[str, np.ndarray]:

@@ -26,6 +26,8 @@ class Target:
     ----------
     guess, spread
         A starting position, and how far off each coordinate may be.
+    is_bounded
+        For each coordinate, whether it is a transform of a bounded parameter.
     parameters, coupled
         How many coordinates are parameters, and how many come before the leading fields' noise.
     named
@@ -47,6 +49,8 @@ class Target:
         ]
         self.spread = np.concatenate([np.zeros(0), *spreads])
         self.parameters = sum(start.size for start in starts[: len(variables.guesses)])
+        bounded = [model.rvs_to_transforms[each] is not None for each in free]
+        self.is_bounded = np.repeat(bounded, [start.size for start in starts])
         self.coupled = self.parameters + sum(math.prod(each.shape) for each in fields if each.role == "trailing")
         self.has_latents = bool(variables.latent)
         self.kept = list(kept)

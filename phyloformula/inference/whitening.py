@@ -1,6 +1,7 @@
-"""The fixed, linear change of variables between NUTS and the model."""
+"""The fixed change of variables between NUTS and the model."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +9,26 @@ from phyloformula.inference.target import Target
 from phyloformula.ops import Floats
 
 MOST_COUPLED = 400  # coordinates in its dense part
+STRONGEST_BEND = 0.72
+
+
+class Bend(NamedTuple):
+    """Turns a move `t` into `t - strength * (hypot(t, width) - width)`, which is longer on one side than the other.
+
+    The logarithm of a scale that may be zero has a long tail below and a wall above, where NUTS would diverge.
+    """
+
+    strength: Floats  # between -1 and 1
+    width: Floats
+
+    @classmethod
+    def against(cls, skew: Floats, matrix: Floats) -> "Bend":
+        """Return a bend for coordinates whose density falls faster above than below by the share `skew`."""
+        deviations = np.linalg.norm(matrix, axis=1)
+        # Bending a coordinate that the others all but determine would curve a narrow ridge.
+        freedom = 1 / np.linalg.norm(np.linalg.inv(matrix / deviations[:, None]), axis=0)
+        most = np.minimum(STRONGEST_BEND, 2 * freedom)
+        return cls((1.6 * skew).clip(-most, most), 1.2 * deviations)
 
 
 @dataclass(frozen=True)
@@ -18,12 +39,15 @@ class Whitening:
     ----------
     other_modes
         Values of the first coordinates, where some chains are to start.
+    bend
+        Applies to `matrix @ u` in a chain, and not in the methods here.
     """
 
     centre: Floats
     scale: Floats
     matrix: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     other_modes: tuple[Floats, ...] = ()
+    bend: Bend | None = None
 
     def step(self, u: Floats) -> Floats:
         """Return the move of the first `len(u)` coordinates."""

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import expit
 
 import phyloformula as pf
-from benchmarks.simulate import brownian, coalesce, newick
+from benchmarks.simulate import brownian, coalesce, comparative, newick
 from phyloformula.inference.chain import Chain
 
 FORMULA = "y ~ x + (1|gr(sp, cov=A))"
@@ -90,6 +90,14 @@ def test_divergences_bring_bounded_retries_unless_the_user_chose_the_step(monkey
     assert retried.timings["sample"] > sum(attempt.seconds for attempt in retried.attempts)
     chosen = model.fit(seed=1, iter=200, control={"adapt_delta": 0.7}).sampled
     assert [attempt.adapt_delta for attempt in chosen.attempts] == [0.7]
+
+
+@pytest.mark.filterwarnings("error::phyloformula.PhyloformulaWarning")
+def test_more_effects_than_rows_do_not_draw_sigma_to_zero():
+    data, tree = comparative(30, 2, seed=5)
+    formula = "y ~ x + region + (1|gr(phylo, cov=A)) + (1 + x|site)"
+    fit = pf.brm(formula, data[data.phylo != "t3"], data2={"A": pf.read_tree(tree)}, seed=1)
+    assert fit.summary().loc["sigma", "Estimate"] == pytest.approx(0.4, abs=0.1)
 
 
 def test_a_second_mode_is_reported():

@@ -1,20 +1,20 @@
-"""Gives spatial terms a stand-in covariance, so that they can be transported like any other field."""
+"""Gives a stand-in to each covariance that has no `Process`, so that it can be transported like any other."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from phyloformula.covariance.matern import Matern
-from phyloformula.covariance.stand_in import StandIn
+from phyloformula.covariance.base import Covariance
 from phyloformula.design.design import Design
 from phyloformula.inference.fields import MOST_EFFECTS, plan_fields
 from phyloformula.inference.site_fitting import starting_precisions
+from phyloformula.inference.stand_in import StandIn
 from phyloformula.ops import Floats
 from phyloformula.priors.simulate import starting_values
 
 # The basis is dense, so past this it costs more than it saves.
-MOST_PLACES = 2_000
+MOST_LEVELS = 2_000
 
 
 def with_stand_ins(design: Design) -> Design:
@@ -22,12 +22,17 @@ def with_stand_ins(design: Design) -> Design:
     rows = {
         block.key: np.bincount(design.rows.loadings[block.key][0].codes, minlength=len(block.levels)).astype(float)
         for block in design.blocks
-        if isinstance(block.covariance, Matern)
+        if _takes_stand_in(block.covariance)
         and block.is_tree_shaped
-        and len(block.levels) <= MOST_PLACES
+        and len(block.levels) <= MOST_LEVELS
         and len(block.columns) <= MOST_EFFECTS
     }
     return _replaced(design, _precisions(_replaced(design, rows, is_fixed=True))) if rows else design
+
+
+def _takes_stand_in(covariance: Covariance) -> bool:
+    bounds = [element.lb for parameter in covariance.parameters for element in parameter.elements]
+    return bounds == [0] and covariance.process(covariance.guesses) is None
 
 
 def _replaced(design: Design, weights: Mapping[str, Floats], is_fixed: bool = False) -> Design:
