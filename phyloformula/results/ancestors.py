@@ -22,6 +22,7 @@ from phyloformula.ops import Floats, Indices, Values
 from phyloformula.priors.parameter import Naming
 from phyloformula.results.arguments import require_flags
 from phyloformula.results.conditioning import condition_nodes
+from phyloformula.results.covariances import has_tree
 from phyloformula.results.estimates import PROBS, Estimator
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.selection import generator, select_draws, select_responses
@@ -33,7 +34,7 @@ type Owner = Block | CorrelatedRows
 
 
 def _is_on_one_tree(covariance: Covariance) -> TypeGuard[Matched]:
-    return isinstance(covariance, Matched) and covariance.source.vcv is not None and covariance.members.variable is None
+    return has_tree(covariance) and covariance.members.variable is None
 
 
 def _owners(design: Design) -> dict[Naming, dict[str, list[Owner]]]:

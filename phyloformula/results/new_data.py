@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from phyloformula.columns.frame import Frame, as_data_frame
-from phyloformula.covariance.independent import Independent
 from phyloformula.covariance.source import Source, as_source
 from phyloformula.design.design import Design
 from phyloformula.design.residual_term import Fcor
 from phyloformula.design.response import Response, subset_rows
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.formula.groups import GroupSpec
+from phyloformula.results.covariances import is_related
 from phyloformula.results.new_levels import Placement, are_alike, place_beside, place_by_covariance
 from phyloformula.rlang.nodes import Name, Node, walk
 from phyloformula.terms.groups import Block, group_variables
@@ -117,11 +117,11 @@ def rows_using(block: Block, design: Design, frame: Frame) -> Frame:
 def place_levels(block: Block, design: Design, frame: Frame, sources: Mapping[str, Source]) -> Placement:
     """Sort out the labels in `frame` that the block was not fitted to."""
     placement = place_by_covariance(block, frame, sources)
-    for other in design.blocks if isinstance(block.covariance, Independent) else ():
+    for other in design.blocks if not is_related(block.covariance) else ():
         nodes = group_variables(other.spec)
         if (
             placement.strangers
-            and not isinstance(other.covariance, Independent)
+            and is_related(other.covariance)
             and not _absent(nodes, design.frame.scope.data, frame.scope.data)
             and not frame.missing(nodes)
             and are_alike(block, other, design.frame)

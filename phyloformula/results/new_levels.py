@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from phyloformula.columns.frame import Frame
-from phyloformula.covariance.base import Covariance, Process
+from phyloformula.covariance.base import Covariance
 from phyloformula.covariance.independent import Independent
 from phyloformula.covariance.matched import Matched
 from phyloformula.covariance.source import Source
 from phyloformula.errors import LISTED, PhyloformulaError, listing, nearest
 from phyloformula.ops import Floats, Indices, Values
 from phyloformula.results.conditioning import condition_nodes, dense_conditional
+from phyloformula.results.covariances import is_related, is_stepwise
 from phyloformula.terms.groups import Block
 from phyloformula.trees.labels import match_labels
 
@@ -37,7 +38,7 @@ def _unseen(block: Block, frame: Frame) -> list[str]:
 
 def place_by_covariance(block: Block, frame: Frame, sources: Mapping[str, Source]) -> Placement:
     covariance, unseen = block.covariance, _unseen(block, frame)
-    if isinstance(covariance, Independent) or not unseen:
+    if not is_related(covariance) or not unseen:
         return Placement({}, [], unseen)
     is_placed = covariance.can_place(block.grouping((*block.levels, *unseen), frame, sources))[len(block.levels) :]
     placed = [label for label, is_known in zip(unseen, is_placed, strict=True) if is_known]
@@ -102,12 +103,11 @@ class Levels:
 
     @property
     def needs_fitted_effects(self) -> bool:
-        is_related = len(self.covariance.levels) > len(self.fitted.levels) and not self._is_independent
-        return is_related or self.resamples or bool((self.numbers < len(self.fitted.levels)).any())
+        return self._has_relatives or self.resamples or bool((self.numbers < len(self.fitted.levels)).any())
 
     @property
-    def _is_independent(self) -> bool:
-        return isinstance(self.covariance, Independent)
+    def _has_relatives(self) -> bool:
+        return len(self.covariance.levels) > len(self.fitted.levels) and is_related(self.covariance)
 
     def effects(self, values: Values, draws: int, rng: np.random.Generator) -> Floats:
         """Return the effects of the encoder's levels, with shape (draws, levels, columns)."""
@@ -126,13 +126,13 @@ class Levels:
         standard = rng.standard_normal((draws, len(self.whole.levels) - count, len(self.fitted.columns)))
         if len(self.whole.levels) > count + placed:
             standard[:, placed:] *= np.sqrt(np.mean(self.fitted.covariance.variances(values), -1))[..., None, None]
-        if placed and not self._is_independent and not is_shared:
+        if self._has_relatives and not is_shared:
             known = np.linalg.pinv(factors[:, :count]) @ values[self.fitted.key][..., None]
             standard[:, :placed] = self._given_relatives(values, known[..., 0], np.eye(known.shape[2]), rng)
         effects = (
             _coloured(standard, factors[:, 0]) if is_shared else (factors[:, count:] @ standard[..., None])[..., 0]
         )
-        if placed and not self._is_independent and is_shared:
+        if self._has_relatives and is_shared:
             effects[:, :placed] = self._given_relatives(values, values[self.fitted.key], factors[:, 0], rng)
         if self.resamples:
             shares = rng.random(effects[:, placed:].shape[:2]) if self.donors is None else self.donors
@@ -141,8 +141,9 @@ class Levels:
 
     def _given_relatives(self, values: Values, known: Floats, factor: Floats, rng: np.random.Generator) -> Floats:
         draws, count, k = known.shape
-        process = self.covariance.process(values) if self.covariance.parameters else self._guessed_process
-        if process is not None and process.basis is None:
+        if self._lineages is not None:
+            process = self.covariance.process(values)
+            assert process is not None
             noise = _coloured(rng.standard_normal((draws, len(self._lineages), k)), factor)
             nodes = condition_nodes(process, process.levels[:count], known, noise, self._lineages)
             return nodes[:, np.searchsorted(self._lineages, process.levels[count:])]
@@ -159,18 +160,15 @@ class Levels:
         return noise
 
     @cached_property
-    def _guessed_process(self) -> Process | None:
-        has_tree = not isinstance(self.covariance, Matched) or self.covariance.source.vcv is not None
-        return self.covariance.process(self.covariance.guesses) if has_tree else None
-
-    @cached_property
     def _fixed_conditional(self) -> tuple[Floats, Floats]:
         return dense_conditional(self.covariance.dense({}), len(self.fitted.levels))
 
     @cached_property
-    def _lineages(self) -> Indices:
-        """The new levels' nodes and their ancestors: no other node's noise reaches them."""
-        process = self._guessed_process
+    def _lineages(self) -> Indices | None:
+        """On a tree, the new levels' nodes and their ancestors: no other node's noise reaches them."""
+        if not is_stepwise(self.covariance):
+            return None
+        process = self.covariance.process(self.covariance.guesses)
         assert process is not None
         is_reached, nodes = np.zeros(len(process.parent), bool), process.levels[len(self.fitted.levels) :]
         while len(nodes):

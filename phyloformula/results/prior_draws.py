@@ -53,12 +53,13 @@ def brms_prior_names(design: Design) -> dict[str, str]:
 
 def parameters_with_priors(fit: Posterior) -> list[Parameter]:
     """Return the parameters whose priors a user can set, as opposed to the hierarchy below them."""
-    return [each for each in fit.design.parameters if each.elements and each.key in fit.sampled.stored]
+    return [each for each in fit.design.parameters if (each.elements or each.lprior) and each.key in fit.sampled.stored]
 
 
 def unstored_priors(fit: Posterior) -> list[str]:
-    """Return the parameters that have a prior but no draws, such as the local scales of a horseshoe."""
-    return [each.key for each in fit.design.parameters if each.elements and each.key not in fit.sampled.stored]
+    """Return the parameters that have a prior but no draws, which `from_draws` allows."""
+    with_priors = (each for each in fit.design.parameters if each.names and (each.elements or each.lprior))
+    return [each.key for each in with_priors if each.key not in fit.sampled.stored]
 
 
 def log_prior(fit: Posterior, parameter: Parameter) -> Floats:
@@ -66,7 +67,9 @@ def log_prior(fit: Posterior, parameter: Parameter) -> Floats:
     found: list[Array] = []
     for part in fit.parts:
         priors, value = part.design.priors.by_key[parameter.key], part.sampled.stored[parameter.key]
-        if parameter.kind == "correlation":
+        if parameter.lprior:
+            found.append(parameter.lprior(part.sampled.stored))
+        elif parameter.kind == "correlation":
             found.append(_log_lkj(value, priors[0].arguments[0]))
         elif parameter.kind == "simplex":
             alpha = np.broadcast_to(priors[0].arguments, parameter.shape)
@@ -77,9 +80,7 @@ def log_prior(fit: Posterior, parameter: Parameter) -> Floats:
             alike: dict[Distribution, list[int]] = {}
             for position, prior in enumerate(priors):
                 alike.setdefault(prior, []).append(position)
-            found.append(
-                sum(prior_log_density(prior, columns[:, places]).sum(axis=1) for prior, places in alike.items())
-            )
+            found.append(sum(prior.log_density(columns[:, places]).sum(axis=1) for prior, places in alike.items()))
     return np.concatenate(found)
 
 

@@ -9,8 +9,8 @@ import pandas as pd
 from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError, warn
 from phyloformula.ops import Floats
+from phyloformula.results.covariances import is_related
 from phyloformula.results.estimates import PROBS, Estimator
-from phyloformula.results.level_variances import is_related
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.variance_components import RESIDUAL, Undefined, variance_components
 

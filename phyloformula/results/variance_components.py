@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from phyloformula.covariance.pagel import Pagel
 from phyloformula.design.residual_term import Fcor
 from phyloformula.design.response import Response
 from phyloformula.formula.spec import MAIN
 from phyloformula.ops import Floats, Indices, Values
 from phyloformula.priors.parameter import Naming
-from phyloformula.results.level_variances import is_related, is_tree, related_variances, unrelated_variances
+from phyloformula.results.covariances import has_tree, is_related, related_variances, unrelated_variances
 from phyloformula.results.posterior import Posterior
 from phyloformula.terms.groups import Block, Loading
 
@@ -116,13 +115,13 @@ def _residual_variance(part: Posterior, response: Response, scale: Callable[[Val
             )
         return np.atleast_2d(variance if scale is None else variance * scale(values)).mean(axis=-1)
 
-    # Most families' variance reads no predictor, which shows when NaN in them all leaves a number. Then no effects
-    # need to be made.
-    unknown = dict.fromkeys(design.state(design.rows, first).linear, np.full(1, np.nan))
-    with np.errstate(all="ignore"):
-        if not np.isnan(mean_over_rows(unknown, first)).any():
+    # Most families' variance does not depend on the main predictor. If no other has a formula, no effects are needed.
+    if {*response.predictors, *response.nonlinear.formulas} == {MAIN}:
+        namings = design.state(design.rows, first).linear
+        low, high = (dict.fromkeys(namings, np.full(1, at)) for at in (1.0, 2.0))
+        if np.array_equal(mean_over_rows(low, first), mean_over_rows(high, first)):
             size = len(observed.frame) if observed.data or scale else 1
-            return _by_draw(part, size, lambda values: mean_over_rows(unknown, values))
+            return _by_draw(part, size, lambda values: mean_over_rows(low, values))
     states = part.training_states()
     return np.concatenate([np.broadcast_to(mean_over_rows(each.linear, each.values), count) for count, each in states])
 
@@ -142,7 +141,7 @@ def _residual_variances(part: Posterior, response: Response, term: Fcor) -> dict
     is_taken = term.name in (RESIDUAL, *(block.name for block in part.design.blocks))
     name = "fcor" if not term.grouped_by else f"{term.name}_fcor" if is_taken else term.name
     found = {name: total(related_variances(term.covariance, levels)), RESIDUAL: np.zeros(part.sampled.count)}
-    if isinstance(term.covariance, Pagel):
+    if term.covariance.has_own_variation:
         found[RESIDUAL] = total(unrelated_variances(term.covariance, levels))
     return found
 
@@ -156,7 +155,7 @@ def _main_blocks(part: Posterior, response: Response) -> list[Block]:
     if MAIN not in response.predictors:
         raise Undefined(f"the family {response.family.name} has no single predictor whose variance could be shared")
     blocks = [block for block, namings in loaded.items() if response.predictors[MAIN].naming in namings]
-    return sorted(blocks, key=lambda each: (not is_tree(each.covariance), not is_related(each.covariance)))
+    return sorted(blocks, key=lambda each: (not has_tree(each.covariance), not is_related(each.covariance)))
 
 
 def variance_components(part: Posterior, response: Response, needs_tree: bool) -> dict[str, Floats]:
@@ -174,7 +173,7 @@ def variance_components(part: Posterior, response: Response, needs_tree: bool) -
     for block in blocks:
         name = block.name + "_group" * (block.name == RESIDUAL)
         kinds: dict[str, Any] = {name: related_variances}
-        if isinstance(block.covariance, Pagel):
+        if block.covariance.has_own_variation:
             kinds[f"{name}_unrelated"] = unrelated_variances
         for label, kind in kinds.items():
             found[label] = found.get(label, 0.0) + _block_variance(part, block, response.predictors[MAIN].naming, kind)

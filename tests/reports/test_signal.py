@@ -151,6 +151,21 @@ def test_each_family_has_its_latent_variance(response, family, values, residual)
     assert fit.signal().attrs["sources"]["residual"]
 
 
+@pytest.mark.parametrize("formulas", ["nu ~ z", "sigma ~ x, nu ~ z"])
+def test_each_row_has_its_own_student_variance(formulas):
+    prior = [pf.prior("normal(0, 0.1)", "b", dpar=each.split()[0]) for each in formulas.split(",")]
+    fit = with_draws(conformance_model(f"bf(y ~ (1|gr(phylo, cov = A)), {formulas})", "student", prior), sd_phylo=2.0)
+    sigma, nu = (fit.posterior_epred(dpar=name).to_numpy()[0] for name in ("sigma", "nu"))
+    assert_shares(fit, {"phylo": 4, "residual": (sigma**2 * nu / (nu - 2)).mean(axis=1)})
+
+
+def test_pagel_on_a_matrix_that_no_tree_gives():
+    matrix = pd.DataFrame(1 + np.exp(-np.abs(np.subtract.outer(range(6), range(6)))), TIPS, TIPS)
+    fit = with_draws(pf.Model("y ~ (1|gr(sp, cov = pagel(A)))", tips_table(), data2={"A": matrix}), sd_sp=1.0)
+    share, sigma = fit.draws()["lambda_sp"], fit.draws()["sigma"]
+    assert_shares(fit, {"sp": share * (1 - np.exp(-5)), "sp_unrelated": 2 * (1 - share), "residual": sigma**2})
+
+
 def test_counts_use_the_mean_count():
     fit = with_draws(conformance_model("cnt ~ (1|gr(phylo, cov = A))", "poisson"), sd_phylo=0.5, b_Intercept=1.0)
     count = fit.posterior_epred().mean("obs").to_numpy()[0]

@@ -7,6 +7,7 @@ import numpy as np
 from phyloformula.covariance.base import Covariance
 from phyloformula.native.kernel import Kernel, helper
 from phyloformula.ops import Floats, Indices, Values
+from phyloformula.results.covariances import is_stepwise
 
 # The precision that stands for an exact value. Nothing is subtracted below, so it costs no digits.
 EXACT = 1e40
@@ -126,23 +127,18 @@ def row_densities(
     return density
 
 
-def is_tree(covariance: Covariance) -> bool:
-    process = covariance.process(covariance.guesses)
-    return process is not None and process.basis is None
-
-
 class GivenOtherLevels:
     """The distribution of each level's effects given those of all the other levels."""
 
     def __init__(self, covariance: Covariance) -> None:
         self.covariance = covariance
-        self.is_tree = is_tree(covariance)
-        self.inverse = None if self.is_tree or covariance.parameters else _inverse(covariance.dense({}))
+        self.is_stepwise = is_stepwise(covariance)
+        self.inverse = None if self.is_stepwise or covariance.parameters else _inverse(covariance.dense({}))
 
     def moments(self, values: Values, effects: Floats) -> tuple[list[Floats], Floats]:
         """Return each column's mean (draws, levels), and the variance by which to multiply the effects' covariance."""
         columns = np.moveaxis(effects, -1, 0)
-        if self.is_tree:
+        if self.is_stepwise:
             process = self.covariance.process(values)
             assert process is not None
             precision = np.full(len(process.levels), EXACT)

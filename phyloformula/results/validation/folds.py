@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from phyloformula.covariance.matched import Matched
 from phyloformula.design.design import Design
 from phyloformula.design.residual_covariance import CorrelatedRows
 from phyloformula.errors import PhyloformulaError, listing, suggestion
 from phyloformula.inference.settings import whole_number
 from phyloformula.ops import Indices
+from phyloformula.results.covariances import has_tree
 from phyloformula.trees.tree import Tree
 
 KINDS = ("rows", "grouped", "stratified", "clades", "loo")
@@ -98,14 +98,14 @@ def _tree_tips(design: Design, group: Any) -> tuple[Tree, Indices]:
     trees = {
         name: (covariance.vcv.tree, covariance.vcv.tree.tips[covariance.positions[codes]])
         for name, covariance, codes in terms
-        if isinstance(covariance, Matched) and covariance.source.vcv is not None and len(codes) == len(design.frame)
+        if has_tree(covariance) and len(codes) == len(design.frame)
     }
     if not trees:
         raise PhyloformulaError(
             'folds="clades" needs a tree in the model. To compare with a model that has one, pass the `folds` of '
             "that model's kfold() result."
         )
-    if (group is None and len(trees) > 1) or (group is not None and group not in trees):
+    if (group is None and len(trees) > 1) or (group is not None and group not in [*trees]):
         raise PhyloformulaError(f"Choose the tree whose clades make the folds with group=, one of {listing(trees)}.")
     return trees[group or next(iter(trees))]
 

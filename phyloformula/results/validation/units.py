@@ -9,7 +9,7 @@ from phyloformula.design.design import Design
 from phyloformula.design.likelihood import COUPLINGS, Likelihood
 from phyloformula.ops import Floats, Indices
 from phyloformula.priors.parameter import Naming
-from phyloformula.results.validation.cavity import is_tree
+from phyloformula.results.covariances import is_stepwise
 from phyloformula.terms.groups import Block
 
 # A lattice rule of affordable size gains little in more dimensions than this.
@@ -48,7 +48,7 @@ def couples_rows(likelihood: Likelihood) -> bool:
 
 def _can_integrate(block: Block) -> bool:
     covariance = block.covariance
-    is_quick = not covariance.parameters or len(block.levels) <= MOST_DENSE_LEVELS or is_tree(covariance)
+    is_quick = not covariance.parameters or len(block.levels) <= MOST_DENSE_LEVELS or is_stepwise(covariance)
     return block.is_tree_shaped and len(block.columns) <= MOST_DIMENSIONS and is_quick
 
 
