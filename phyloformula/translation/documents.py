@@ -25,9 +25,8 @@ def is_document(text: str) -> bool:
 
 def _evaluation(options: str, default: str) -> str:
     found = re.findall(r"\beval\s*[=:]\s*([^,\n)]+)", options)
-    return {"T": "TRUE", "F": "FALSE", "true": "TRUE", "false": "FALSE"}.get(
-        last := (found or [default])[-1].strip(), last
-    )
+    last = found[-1].strip() if found else default
+    return {"T": "TRUE", "F": "FALSE", "true": "TRUE", "false": "FALSE"}.get(last, last)
 
 
 def read_document(text: str) -> Document:

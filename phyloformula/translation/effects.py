@@ -73,6 +73,15 @@ def effects_of(statement: Node, functions: Mapping[str, Node]) -> Effects:
     return effects
 
 
+def _changes_models(node: Call) -> bool:
+    """Tell whether a call changes how later models are built: their contrasts, their rows or the order of levels."""
+    if node.name == "Sys.setlocale":
+        return Text("C") in node.operands or Text("POSIX") in node.operands
+    if node.name == "options":
+        return any(key in (None, *MODEL_OPTIONS) for key, _ in node.arguments)
+    return bool(re.fullmatch(r"set_\w+_contrasts", node.name))  # afex's
+
+
 def _add_call(node: Call, effects: Effects) -> None:
     name, first = node.name, node.operands[0] if node.operands else Name("")
     passed = {each.name for each in node.operands if isinstance(each, Name)} if "apply" in name else set()
@@ -88,9 +97,9 @@ def _add_call(node: Call, effects: Effects) -> None:
         effects.changed |= {root(each) or "" for each in parts(first if name == "%<-%" else node)}
     elif CHANGE_FIRST_ARGUMENT.fullmatch(name) or (name == "[" and any(is_call(each, ":=") for each in node.operands)):
         effects.changed.add(root(first) or "")
-    elif name == "setwd":
+    elif name == "setwd" or (node.function.text.endswith("opts_knit$set") and "root.dir" in dict(node.arguments)):
         effects.changed.add(FOLDER)
-    elif name == "options" and any(key in (None, *MODEL_OPTIONS) for key, _ in node.arguments):
+    elif _changes_models(node):
         effects.changed.add(OPTIONS)
     elif name == "update":
         effects.updated.add(root(first) or "")

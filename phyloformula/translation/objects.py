@@ -12,7 +12,8 @@ import pandas as pd
 from phyloformula.columns.frame import as_data_frame
 from phyloformula.errors import listing
 from phyloformula.families.choose import as_family
-from phyloformula.formula.spec import READERS, Spec, as_spec
+from phyloformula.formula.reading import READERS
+from phyloformula.formula.spec import Spec, as_spec
 from phyloformula.priors.user import Prior, as_priors
 from phyloformula.rlang.evaluate import CONSTANTS, Scope, constant, option
 from phyloformula.rlang.nodes import Argument, Call, Name, Node, Number, Text, call, is_call, split

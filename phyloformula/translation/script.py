@@ -83,6 +83,13 @@ def _sample_names(statements: list[Node]) -> set[str]:
     return {node.name for node in [*(node for each in used for node in each), *copied] if isinstance(node, Name)}
 
 
+def _names_used(statements: list[Node]) -> set[str]:
+    nodes = [each for statement in statements for each in parts(statement)]
+    functions = [each for each in nodes if isinstance(each, Call) and each.name == "function"]
+    parameters = {name for each in functions for name, _ in each.arguments if name}
+    return {root(each) or "" for each in nodes if isinstance(each, Name | Text)} | parameters
+
+
 class _Writer:
     """Walks through the statements, and lays the comments and the prose between them."""
 
@@ -95,17 +102,8 @@ class _Writer:
             if token.kind == "comment"
         )
         self.prose = deque(sorted(document.prose.items()))
-        used = {root(each) or "" for node in statements for each in parts(node) if isinstance(each, Name | Text)}
-        used |= {
-            name
-            for node in statements
-            for each in parts(node)
-            if isinstance(each, Call) and each.name == "function"
-            for name, _ in each.arguments
-            if name
-        }
         self.translate = Statements(
-            Session(Names(used), inputs),
+            Session(Names(_names_used(statements)), inputs),
             "display" if notebook else "print",
             _sample_names(statements),
             [each[1:] for each in self.comments],

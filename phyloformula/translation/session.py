@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from phyloformula.errors import LISTED, PhyloformulaError
@@ -142,12 +143,10 @@ class Session:
     def merge(self, paths: Iterable[Variables]) -> None:
         """Continue with what holds whichever of the paths was taken."""
         states = [self._with_fetches(each) for each in paths]
-        self.variables = {}
-        for name in dict.fromkeys(name for each in states for name in each):
+        self.variables = reduce(or_, states, {})
+        changed = {name for state in states for name, each in self.variables.items() if state.get(name) is not each}
+        for name in changed:
             found = [each[name] for each in states if name in each]
-            if len(found) == len(states) and all(each is found[0] for each in found):
-                self.variables[name] = found[0]
-                continue
             values = [each.value for each in found]
             value = reduce(either, values + [replace(values[0], rows=None, constant=None)] * (len(found) < len(states)))
             lacks = frozenset().union(*(each.lacks for each in found))

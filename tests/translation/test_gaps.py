@@ -71,6 +71,9 @@ def run(source, **variables):
         "options(contrasts = c('contr.sum', 'contr.poly'))",
         "write.table(d[-1, ], 'out/d.txt')\nd <- read.table('d.txt')",
         "file <- 'd.csv'\nwrite.table(d, file)\nd <- read.csv('d.csv')",
+        "afex::set_sum_contrasts()",
+        "Sys.setlocale('LC_COLLATE', 'C')",
+        "knitr::opts_knit$set(root.dir = '..')\nd <- read.csv('d.csv')",
         "setwd(mystery())\nd <- read.csv('d.csv')",
         "load(mystery())",
         "brm(y ~ x, d, stanvars = s)",
@@ -99,6 +102,7 @@ def test_a_model_is_never_fitted_without_a_step_it_may_depend_on(step, fitted):
         "for (i in 1:2) { hist(d$x); d$x <- d$x + 0 }",
         "if (FALSE) brm(y ~ x, mystery(d))",
         "head(iris)",
+        "Sys.setlocale('LC_ALL', 'en_GB.UTF-8')",
         "attach(d); mean(x)",
     ],
 )

@@ -43,15 +43,22 @@ def _columns(parts: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
                 yield str(name), value
 
 
+def _row_names(values: list[Any], rows: int) -> pd.Index:
+    """The first table or vector with names of its own gives them to the rows, unless they are repeated or missing."""
+    numbers = pd.RangeIndex(rows)
+    for each in map(dense, values):
+        has_own = is_named(each) or (isinstance(each, pd.DataFrame) and each.index.dtype.kind == "i")
+        if has_own and len(each) == rows == each.index.nunique() and not each.index.equals(numbers):
+            return each.index
+    return numbers
+
+
 def data_frame(*parts: Any, check_names: bool = True, strings_as_factors: bool = False) -> pd.DataFrame:
-    """Put data frames and dicts of vectors side by side, by position. The first with names gives the row names."""
+    """Put data frames and dicts of vectors side by side, by position. Short vectors are repeated."""
     columns = list(_columns(parts))
     rows = max((len(vector(value)) for _, value in columns), default=0)
     values = [each for part in parts for each in (part.values() if isinstance(part, Mapping) else [part])]
-    named = [each for each in map(dense, values) if is_named(each) or isinstance(each, pd.DataFrame)]
-    numbers = pd.RangeIndex(rows)
-    indexes = (each.index for each in named if len(each) == rows and each.index.is_unique and not each.index.hasnans)
-    blank = pd.DataFrame(index=next((each for each in indexes if not each.equals(numbers)), numbers))
+    blank = pd.DataFrame(index=_row_names(values, rows))
     result = pd.DataFrame({j: recycle(value, blank) for j, (_, value) in enumerate(columns)}, index=blank.index)
     labels = [name for name, _ in columns]
     result = result.set_axis(column_names(labels) if check_names else labels, axis=1)

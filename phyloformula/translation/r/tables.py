@@ -112,11 +112,11 @@ def _converted(
         if any(re.match(r"0\d", each) for each in distinct):
             return words
         distinct = [each.replace(",", "") if GROUPED.fullmatch(each) else each for each in distinct]
-    if not all(not each or NUMBER.fullmatch(each) or (each == "NA" and each not in found) for each in distinct):
+    if not all(not each or NUMBER.fullmatch(each) for each in distinct):
         if kind is not None:
             raise PhyloformulaError(f"a column is declared as {kind}, but holds text. Correct colClasses")
         return words
-    numbers = np.array([*(np.nan if each in ("", "NA") else float(each) for each in distinct), np.nan])[codes]
+    numbers = np.array([*(float(each or "nan") for each in distinct), np.nan])[codes]
     is_whole = all(each.lstrip("+-").isdigit() for each in distinct) and (abs(numbers) <= LARGEST_INTEGER).all()
     return numbers.astype(int) if is_whole else numbers
 

@@ -32,7 +32,7 @@ def _combine(translate: Translator, node: Call) -> Value:
         if any(names) or any(each.shape not in ("formula", "family") for each in values):
             raise refusal("c() of fits or their results is not translated.")
         return Value(sequence(values), "list", values[0].shape)
-    if any(names) and any(each.shape != "scalar" for each in values):
+    if any(names) and not all(names):  # the others keep any names of their own
         pairs = zip(names, values, strict=True)
         values, names = [call_of("setNames", each, literal(name)) if name else each for name, each in pairs], []
     contents = {each.content for each in values}

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from phyloformula.families.base import FAMILIES
 from phyloformula.families.choose import R_LINKS, as_family
-from phyloformula.formula.spec import STAN_ONLY, as_spec
+from phyloformula.formula.reading import STAN_ONLY
+from phyloformula.formula.spec import as_spec
 from phyloformula.priors.user import ADDRESS, Prior, as_priors
 from phyloformula.rlang.nodes import Argument, Call, Name, Node, Text, is_call, unwrap
 from phyloformula.rlang.tokens import tokenize

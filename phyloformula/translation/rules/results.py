@@ -69,8 +69,6 @@ def _option(translate: Translator, name: str, node: Node) -> Value:
 
 
 def _method_call(translate: Translator, node: Call, fit: Value, rest: list[Argument], method: Method) -> Value:
-    if not hasattr(Fit, method.name):
-        raise refusal(f"{node.name}() has no counterpart here.")
     parameters = inspect.signature(getattr(Fit, method.name)).parameters
     options = conditional.Options.__annotations__ if method.shape == "picture" else PREDICTION_OPTIONS
     accepted = [*parameters, *(options if "options" in parameters else ())]
