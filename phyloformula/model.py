@@ -36,6 +36,11 @@ HINTS = {
     ("fit_many", "file"): "Use folder=.",
     **{("Model", name): "Pass it to fit()." for name in FIT_ARGUMENTS},
 }
+ONLY_IN_BRMS = {
+    **dict.fromkeys(["backend", "init", "inits", "save_pars", "threads"], "It is for Stan; leave it out."),
+    **dict.fromkeys(["refresh", "silent"], "Use progress=False."),
+    "cov_ranef": 'Write gr(g, cov=A), and pass data2={"A": ...}.',
+}
 
 
 class Model:
@@ -133,7 +138,7 @@ class Model:
         if any(part.data is not self.data for part in self.bound):
             self._require_one_part("design_matrix")
         predictors = self.design.predictors
-        naming = Naming(resp or "", "" if dpar == "mu" else dpar or "", nlpar or "")
+        naming = Naming(str(resp or ""), "" if dpar == "mu" else str(dpar or ""), str(nlpar or ""))
         if naming not in predictors:
             known = suggestion(naming.prefix, (each.prefix or "mu" for each in predictors))
             raise PhyloformulaError(
@@ -269,7 +274,7 @@ class Model:
 def refuse_unknown(function: str, given: Iterable[str], known: Sequence[str]) -> None:
     for name in given:
         if name not in known:
-            hint = HINTS.get((function, name)) or suggestion(name, known)
+            hint = HINTS.get((function, name)) or ONLY_IN_BRMS.get(name) or suggestion(name, known)
             raise PhyloformulaError(f"{function}() has no argument '{name}'. {hint}")
 
 

@@ -20,7 +20,8 @@ def as_data_frame(data: Any, argument: str = "data") -> pd.DataFrame:
     if type(data).__module__.startswith("polars.") and hasattr(data, "lazy"):
         data = {column.name: _from_polars(column) for column in data.lazy().collect()}
     elif hasattr(data, "to_pandas"):
-        data = data.to_pandas()
+        # Arrow would make floats of the integers beside a null, which merges long codes.
+        data = data.to_pandas(integer_object_nulls=True) if hasattr(data, "to_batches") else data.to_pandas()
     if not isinstance(data, pd.DataFrame | dict):
         raise PhyloformulaError(f"`{argument}` must be a data frame, not {type(data).__name__}.")
     try:
@@ -37,16 +38,19 @@ def _from_polars(column: Any) -> Any:
         return pd.Categorical(column.to_list(), column.dtype.categories.to_list(), ordered=True)
     if kind == "Categorical":
         return as_factor(np.array(column.to_list(), dtype=object))
-    if column.dtype.is_integer() and column.has_nulls():
+    if column.dtype.is_integer() and (column.has_nulls() or kind.endswith("128")):
         return pd.array(column.to_list())
-    return column.to_numpy() if column.dtype.is_integer() or column.dtype.is_float() else pd.Series(column.to_list())
+    if column.dtype.is_nested() or getattr(column.dtype, "time_zone", None):
+        return pd.Series(column.to_list())
+    return column.to_numpy()
 
 
 def text_column(data: pd.DataFrame, name: str) -> np.ndarray:
     """Return a column as the labels that a group term would give it, with None where one is missing."""
-    if not isinstance(name, str) or name not in data.columns:
-        raise Scope(data).unknown_column(Name(str(name)))
-    return as_text(Scope(data).evaluate(Name(name)))
+    scope, node = Scope(data), Name(str(name))
+    if scope.column_name(node.name) is None:
+        raise scope.unknown_column(node)
+    return as_text(scope.evaluate(node))
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.formula.algebra import Term, Terms, term_label
 from phyloformula.ops import Floats, Indices
 from phyloformula.rlang.nodes import Name, Node
-from phyloformula.rlang.values import Matrix, as_factor, is_factor, is_logical, is_text, with_levels
+from phyloformula.rlang.values import Matrix, as_factor, is_factor, is_labelled, is_logical, is_text, with_levels
 
 INTERCEPT = "Intercept"
 RENAMED = str.maketrans(
@@ -102,7 +102,7 @@ def learn_matrix(terms: Terms, frame: Frame) -> ModelMatrix:
     A factor in a term has contrasts when the term without it is contained in an earlier term, and one column a
     level otherwise. Without an intercept, the first factor also has one column a level.
     """
-    levels = {node: _levels(node, frame) for node in dict.fromkeys(itertools.chain(*terms.terms))}
+    levels = {node: _levels(node, frame) for node in variables_of(terms.terms)}
     spans_constant = terms.has_intercept
     earlier: dict[Node, set[int]] = {node: set() for node in levels}  # the terms so far that hold each variable
     learned, width = [], 0
@@ -133,7 +133,7 @@ def _levels(node: Node, frame: Frame) -> tuple[str, ...]:
     value = frame[node]
     if is_logical(value):
         return ("FALSE", "TRUE")
-    if not (is_text(value) or is_factor(value)):
+    if not is_labelled(value):
         return ()
     levels = tuple(as_factor(value).categories)
     if is_text(value) and isinstance(node, Name):

@@ -10,7 +10,7 @@ from phyloformula.errors import PhyloformulaError
 from phyloformula.ops import Floats
 from phyloformula.rlang.functions import flag
 from phyloformula.rlang.registry import r_function
-from phyloformula.rlang.values import Matrix, Vector, as_numeric, is_logical, logical
+from phyloformula.rlang.values import Matrix, Vector, as_numeric, as_scalar, is_logical, logical
 
 MOST_DEGREES = 25  # past this, R's orthogonal polynomials are lost in round-off too
 
@@ -20,7 +20,7 @@ def _numbered(columns: Floats) -> Matrix:
 
 
 def _count(value: Vector, default: int, name: str) -> int:
-    number = default if value is None else as_numeric(value).item()
+    number = default if value is None else as_scalar(value)
     if not number >= 1 or number % 1:
         raise PhyloformulaError(f"'{name}' must be a whole number of at least 1.")
     limits.refuse_above(limits.COLUMNS, number, f"'{name}'", "Use fewer columns.")
@@ -41,9 +41,9 @@ def scale(x: Vector, center: Vector = None, scale: Vector = None, *, memory: dic
     if not memory:
         observed = _observed(numbers)
         learns = [each is None or is_logical(each) for each in (center, scale)]
-        shift = observed.mean() * flag(center, True) if learns[0] else as_numeric(center).item()
+        shift = observed.mean() * flag(center, True) if learns[0] else as_scalar(center)
         spread = np.sqrt(np.sum((observed - shift) ** 2) / max(1, len(observed) - 1))
-        divisor = (spread if flag(scale, True) else 1.0) if learns[1] else as_numeric(scale).item()
+        divisor = (spread if flag(scale, True) else 1.0) if learns[1] else as_scalar(scale)
         if not abs(divisor) > 0 or (divisor == spread and shift == observed.mean() and np.ptp(observed) == 0):
             raise PhyloformulaError("A constant cannot be scaled. Remove it from the formula.")
         memory.update(shift=shift, divisor=divisor)

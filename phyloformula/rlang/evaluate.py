@@ -18,8 +18,8 @@ from phyloformula.rlang.values import (
     Vector,
     from_column,
     is_factor,
+    is_labelled,
     is_logical,
-    is_text,
     label,
     logical,
     text,
@@ -89,6 +89,9 @@ class Scope:
         if isinstance(node, Name):
             return self._variable(node)
         assert isinstance(node, Call)
+        return self._call(node)
+
+    def _call(self, node: Call) -> Vector:
         parameters = _parameters(self._function(node))
         if "call" in parameters:
             return self._apply(node, [self.evaluate(each) for each in node.operands], {})
@@ -96,6 +99,10 @@ class Scope:
             each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters.values()
         )
         bound, rest = node.bind([name for name in parameters if name != "memory"], required)
+        unnamed = {id(value) for name, value in node.arguments if name is None}
+        for name, value in bound.items():
+            if parameters[name].kind is inspect.Parameter.KEYWORD_ONLY and id(value) in unnamed:
+                raise value.error(f"{node.name}() takes no unnamed argument here. Remove it, or name it '{name}'.")
         named = {
             parameters[name].name: value if parameters[name].annotation == Node | None else self.evaluate(value)
             for name, value in bound.items()
@@ -175,11 +182,10 @@ def constant(node: Node) -> Any:
         return None
     if isinstance(value, Matrix):
         raise node.error("A single value or a vector is needed here.")
-    items = [
-        None if is_logical(value) and item is pd.NA else bool(item) if is_logical(value) else
-        label(item) if is_text(value) or is_factor(value) else float(item)
-        for item in value
-    ]  # fmt: skip
+    if is_logical(value):
+        items: list[Any] = [None if item is pd.NA else bool(item) for item in value]
+    else:
+        items = list(map(label if is_labelled(value) else float, value))
     return items[0] if len(items) == 1 else items
 
 

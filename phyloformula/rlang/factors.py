@@ -16,6 +16,7 @@ from phyloformula.rlang.values import (
     Vector,
     as_factor,
     as_numeric,
+    as_scalar,
     as_text,
     is_factor,
     is_logical,
@@ -28,7 +29,7 @@ from phyloformula.rlang.values import (
 )
 
 
-@r_function("factor", "as.factor", "droplevels")
+@r_function("factor")
 def factor(
     x: Vector,
     levels: Vector = None,
@@ -57,7 +58,23 @@ def factor(
     return with_levels(names[result.codes], dict.fromkeys(names[:-1]), is_ordered)
 
 
-@r_function("ordered", "as.ordered")
+@r_function("as.factor")
+def to_factor(x: Vector, *, memory: dict[str, Any]) -> Vector:
+    """Unlike factor(), it keeps a factor's unused levels, and so its codes."""
+    return x if is_factor(x) else factor(x, memory=memory)
+
+
+@r_function("as.ordered")
+def to_ordered(x: Vector, *, memory: dict[str, Any]) -> Vector:
+    return x if is_factor(x) and x.ordered else ordered_factor(x, memory=memory)
+
+
+@r_function("droplevels")
+def drop_levels(x: Vector, exclude: Vector = None, *, memory: dict[str, Any]) -> Vector:
+    return factor(x, exclude=exclude, memory=memory)
+
+
+@r_function("ordered")
 def ordered_factor(x: Vector, levels: Vector = None, labels: Vector = None, *, memory: dict[str, Any]) -> Vector:
     return factor(x, levels, labels, ordered=logical(True), memory=memory)
 
@@ -74,7 +91,7 @@ def with_contrasts(
 def relevel(x: Vector, ref: Vector, *, memory: dict[str, Any]) -> Vector:
     if is_factor(x) and x.ordered:
         raise PhyloformulaError("An ordered factor has no reference level. Write factor(x, ordered = FALSE) inside.")
-    result = x if is_factor(x) else factor(x, memory=memory)
+    result = to_factor(x, memory=memory)
     levels = list(result.categories)
     if "first" not in memory:
         memory["first"] = levels[level_position(ref, levels)]
@@ -83,8 +100,8 @@ def relevel(x: Vector, ref: Vector, *, memory: dict[str, Any]) -> Vector:
 
 def level_position(level: Vector, levels: list[str]) -> int:
     """Find a level by its name, or by its number from 1."""
-    if not is_text(level) and len(level) == 1 and as_numeric(level).item() in range(1, len(levels) + 1):
-        return int(as_numeric(level).item()) - 1
+    if not is_text(level) and len(level) == 1 and as_scalar(level) in range(1, len(levels) + 1):
+        return int(as_scalar(level)) - 1
     name = ", ".join(map(str, as_text(level)))
     if not is_text(level) or name not in levels:
         raise PhyloformulaError(f"{name} is not a level in quotes, or a level's position. {suggestion(name, levels)}")
@@ -93,7 +110,7 @@ def level_position(level: Vector, levels: list[str]) -> int:
 
 @r_function("addNA")
 def add_missing_level(x: Vector, *, memory: dict[str, Any]) -> Vector:
-    result = factor(x, memory=memory)
+    result = to_factor(x, memory=memory)
     return with_levels(paste(result), dict.fromkeys([*result.categories, "NA"]), result.ordered)
 
 
@@ -161,6 +178,5 @@ def cut(
     names = [f"({a},{b}]" if is_right else f"[{a},{b})" for a, b in pairwise(shown)]
     if is_closed:
         names[end] = f"[{names[end][1:-1]}]"
-    return pd.Categorical.from_codes(
-        interval, names if labels is None else as_text(labels), flag(ordered_result, False)
-    )
+    levels = names if labels is None else list(as_text(labels))
+    return with_levels(np.array([*levels, None])[interval], dict.fromkeys(levels), flag(ordered_result, False))

@@ -1,8 +1,9 @@
 """R's operators and vector functions, with R's treatment of missing values."""
 
 import operator
+import unicodedata
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -15,16 +16,21 @@ from phyloformula.ops import Floats
 from phyloformula.rlang.nodes import Call, Name, Node
 from phyloformula.rlang.registry import r_function
 from phyloformula.rlang.values import (
+    Dates,
     Matrix,
     Vector,
     as_logical,
     as_numeric,
+    as_scalar,
     as_text,
     is_factor,
+    is_labelled,
     is_logical,
     is_missing,
     is_text,
     logical,
+    map_text,
+    read_dates,
     sort_text,
     text,
     with_levels,
@@ -46,7 +52,7 @@ TRUTH_OF_TEXT = dict.fromkeys(["TRUE", "true", "True", "T"], 1.0) | dict.fromkey
 
 
 def flag(value: Vector, default: bool) -> bool:
-    return default if value is None else bool(as_numeric(value).item())
+    return default if value is None else bool(as_scalar(value))
 
 
 def _register_families() -> None:
@@ -67,20 +73,39 @@ def _register_families() -> None:
 _register_families()
 
 
+def _comparable(a: Vector, b: Vector) -> tuple[Vector, Vector]:
+    """As in R, text beside dates is read as dates."""
+    if isinstance(a, Dates) and is_labelled(b):
+        return a, read_dates(b, a)
+    if isinstance(b, Dates) and is_labelled(a):
+        return read_dates(a, b), b
+    return a, b
+
+
+def _composed(x: Vector) -> Vector:
+    """An accent may be stored apart from its letter, which does not make it other text."""
+    return map_text(partial(unicodedata.normalize, "NFC"), x)
+
+
+def _ranks(a: Vector, b: Vector) -> list[Floats]:
+    """Number texts in the order of the factor among them, or else alphabetically."""
+    texts = [each for each in pd.unique(np.concatenate([as_text(a), as_text(b)])) if each is not None]
+    factor = next((each for each in (a, b) if is_factor(each)), None)
+    if factor is not None and not factor.ordered:
+        raise PhyloformulaError("An unordered factor has no order. Make it ordered, or use == or %in%.")
+    levels = sort_text(texts) if factor is None else factor.categories
+    for unknown in sorted(set(texts).difference(levels))[:1]:
+        raise PhyloformulaError(f"'{unknown}' is not a level. {suggestion(unknown, levels)}")
+    return [as_double(with_levels(each, levels)) for each in (a, b)]
+
+
 def _compare(function: Any, a: Vector, b: Vector) -> Vector:
-    if any(is_text(each) or is_factor(each) for each in (a, b)):
-        factor = next((each for each in (a, b) if is_factor(each)), None)
-        is_equality = function in (operator.eq, operator.ne)
-        if factor is not None and not factor.ordered and not is_equality:
-            raise PhyloformulaError("An unordered factor has no order. Make it ordered, or use == or %in%.")
-        texts = pd.unique(np.concatenate([as_text(a), as_text(b)]))
-        use_factor = factor is not None and not is_equality
-        levels = factor.categories if use_factor else sort_text(text for text in texts if text is not None)  # type: ignore[union-attr]
-        if unknown := [each for each in texts if use_factor and each is not None and each not in levels]:
-            raise PhyloformulaError(f"'{unknown[0]}' is not a level. {suggestion(unknown[0], levels)}")
-        a, b = (as_double(with_levels(each, levels)) for each in (a, b))
-    a, b = as_numeric(a), as_numeric(b)
-    return logical(function(a, b), np.isnan(a) | np.isnan(b))
+    a, b = _comparable(a, b)
+    if not (is_labelled(a) or is_labelled(b)):
+        a, b = as_numeric(a), as_numeric(b)
+    else:
+        a, b = (_composed(a), _composed(b)) if function in (operator.eq, operator.ne) else _ranks(a, b)
+    return logical(function(a, b), is_missing(a) | is_missing(b))
 
 
 @r_function("(", "{", "I", "offset")
@@ -91,9 +116,9 @@ def identity(x: Vector) -> Vector:
 @r_function("[")
 def column_of(x: Vector, rows: Node | None = None, column: Vector = None) -> Vector:
     columns = x.values if isinstance(x, Matrix) else as_numeric(x)[:, None]
-    if rows is not None or column is None or as_numeric(column).item() not in range(1, columns.shape[1] + 1):
+    if rows is not None or column is None or as_scalar(column) not in range(1, columns.shape[1] + 1):
         raise PhyloformulaError("Brackets can only take one column of a matrix, as in scale(x)[, 1].")
-    return columns[:, int(as_numeric(column).item()) - 1]
+    return columns[:, int(as_scalar(column)) - 1]
 
 
 @r_function("+")
@@ -122,9 +147,9 @@ r_function("is.na")(lambda x: logical(is_missing(x)))
 r_function("is.finite")(lambda x: logical(np.isfinite(as_numeric(x))))
 r_function("as.character")(lambda x: as_text(x))
 r_function("as.vector")(lambda x: as_text(x) if is_factor(x) else x)
-r_function("tolower")(lambda x: _each_text(str.lower, x))
-r_function("toupper")(lambda x: _each_text(str.upper, x))
-r_function("nchar")(lambda x: _each_text(len, x).astype(float))
+r_function("tolower")(lambda x: map_text(str.lower, x))
+r_function("toupper")(lambda x: map_text(str.upper, x))
+r_function("nchar")(lambda x: map_text(len, x).astype(float))
 r_function("pmin")(
     lambda *vectors, na_rm=None: reduce(np.fmin if flag(na_rm, False) else np.minimum, map(as_numeric, vectors))
 )
@@ -133,24 +158,21 @@ r_function("pmax")(
 )
 
 
-def _each_text(function: Callable[[str], Any], x: Vector) -> np.ndarray:
-    return np.array([None if each is None else function(each) for each in as_text(x)], dtype=object)
-
-
 @r_function("substr")
 def substring(x: Vector, start: Vector, stop: Vector) -> Vector:
-    first, last = (int(as_numeric(each).item()) for each in (start, stop))
-    return _each_text(lambda each: each[max(first - 1, 0) : max(last, 0)], x)
+    first, last = (int(as_scalar(each)) for each in (start, stop))
+    return map_text(lambda each: each[max(first - 1, 0) : max(last, 0)], x)
 
 
 @r_function("as.logical")
 def to_logical(x: Vector) -> Vector:
-    return as_logical(_each_text(TRUTH_OF_TEXT.get, x).astype(float) if is_text(x) or is_factor(x) else x)
+    return as_logical(map_text(TRUTH_OF_TEXT.get, x).astype(float) if is_labelled(x) else x)
 
 
 @r_function("%in%")
 def is_in(x: Vector, table: Vector) -> Vector:
-    convert = as_text if any(is_text(each) or is_factor(each) for each in (x, table)) else as_numeric
+    x, table = _comparable(x, table)
+    convert = _composed if is_labelled(x) or is_labelled(table) else as_numeric
     return logical(pd.Index(convert(x), dtype=object).isin(convert(table)))
 
 
@@ -161,15 +183,15 @@ def colon(start: Vector, stop: Vector) -> Vector:
 
 @r_function("seq")
 def sequence(from_: Vector, to: Vector, by: Vector = None, length_out: Vector = None) -> Vector:
-    first, last = as_numeric(from_).item(), as_numeric(to).item()
-    step = (1 if last >= first else -1) if by is None else as_numeric(by).item()
-    count = np.floor(np.divide(last - first, step) + 1e-10) + 1 if length_out is None else as_numeric(length_out).item()
+    first, last = as_scalar(from_), as_scalar(to)
+    step = (1 if last >= first else -1) if by is None else as_scalar(by)
+    count = np.floor(np.divide(last - first, step) + 1e-10) + 1 if length_out is None else as_scalar(length_out)
     if not count >= 1 or (by is not None and length_out is not None):
         raise PhyloformulaError("Give either `length.out`, or a step `by` that leads from the start to the end.")
     limits.refuse_above(limits.SEQUENCE, count, "Length of the sequence", "Shorten it.")
     if length_out is not None:
         return np.linspace(first, last, int(np.ceil(count)))
-    return np.clip(first + step * np.arange(count), *sorted([first, last]))
+    return np.clip(first + step * np.arange(count), min(first, last), max(first, last))
 
 
 @r_function("diff")
@@ -181,7 +203,7 @@ def difference(x: Vector) -> Vector:
 def combine(*vectors: Vector) -> Vector:
     present = [each for each in vectors if each is not None]
     limits.refuse_above(limits.DESIGN_CELLS, sum(map(len, present)), "Values joined by c()", "Use fewer.")
-    if any(is_text(each) or is_factor(each) for each in present):
+    if any(map(is_labelled, present)):
         return np.concatenate([as_text(each) for each in present])
     joined = np.concatenate([as_numeric(each) for each in present]) if present else None
     return as_logical(joined) if present and all(map(is_logical, present)) else joined

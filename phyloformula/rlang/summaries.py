@@ -13,11 +13,14 @@ from phyloformula.rlang.registry import r_function
 from phyloformula.rlang.values import Vector, as_numeric, as_text, is_missing
 
 OF_ONE_VECTOR: dict[str, Callable[..., Any]] = {
-    "mean": np.mean,
     "median": np.median,
     "sd": lambda x: np.std(x, ddof=1) if len(x) > 1 else np.nan,
-    "var": lambda x: np.var(x, ddof=1) if len(x) > 1 else np.nan,
     "IQR": lambda x: np.diff(np.quantile(x, [0.25, 0.75])),
+}
+# In R, their second argument is not na.rm but `trim`, `y` or `center`, none of which is supported.
+WITH_NAMED_NA_RM: dict[str, Callable[..., Any]] = {
+    "mean": np.mean,
+    "var": lambda x: np.var(x, ddof=1) if len(x) > 1 else np.nan,
     "mad": lambda x: 1.4826 * np.median(np.abs(x - np.median(x))),
 }
 OF_SEVERAL_VECTORS: dict[str, Callable[..., Any]] = {
@@ -30,7 +33,7 @@ def _remembered(function: Callable[[Floats], Any], x: Vector, na_rm: Vector, mem
     if "value" not in memory:
         numbers = as_numeric(x)
         observed = numbers[~np.isnan(numbers)]
-        if len(observed) < len(numbers) and not flag(na_rm, False):
+        if not flag(na_rm, False) and len(observed) < len(numbers):
             raise PhyloformulaError("The column has missing values, so the result is NA. Add na.rm = TRUE.")
         value = np.atleast_1d(function(observed) if len(observed) else np.nan).astype(float)
         if np.isnan(value).any():
@@ -41,12 +44,15 @@ def _remembered(function: Callable[[Floats], Any], x: Vector, na_rm: Vector, mem
 
 def _register_summaries() -> None:
     def of_one(function: Any) -> Any:
+        return lambda x, na_rm=None, *, memory: _remembered(function, x, na_rm, memory)
+
+    def with_named(function: Any) -> Any:
         return lambda x, *, na_rm=None, memory: _remembered(function, x, na_rm, memory)
 
     def of_several(function: Any) -> Any:
         return lambda *vectors, na_rm=None, memory: _remembered(function, combine(*vectors), na_rm, memory)
 
-    for table, wrap in [(OF_ONE_VECTOR, of_one), (OF_SEVERAL_VECTORS, of_several)]:
+    for table, wrap in [(OF_ONE_VECTOR, of_one), (WITH_NAMED_NA_RM, with_named), (OF_SEVERAL_VECTORS, of_several)]:
         for name, function in table.items():
             r_function(name)(wrap(function))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,7 @@ import pandas as pd
 
 from phyloformula.errors import PhyloformulaError, listing, suggestion
 from phyloformula.ops import Floats, Indices
-from phyloformula.rlang.values import label
-from phyloformula.trees.labels import require_labels
+from phyloformula.trees.labels import as_renaming, find_labels
 from phyloformula.trees.tree import Tree, ancestors_of, nearest_kept, sum_from_root
 
 
@@ -48,13 +48,9 @@ def _root_above(tree: Tree, node: int, distance: float) -> Tree:
     while current >= 0:
         # On the path that turns round, a name or support value would describe another clade.
         labels[current] = ""
-        parent[current], length[current], current, above, branch = (
-            above,
-            branch,
-            parent[current],
-            current,
-            length[current],
-        )
+        old_parent, old_length = parent[current], length[current]
+        parent[current], length[current] = above, branch
+        current, above, branch = old_parent, current, old_length
     turned = Tree.from_parents(parent, length, labels, is_marked_rooted=True)
     return keep_tips(turned, turned.tips)
 
@@ -67,22 +63,23 @@ def _without_single_children(tree: Tree) -> Tree:
 
 def reroot(tree: Tree, outgroup: Indices, position: float) -> Tree:
     """`outgroup` holds positions among the tips."""
-    if not isinstance(position, int | float) or not 0 <= position <= 1:
+    if not isinstance(position, Real) or not 0 <= position <= 1:
         raise PhyloformulaError(f"`position` must be a number from 0 to 1, not {position!r}.")
     tree = _without_single_children(tree)
+    names = [tree.labels[tip] for tip in tree.tips[outgroup]]
     inside, size = count_below(tree, tree.tips[outgroup]), count_below(tree, tree.tips)
     is_outgroup = (inside == len(outgroup)) & (size == inside)
     is_rest = (inside == 0) & (size == size[0] - len(outgroup))
     branches = np.flatnonzero((is_outgroup | is_rest) & (tree.parent >= 0))
     if not len(branches):
         raise PhyloformulaError(
-            f"No branch separates {listing(tree.labels[tip] for tip in tree.tips[outgroup])} from the other tips. "
+            f"No branch separates {listing(names) or 'an empty outgroup'} from the other tips. "
             "Name all the tips of one clade, or a single tip."
         )
     rooted = _root_above(tree, branches[0], 0.0)
     # The root's two branches are one branch of the unrooted tree, which may have held the old root too.
     pair, length = np.flatnonzero(rooted.parent == 0), rooted.length.copy()
-    is_first = rooted.tip_labels[0] in {tree.labels[tip] for tip in tree.tips[outgroup]}
+    is_first = rooted.tip_labels[0] in names
     shares = [position, 1 - position] if is_first else [1 - position, position]
     length[pair] = length[pair].sum() * np.array(shares)
     return replace(rooted, length=length)
@@ -129,10 +126,7 @@ def rename(tree: Tree, names: Any) -> Tree:
         names = {old: names(old) for old in tree.tip_labels}
     if not isinstance(names, Mapping | pd.Series):
         raise PhyloformulaError("rename() needs a dict from old labels to new ones, or a function of a label.")
-    pairs = list(dict.fromkeys((label(old), "" if pd.isna(new) else label(new)) for old, new in names.items()))
-    positions = require_labels(
-        [old for old, _ in pairs], tree.tip_labels, "`names`", "the tree", "Correct them."
-    ).positions
+    renamed = as_renaming(names, "names")
     labels = np.array(tree.labels, dtype=object)
-    labels[tree.tips[positions]] = [new for _, new in pairs]
+    labels[tree.tips[find_labels(renamed, tree.tip_labels, "names")]] = list(renamed.values())
     return replace(tree, labels=tuple(labels))

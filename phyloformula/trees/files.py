@@ -98,8 +98,11 @@ def _decode(raw: bytes, source: Path | bytes) -> str:
     try:
         return raw.decode()
     except UnicodeDecodeError as error:
-        near = raw[max(error.start - 20, 0) : error.end + 20].decode(errors="replace")
-        raise PhyloformulaError(f"{describe(source)} is not UTF-8 text near {near!r}. Save it as UTF-8.") from None
+        near = raw[max(error.start - 20, 0) : error.end + 20]
+        raise PhyloformulaError(
+            f"{describe(source)} is not UTF-8 text near {near!r}: it may be UTF-16, Latin-1, compressed or an R data "
+            "file. Save it as plain Newick or NEXUS in UTF-8."
+        ) from None
 
 
 def _statements(content: Content, start: int, source: Path | bytes) -> Iterator[tuple[int, int]]:
@@ -107,6 +110,7 @@ def _statements(content: Content, start: int, source: Path | bytes) -> Iterator[
     while start < len(content):
         stop = _STATEMENT.match(content, start).end()  # type: ignore[union-attr]
         if content[stop : stop + 1] == b"[":
+            _decode(content[start:stop], source)  # A file that is not text has a better message.
             near = content[stop : stop + 40].decode(errors="replace")
             raise PhyloformulaError(f"The comment at {near!r} in {describe(source)} is never closed. Add its ']'.")
         if not _BLANK.fullmatch(content, start, stop):
@@ -155,11 +159,6 @@ def _nexus_trees(content: Content, after_header: int, source: Path | bytes) -> I
 def find_trees(source: Path | bytes) -> list[TreeText]:
     """Return the trees of a file or of its bytes, of which there is at least one."""
     with content_of(source) as content:
-        if b"\0" in content[:1000]:
-            raise PhyloformulaError(
-                f"{describe(source)} is not UTF-8 text: it may be UTF-16, compressed or an R data file. "
-                "Save it as plain Newick or NEXUS in UTF-8."
-            )
         first = len(codecs.BOM_UTF8) * (content[:3] == codecs.BOM_UTF8)
         header = _NEXUS.match(content, first)
         places: Iterator[_Found] = (
@@ -176,8 +175,10 @@ def find_trees(source: Path | bytes) -> list[TreeText]:
         is_cut_short = bool(found) and found[-1].stop == len(content)
     if not found:
         raise PhyloformulaError(f"There is no tree in {describe(source)}. Give Newick, or NEXUS with a TREES block.")
-    if is_cut_short and len(found) > 1 and len(found[-1].read().tips) < 2:
-        raise PhyloformulaError(f"{describe(source)} has text after its last tree. Remove it, or put it in [brackets].")
+    if is_cut_short and len(found) > 1:
+        found[0].read()  # A file that holds no trees has a better message.
+        if len(found[-1].read().tips) < 2:
+            raise PhyloformulaError(f"{describe(source)} has text after its last tree. Remove it, or put it in [].")
     if len(weights) > 1:
         message = f"The trees in {describe(source)} have weights ([&W]), but each counts once. Use the full sample."
         warn(message)

@@ -1,6 +1,7 @@
 """Joins unrelated trees under one root."""
 
 from collections.abc import Iterable, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ def join_trees(trees: Any, isolates: Iterable[str] | str = (), stem: float = 0.0
         The length of the branch above each tree, which all its tips share. With 0, each tree keeps its own
         covariance, in which tips on either side of its root are as unrelated as tips of different trees.
     """
-    if not isinstance(stem, int | float) or not 0 <= stem < np.inf:
+    if not isinstance(stem, Real) or not 0 <= stem < np.inf:
         raise PhyloformulaError(f"`stem` must be a length of at least 0, not {stem!r}.")
     parent, length, labels, depths = [-1], [np.nan], [""], []
     for tree in read_trees(list(trees.values()) if isinstance(trees, Mapping) else trees):

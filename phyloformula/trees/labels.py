@@ -1,6 +1,5 @@
 """Matches the labels in data to the labels of a tree or matrix."""
 
-import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -15,6 +14,7 @@ from phyloformula.ops import Indices
 from phyloformula.rlang import values
 
 SHORTLIST = 8
+MOST_HITS = 2_000  # a label's rarest trigrams are looked up until so many labels have been met
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,22 @@ def as_labels(given: Any, argument: str) -> list[str]:
     return list(dict.fromkeys(values.label(item) for item in items if not pd.isna(item)))
 
 
+def as_renaming(given: Any, argument: str) -> dict[str, str]:
+    """Return old label -> new label from a dict or Series. A new label that is missing is blank."""
+    renamed: dict[str, str] = {}
+    for old, new in given.items():
+        if not pd.api.types.is_scalar(new):
+            raise PhyloformulaError(f"`{argument}` maps '{old}' to a {type(new).__name__}. Give one label.")
+        old, new = values.label(old), "" if pd.isna(new) else values.label(new)
+        if renamed.setdefault(old, new) != new:
+            raise PhyloformulaError(f"`{argument}` maps '{old}' to both '{renamed[old]}' and '{new}'. Keep one.")
+    return renamed
+
+
 def plain_spelling(label: str) -> str:
     # ape and ete3 leave a Newick label's quotes on it.
     bare = label[1:-1] if len(label) > 2 and label[0] == label[-1] == "'" else label
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", bare)).strip().casefold()
+    return " ".join(unicodedata.normalize("NFC", bare).replace("_", " ").split()).casefold()
 
 
 def _trigrams(label: str) -> set[str]:
@@ -56,9 +68,10 @@ def nearest_labels(wanted: Sequence[str], available: Sequence[str]) -> dict[str,
     index, found = {trigram: np.array(positions) for trigram, positions in holders.items()}, {}
     for label in wanted:
         trigrams = _trigrams(label)
-        hits = np.concatenate([np.zeros(0, int), *(index[each] for each in trigrams if each in index)])
-        likeness = np.bincount(hits, minlength=len(available)) / (sizes + len(trigrams))
-        best = np.argpartition(-likeness, min(SHORTLIST, len(available) - 1))[:SHORTLIST]
+        rarest = sorted((index[each] for each in sorted(trigrams) if each in index), key=len)
+        count = np.searchsorted(np.cumsum([len(each) for each in rarest]), MOST_HITS) + 1
+        hits, shared = np.unique(np.concatenate([np.zeros(0, int), *rarest[:count]]), return_counts=True)
+        best = hits[np.argsort(-shared / (sizes[hits] + len(trigrams)), kind="stable")[:SHORTLIST]]
         shortlist = {plain_spelling(available[position]): available[position] for position in best}
         if (match := nearest(plain_spelling(label), shortlist)) is not None:
             found[label] = shortlist[match]
@@ -110,3 +123,8 @@ def require_labels(
             f"{spellings} in {group} all mean '{available[int(shared)]}' in {source}. Spell them alike."
         )
     return matching
+
+
+def find_labels(given: Any, available: Sequence[str], argument: str, source: str = "the tree") -> Indices:
+    """Return the positions of the distinct labels that a user gave as an argument."""
+    return require_labels(as_labels(given, argument), available, f"`{argument}`", source, "Correct them.").positions

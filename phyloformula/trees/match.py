@@ -8,10 +8,10 @@ import pandas as pd
 
 from phyloformula.columns.frame import as_data_frame, text_column
 from phyloformula.errors import PhyloformulaError
+from phyloformula.rlang.evaluate import Scope
 from phyloformula.rlang.values import label
-from phyloformula.trees.labels import match_labels, nearest_labels
-from phyloformula.trees.objects import is_tree_object
-from phyloformula.trees.read import read_tree, read_trees
+from phyloformula.trees.labels import Matching, as_renaming, match_labels, nearest_labels
+from phyloformula.trees.read import read_trees
 from phyloformula.trees.vcv import Vcv
 
 
@@ -56,47 +56,57 @@ def match_tips(data: Any, tree: Any, column: str, synonyms: Any = None) -> Match
     table, tips = as_data_frame(data), _tip_labels(tree)
     codes, distinct = pd.factorize(text_column(table, column), use_na_sentinel=False)
     labels = [each if isinstance(each, str) else "" for each in distinct]
+    report = pd.DataFrame({"label": distinct, **_outcomes(labels, tips, _as_mapping(synonyms))})
+    report.insert(3, "rows", np.bincount(codes))
+    if report["match"].isin(["spelling", "synonym"]).any():
+        table[Scope(table).column_name(str(column))] = report["tip"].array[codes]
+    return Matched(table[report["tip"].notna().to_numpy()[codes]], report)
+
+
+def _outcomes(labels: list[str], tips: list[str], synonyms: dict[str, str]) -> dict[str, list[Any]]:
+    """Return the report's columns `tip`, `match` and `nearest`."""
     matching = match_labels(labels, tips)
     found = [tips[position] if position >= 0 else None for position in matching.positions.tolist()]
-    how = [
-        "missing" if not each else "exact" if tip == each else "spelling" if tip else
-        "ambiguous" if each in matching.ambiguous else "absent"
-        for each, tip in zip(labels, found, strict=True)
-    ]  # fmt: skip
-    for row, tip in enumerate(_through_synonyms(labels, _as_mapping(synonyms), tips)):
+    how = [_kind_of_match(each, tip, matching) for each, tip in zip(labels, found, strict=True)]
+    for row, tip in enumerate(_through_synonyms(labels, synonyms, tips) if synonyms else ()):
         if tip is not None and how[row] in ("absent", "ambiguous"):
             found[row], how[row] = tip, "synonym"
     absent = [each for each, match in zip(labels, how, strict=True) if match == "absent"]
     offers = nearest_labels(absent, tips) | {each: ", ".join(fits) for each, fits in matching.ambiguous.items()}
-    report = pd.DataFrame({"label": distinct, "tip": found, "match": how, "rows": np.bincount(codes)})
-    report["nearest"] = [None if tip else offers.get(each) for each, tip in zip(labels, found, strict=True)]
-    if "spelling" in how or "synonym" in how:
-        table[column] = report["tip"].array[codes]
-    return Matched(table[report["tip"].notna().to_numpy()[codes]], report)
+    nearest = [None if tip else offers.get(each) for each, tip in zip(labels, found, strict=True)]
+    return {"tip": found, "match": how, "nearest": nearest}
+
+
+def _kind_of_match(label: str, tip: str | None, matching: Matching) -> str:
+    if tip is not None:
+        return "exact" if tip == label else "spelling"
+    return "missing" if not label else "ambiguous" if label in matching.ambiguous else "absent"
 
 
 def _tip_labels(tree: Any) -> list[str]:
+    if isinstance(tree, list | tuple) and tree:
+        return _tip_labels(tree[0])
     if isinstance(tree, Vcv):
         return tree.labels
+    if hasattr(tree, "dims") and tree.ndim == 2:
+        tree = tree.to_pandas()
     if isinstance(tree, pd.DataFrame):
-        return [label(each) for each in tree.columns]
-    return (read_tree(tree) if is_tree_object(tree) else read_trees(tree)[0]).tip_labels
+        # The rows' labels come first, as in data2, since R puts dots in the columns'.
+        return [label(each) for each in (tree.columns if isinstance(tree.index, pd.RangeIndex) else tree.index)]
+    return read_trees(tree)[0].tip_labels
 
 
 def _as_mapping(synonyms: Any) -> dict[str, str]:
     if synonyms is None:
         return {}
-    if isinstance(synonyms, Mapping | pd.Series):
-        pairs = list(synonyms.items())
+    if isinstance(synonyms, Mapping):
+        synonyms = pd.Series(list(synonyms.values()), list(synonyms), dtype=object)
     elif hasattr(synonyms, "columns") and len(synonyms.columns) == 2:
-        pairs = list(as_data_frame(synonyms).itertuples(index=False))
-    else:
+        table = as_data_frame(synonyms)
+        synonyms = table.iloc[:, 1].set_axis(table.iloc[:, 0])
+    if not isinstance(synonyms, pd.Series):
         raise PhyloformulaError("`synonyms` must map labels in the data to tips: a dict, or a table of two columns.")
-    mapping: dict[str, str] = {}
-    for old, new in ((label(old), label(new)) for old, new in pairs if pd.notna(old) and pd.notna(new)):
-        if mapping.setdefault(old, new) != new:
-            raise PhyloformulaError(f"`synonyms` maps '{old}' to both '{mapping[old]}' and '{new}'. Keep one.")
-    return mapping
+    return as_renaming(synonyms[synonyms.notna().to_numpy() & synonyms.index.notna()], "synonyms")
 
 
 def _through_synonyms(labels: list[str], synonyms: dict[str, str], tips: list[str]) -> list[str | None]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 from phyloformula import limits
 from phyloformula.columns.frame import as_data_frame, text_column
 from phyloformula.errors import PhyloformulaError, listing
-from phyloformula.trees.labels import as_labels, require_labels
+from phyloformula.trees.labels import as_labels, find_labels
 from phyloformula.trees.tree import Tree, ancestors_of
 
 type _Lineage = tuple[str | None, ...]
@@ -56,10 +57,7 @@ def tree_from_taxonomy(
     if tips is None:
         chosen = np.setdiff1d(np.arange(len(parents)), parents)
     else:
-        positions = require_labels(
-            as_labels(tips, "tips"), list(entries), "tips", "the table", "Correct them."
-        ).positions
-        chosen = np.array(list(entries.values()))[positions]
+        chosen = np.array(list(entries.values()))[find_labels(tips, list(entries), "tips", "the table")]
     return _tree_of(np.array(parents), labels, chosen).with_lengths(lengths)
 
 
@@ -123,7 +121,9 @@ def _refuse_cycles(parent_of: dict[str, str | None]) -> None:
 
 
 def _from_ranks(table: pd.DataFrame, ranks: Sequence[str], id: str | None) -> _Nodes:
-    *higher, last = [*(rank for rank in as_labels(ranks, "ranks") if rank != id), *filter(None, [id])] or [""]
+    if isinstance(ranks, set | frozenset) or not (names := as_labels(ranks, "ranks") + ([id] if id else [])):
+        raise PhyloformulaError("`ranks` must be a list of columns, from the broadest rank to the narrowest.")
+    higher, last = [name for name in names if name != names[-1]], names[-1]
     columns = [*(_names(table, rank) for rank in higher), _names(table, last, is_required=True)]
     parents, labels, tips = [-1], [""], dict[str, int]()
     nodes: dict[tuple[int, int, str], int] = {}  # by parent, rank and name, since a name may be used in two places
@@ -148,20 +148,23 @@ def _from_ranks(table: pd.DataFrame, ranks: Sequence[str], id: str | None) -> _N
 def _completed(lineages: list[_Lineage]) -> list[_Lineage]:
     """Fill a gap above a name from the other rows with that name, when all that could fit agree."""
     for rank in range(len(lineages[0]) - 1, 0, -1):
-        places: dict[str | None, set[_Lineage]] = defaultdict(set)
-        for lineage in lineages:
-            places[lineage[rank]].add(lineage[:rank])
-        fullest = {
-            (*place, name): _fullest(place, others)
-            for name, others in places.items()
-            for place in others
-            if name is not None and None in place
-        }
-        lineages = [fullest.get(each[: rank + 1], each[:rank]) + each[rank:] for each in lineages]
+        fullest = _fullest({each[: rank + 1] for each in lineages if each[rank] is not None})
+        lineages = [fullest.get(each[: rank + 1], each[: rank + 1]) + each[rank + 1 :] for each in lineages]
     return lineages
 
 
-def _fullest(place: _Lineage, others: set[_Lineage]) -> _Lineage:
-    fitting = [other for other in others if all(a is None or a == b for a, b in zip(place, other, strict=True))]
-    choices = [set(names) - {None} for names in zip(*fitting, strict=True)]
-    return place if any(len(names) > 1 for names in choices) else tuple(next(iter(names), None) for names in choices)
+def _fullest(lineages: set[_Lineage]) -> dict[_Lineage, _Lineage]:
+    """Map each lineage with gaps to the one that all agree on which have its names, if they do."""
+    fullest = {}
+    for is_given in {tuple(name is not None for name in each) for each in lineages if None in each}:
+        alike = defaultdict(list)
+        for each in lineages:
+            alike[tuple(compress(each, is_given))].append(each)
+        for given, fitting in alike.items():
+            names = iter(given)
+            lineage = tuple(next(names) if each else None for each in is_given)
+            if None not in given and lineage in lineages:
+                choices = [set(column) - {None} for column in zip(*fitting, strict=True)]
+                if all(len(each) < 2 for each in choices):
+                    fullest[lineage] = tuple(next(iter(each), None) for each in choices)
+    return fullest

@@ -11,7 +11,7 @@ import numpy as np
 from phyloformula import limits
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.ops import Floats, Indices
-from phyloformula.trees.labels import as_labels, require_labels
+from phyloformula.trees.labels import find_labels
 
 # Tips whose depths differ by less than this share are level: dated trees are saved with few digits.
 ULTRAMETRIC = 1e-3
@@ -41,11 +41,12 @@ class Tree:
 
     def __post_init__(self) -> None:
         limits.refuse_large_tree(len(self.tips), len(self.parent))
-        if unlabelled := self.tip_labels.count(""):
+        counts = Counter(self.tip_labels)
+        if unlabelled := counts[""]:
             raise PhyloformulaError(
                 f"{unlabelled:,} of {len(self.tips):,} tips have no label. Label each, or remove stray commas."
             )
-        repeated = [label for label, count in Counter(self.tip_labels).items() if count > 1]
+        repeated = [label for label, count in counts.items() if count > 1]
         if repeated:
             raise PhyloformulaError(f"Several tips are labelled {listing(repeated)}. Give each tip its own label.")
 
@@ -128,10 +129,6 @@ class Tree:
         if not 0 < self.depth.max() < np.inf:
             raise PhyloformulaError(f"The tree's branches all have length zero, or add up to infinity. {cure}")
 
-    def _find_tips(self, labels: Any, argument: str) -> Indices:
-        wanted = as_labels(labels, argument)
-        return require_labels(wanted, self.tip_labels, f"`{argument}`", "the tree", "Correct them.").positions
-
     def _keeping(self, tips: Indices) -> "Tree":
         from phyloformula.trees.editing import keep_tips
 
@@ -144,11 +141,11 @@ class Tree:
 
         Distances between tips stay as they were. The root moves to their common ancestor.
         """
-        return self._keeping(self.tips[self._find_tips(keep, "keep")])
+        return self._keeping(self.tips[find_labels(keep, self.tip_labels, "keep")])
 
     def drop(self, tips: Iterable[str] | str) -> "Tree":
         """Return the tree without these tips, as ape's `drop.tip` does."""
-        return self._keeping(np.delete(self.tips, self._find_tips(tips, "tips")))
+        return self._keeping(np.delete(self.tips, find_labels(tips, self.tip_labels, "tips")))
 
     def rename(self, names: Mapping[str, str] | Callable[[str], str]) -> "Tree":
         """Return the tree with other tip labels.
@@ -174,7 +171,7 @@ class Tree:
         """
         from phyloformula.trees.editing import reroot
 
-        return reroot(self, self._find_tips(outgroup, "outgroup"), position)
+        return reroot(self, find_labels(outgroup, self.tip_labels, "outgroup"), position)
 
     def midpoint(self) -> "Tree":
         """Return the tree rooted halfway along its longest path between two tips."""

@@ -11,7 +11,7 @@ import pandas as pd
 from phyloformula import limits
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.ops import Floats, Indices
-from phyloformula.trees.labels import as_labels, require_labels
+from phyloformula.trees.labels import as_labels, find_labels
 from phyloformula.trees.read import TreeSample, read_tree
 from phyloformula.trees.tree import Tree, ancestors_of, nearest_kept, sum_from_root
 
@@ -93,7 +93,7 @@ class Vcv:
     def to_pandas(self, labels: Iterable[str] | None = None) -> pd.DataFrame:
         """Return the labelled matrix of these tips, in this order; by default of all."""
         wanted = self.labels if labels is None else as_labels(labels, "labels")
-        tips = require_labels(wanted, self.labels, "`labels`", "the tree", "Correct them.").positions
+        tips = find_labels(wanted, self.labels, "labels")
         return pd.DataFrame(self.dense(tips), index=wanted, columns=wanted, copy=False)
 
     def to_numpy(self) -> Floats:

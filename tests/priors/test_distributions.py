@@ -8,6 +8,7 @@ from scipy import integrate, special, stats
 import phyloformula as pf
 from phyloformula.inference.sampling import prepare
 from phyloformula.priors.distributions import FORMS
+from phyloformula.priors.simulate import draw_number
 from tests.exactness import assert_gradient_is_right, differences
 from tests.support import conformance_model
 
@@ -75,6 +76,15 @@ def test_bounds_truncate_the_density_and_the_draws(text):
     drawn = model.fit(sample_prior="only", seed=1).draws()["b_x"]
     assert drawn.min() >= LB and drawn.max() <= UB
     assert abs(drawn.mean() - integrate.quad(lambda x: x * kernel(x), LB, UB)[0] / mass) < 4 * drawn.sem()
+
+
+def test_a_von_mises_prior_can_be_cut_far_from_its_mean():
+    model, kernel = prior_only_model("von_mises(1, 2)", lb=-3, ub=-1), KERNELS["von_mises(1, 2)"]
+    mass = integrate.quad(kernel, -3, -1)[0]
+    (prior,) = model.design.priors.by_key["b"]
+    assert prior.log_density(np.array(-2.5)) == pytest.approx(np.log(kernel(-2.5) / mass))
+    drawn = draw_number(prior, 100, np.random.default_rng(0))
+    assert abs(drawn.mean() - integrate.quad(lambda x: x * kernel(x), -3, -1)[0] / mass) < 4 * stats.sem(drawn)
 
 
 def test_draws_from_a_far_tail():

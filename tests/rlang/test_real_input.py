@@ -78,15 +78,35 @@ def test_dates_are_days_in_arithmetic_and_dates_as_levels(dates):
     assert one_column(dates, "I(x > '1999-12-31')").iloc[:, 0].tolist() == [0, 1]
 
 
+@pytest.mark.parametrize("zone", [None, "Europe/Paris"])
+@pytest.mark.parametrize("day", ["2020-01-06", "2020/01/06", "2020-1-6", "2020-01-06 00:00"])
+def test_text_beside_dates_is_a_date_in_their_time_zone(zone, day):
+    dates = pd.date_range("2020-01-05", periods=3, tz=zone)
+    columns = one_column(dates, f"I(x >= '{day}') + I('{day}' == x) + I(x %in% '{day}')")
+    assert columns.T.to_numpy().tolist() == [[0, 1, 1], [0, 1, 0], [0, 1, 0]]
+    with pytest.raises(pf.PhyloformulaError, match="year first"):
+        one_column(dates, "I(x > '06/01/2020')")
+
+
+def test_both_spellings_of_an_accent_are_equal():
+    assert one_column(["e\u0301", "e"], "I(x == 'é') + I(x %in% 'é')").T.to_numpy().tolist() == [[1, 0], [1, 0]]
+
+
 @pytest.mark.parametrize("codes", [[7, 10], [7.0, 10.0], ["7", "10"], pd.array([7, 10]), pd.Categorical([7.0, 10.0])])
 def test_integer_species_codes_match_tips(codes):
-    model = pf.Model("y ~ (1|gr(sp, cov=A))", pd.DataFrame({"sp": codes, "y": [1, 2]}), data2={"A": "(10:1,7:2);"})
+    data = pd.DataFrame({"sp": codes, "y": [1, 2]})
+    model = pf.Model("y ~ (1|gr(sp, cov=A))", data, "poisson", data2={"A": "(10:1,7:2);"})
     assert set(model.design.blocks[0].levels) == {"7", "10"}
 
 
-def test_long_codes_stay_distinct_beside_a_missing_one():
-    data = pd.DataFrame({"g": pd.array([2**60, 2**60 + 1, None]), "y": [1, 2, 3]})
-    assert pf.Model("y ~ (1|g)", data).design.blocks[0].levels == (str(2**60), str(2**60 + 1))
+@pytest.mark.parametrize(
+    "table",
+    [lambda columns: pd.DataFrame(columns, dtype="Int64"), pa.table, pl.DataFrame],
+    ids=["pandas", "arrow", "polars"],
+)
+def test_long_codes_stay_distinct_beside_a_missing_one(table):
+    data = table({"g": [2**60, 2**60 + 1, None], "y": [1, 2, 3]})
+    assert pf.Model("y ~ (1|g)", data, "poisson").design.blocks[0].levels == (str(2**60), str(2**60 + 1))
 
 
 @pytest.mark.parametrize("stored", ["NFC", "NFD"])
@@ -129,7 +149,7 @@ def test_a_model_keeps_the_data_that_it_was_given():
     data = pd.DataFrame(numbers, columns=["y", "x"], copy=False)
     model = pf.Model("y ~ x", data)
     numbers[:] = 0
-    data.drop(columns="x", inplace=True)
+    del data["x"]
     assert model.design_matrix()["x"].tolist() == model.data["x"].tolist() == [1, 3, 5, 7]
 
 

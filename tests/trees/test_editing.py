@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray
 from numpy.testing import assert_allclose
 
 import phyloformula as pf
@@ -95,3 +96,10 @@ def test_match_tips_reports_each_label():
     assert report["nearest"].dropna().tolist() == ["Pongo_abelii", "x_y, X_Y"]
     assert "4 of 7 rows have a tip" in repr(matched)
     assert data["sp"].iloc[1] == " pan paniscus"
+
+
+def test_match_tips_takes_whatever_data2_does():
+    matrix = pf.vcv(TREE).to_pandas()
+    data = pd.DataFrame({"espe\u0300ce": ["A", "nothing", "c"]})
+    for source in ([TREE, TREE], pf.vcv(TREE), [pf.vcv(TREE)], matrix, xarray.DataArray(matrix)):
+        assert pf.match_tips(data, source, "espèce").data.to_numpy().tolist() == [["a"], ["c"]]

@@ -1,3 +1,4 @@
+import gzip
 import io
 import json
 import pickle
@@ -87,6 +88,8 @@ def test_nexus_follows_its_keys_however_it_was_saved(tmp_path, newline, encoding
         ("#NEXUS begin trees; translate 1 a, 1 b; tree t=(1,2);", "repeats '1'"),
         (NEXUS.encode("latin-1"), "UTF-8"),
         (NEXUS.encode("utf-16"), "UTF-16"),
+        ("(a,b);\n".encode("utf-16"), "UTF-16"),
+        (gzip.compress(NEXUS.encode(), mtime=0), "compressed"),
     ],
 )
 def test_bad_input_is_named(source, message):
