@@ -44,6 +44,9 @@ def updated_formula(old: Spec, change: Any, columns: Sequence[str]) -> Spec:
     if len(changes) == 1 and _has_dot(changes[0].left):
         changes *= len(old.responses)
     if len(changes) == len(old.responses):
+        by_variable = {each.variable.text: each for each in old.responses}
+        if sorted(each.variable.text for each in changes) == sorted(by_variable):
+            old = replace(old, responses=tuple(by_variable[each.variable.text] for each in changes))
         responses = tuple(_updated_response(*pair, columns) for pair in zip(old.responses, changes, strict=True))
         return replace(old, responses=responses) + replace(new, responses=())
     if any(_has_dot(side) for each in changes for side in (each.left, *(one.right for one in each.formulas.values()))):

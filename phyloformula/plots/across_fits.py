@@ -10,7 +10,7 @@ from phyloformula.ops import Floats
 from phyloformula.plots import canvas
 from phyloformula.plots.intervals import Intervals, describe, draw_intervals, mark_reference
 from phyloformula.plots.parameters import CURE, Names, chosen_parameters
-from phyloformula.results.estimates import as_names
+from phyloformula.results.arguments import as_names
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.variables import Catalogue
 

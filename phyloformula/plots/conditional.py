@@ -10,14 +10,15 @@ import pandas as pd
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import Likelihood
 from phyloformula.design.response import Response
-from phyloformula.errors import PhyloformulaError, listing, suggestion
+from phyloformula.errors import PhyloformulaError, suggestion
 from phyloformula.inference.settings import whole_number
 from phyloformula.ops import Floats
 from phyloformula.plots import canvas
 from phyloformula.plots.conditions import GRID_CURE, LABEL, Condition, Grouped, read_conditions
 from phyloformula.plots.covariates import Covariates
 from phyloformula.results import quantities
-from phyloformula.results.estimates import Estimator, as_names
+from phyloformula.results.arguments import as_names, refuse_unknown, require_choice, require_flags
+from phyloformula.results.estimates import Estimator
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.re_formula import excludes_groups
 from phyloformula.results.scene import Request
@@ -89,8 +90,7 @@ class Curves:
 
 def _quantity(method: Any, options: Options) -> quantities.Quantity:
     dpar, nlpar = options.get("dpar"), options.get("nlpar")
-    if method not in METHODS:
-        raise PhyloformulaError(f"method = {method!r} is not known. Use {listing(METHODS)}.")
+    require_choice("method", method, METHODS)
     if method == "posterior_predict" and (dpar or nlpar):
         raise PhyloformulaError("Only the response can be predicted. Use method='posterior_epred' for a parameter.")
     if dpar or nlpar or method == "posterior_linpred":
@@ -209,8 +209,8 @@ def _predict(
 
 
 def _require_known(options: Options, known: list[str]) -> None:
-    for name in options.keys() - Options.__annotations__:
-        raise PhyloformulaError(f"There is no argument '{name}' here. {suggestion(name, Options.__annotations__)}")
+    refuse_unknown(options, Options.__annotations__)
+    require_flags(log=options.get("log", False))
     if not isinstance(chosen := options.get("int_conditions") or {}, Mapping):
         raise PhyloformulaError('`int_conditions` must be a dict of values, such as {"x": [0, 1]}.')
     for name in chosen.keys() - known:

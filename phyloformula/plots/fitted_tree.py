@@ -1,6 +1,6 @@
 """A fit's tree, with the tips' effects and the ancestors' states."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,11 +14,11 @@ from phyloformula.plots.intervals import Intervals, describe, draw_intervals, ma
 from phyloformula.plots.relatives import Related, related_terms
 from phyloformula.plots.trees import Layout, draw_branches, label_tips
 from phyloformula.plots.unpooled import loading_of
-from phyloformula.results.ancestors import choose_predictor
+from phyloformula.results.ancestors import ancestral_states, choose_predictor
+from phyloformula.results.arguments import require_flags
 from phyloformula.results.estimates import Estimator
 from phyloformula.results.fitted import residuals
 from phyloformula.results.group_effects import Coefficient, coefficient_draws
-from phyloformula.results.history import History
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.posterior_draws import posterior_linpred
 from phyloformula.results.selection import response_label, response_named, select_draws
@@ -168,6 +168,7 @@ def plot_tree(
     ax
         matplotlib Axes to draw in: one for the tree, and one for each coefficient.
     """
+    require_flags(ancestral=ancestral, transform=transform)
     if transform and not ancestral:
         raise PhyloformulaError("`transform` applies to ancestral states. Add ancestral=True.")
     term, draws = _tip_draws(fit, _choose_terms(fit, group, resp, dpar, nlpar), coef)
@@ -183,7 +184,7 @@ def plot_tree(
     if ancestral:
         count = min(fit.sampled.count, max(TIP_DRAWS, MOST_NUMBERS // len(tips)))
         which: dict[str, Any] = {"coef": coef, "resp": resp, "dpar": dpar, "nlpar": nlpar, "transform": transform}
-        ancestors = cast(History, fit).ancestral_states(term.group, probs=probs, ndraws=count, **which)
+        ancestors = ancestral_states(fit, term.group, probs=probs, ndraws=count, **which)
         states = np.full(len(tree.parent), np.nan)
         states[ancestors.index], states[tips] = ancestors["Estimate"], _tip_states(fit, term, draws, coef, transform)
         _draw_states(axes[0], layout, states, ancestors, _state_title(fit, term, coef, transform))

@@ -12,11 +12,12 @@ from phyloformula.plots import canvas
 from phyloformula.plots.intervals import Intervals, describe, draw_intervals, mark_reference
 from phyloformula.plots.level_regression import level_regression
 from phyloformula.plots.unpooled import naming_of, unpooled_effects
+from phyloformula.results.arguments import chosen, require_flags
 from phyloformula.results.estimates import Estimator
 from phyloformula.results.group_effects import Coefficient, coefficient_draws, group_coefficients
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.selection import select_draws
-from phyloformula.results.summary import chosen, coefficient_names
+from phyloformula.results.summary import coefficient_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,7 +33,8 @@ def _by_group(fit: Posterior, group: Names, coef: Names, total: bool) -> list[li
     if fit.design.blocks:
         chosen("group", group, [block.name for block in fit.design.blocks])
     varying = [each for each in group_coefficients(fit, group, total) if each.block is not None]
-    labels, found = chosen("coef", coef, [each.label for each in varying]), {}  # type: ignore[var-annotated]
+    labels = chosen("coef", coef, [each.label for each in varying])
+    found: dict[str, list[Coefficient]] = {}
     for each in (each for label in labels for each in varying if each.label == label):
         found.setdefault(each.group, []).append(each)
     if not found:
@@ -136,6 +138,7 @@ def plot_effects(
     ax
         A matplotlib Axes to draw in, or one for each panel.
     """
+    require_flags(total=total)
     groups = _by_group(fit, group, coef, total and against is None)
     if against is not None:
         if top is not None:

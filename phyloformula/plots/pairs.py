@@ -13,6 +13,7 @@ from phyloformula.ops import Floats
 from phyloformula.plots import canvas
 from phyloformula.plots.densities import bulk, padded
 from phyloformula.plots.relatives import related_terms
+from phyloformula.results.arguments import require_flags
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.posterior_draws import posterior_epred, posterior_predict
 from phyloformula.results.selection import Resp, response_label, response_named, select_responses
@@ -128,6 +129,7 @@ def plot_pairs(
     ax
         A matplotlib Axes to draw in, or one for each panel.
     """
+    require_flags(centred=centred)
     if rows is not None and (levels is not None or group is not None):
         raise PhyloformulaError("Give `levels` and their `group`, or `rows`, not both.")
     given, count = levels if rows is None else rows, min(USUAL_DRAWS, fit.sampled.count) if ndraws is None else ndraws

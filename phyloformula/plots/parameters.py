@@ -15,7 +15,7 @@ from phyloformula.priors.distributions import Distribution
 from phyloformula.priors.simulate import draw_proper_priors
 from phyloformula.results.convergence import is_prior_only
 from phyloformula.results.posterior import Posterior
-from phyloformula.results.prior_draws import prior_columns, prior_log_density
+from phyloformula.results.prior_draws import prior_columns
 from phyloformula.results.prior_influence import PRIOR_DRAWS
 from phyloformula.results.variables import Catalogue, reported_names
 
@@ -133,7 +133,7 @@ def _prior_curve(fit: Posterior, name: str, prior: Floats) -> tuple[Floats, Floa
     start, stop = padded(start, stop, 0.1)
     grid = np.linspace(max(own.lb, start), min(own.ub, stop), 2 * POINTS)
     with np.errstate(all="ignore"):
-        return grid, np.exp(prior_log_density(own, grid))
+        return grid, np.exp(own.log_density(grid))
 
 
 def _with_proper_priors(fit: Posterior, variable: Names, regex: bool, priors: dict[str, Floats]) -> list[str]:

@@ -11,6 +11,7 @@ from phyloformula.ops import Floats
 from phyloformula.plots import canvas
 from phyloformula.plots.conditional import Curves, Effects, Options, conditional_curves
 from phyloformula.plots.conditions import GRID_CURE
+from phyloformula.results.arguments import require_flags
 from phyloformula.results.posterior import Posterior
 
 if TYPE_CHECKING:
@@ -193,6 +194,7 @@ def conditional_effects(
     ax
         A matplotlib Axes to draw in, or one for each panel.
     """
+    require_flags(points=points, spaghetti=spaghetti)
     groups = [list(_panels(each)) for each in conditional_curves(fit, effects, method, options)]
     figure, axes, columns = _lay_out([len(each) for each in groups], ax)
     is_response = method != "posterior_linpred" and not options.get("dpar") and not options.get("nlpar")

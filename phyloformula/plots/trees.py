@@ -8,6 +8,7 @@ from phyloformula.covariance.source import Source, as_source
 from phyloformula.errors import PhyloformulaError
 from phyloformula.ops import Floats, Indices
 from phyloformula.plots import canvas
+from phyloformula.results.arguments import require_flags
 from phyloformula.trees.editing import count_below
 from phyloformula.trees.read import read_tree
 from phyloformula.trees.tree import Tree
@@ -95,6 +96,7 @@ def plot_tree(tree: Any, *, labels: bool = True, ax: Any = None) -> "Figure":
     ax
         A matplotlib Axes to draw in.
     """
+    require_flags(labels=labels)
     tree = tree.tree if isinstance(tree, Vcv) else read_tree(tree)
     has_lengths = bool(np.isfinite(tree.length[1:]).all() and tree.depth.any())
     tree = tree if has_lengths else tree.with_lengths("grafen")

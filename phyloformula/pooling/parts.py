@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import InitVar, dataclass, field, replace
 from itertools import zip_longest
 from numbers import Number
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from phyloformula.columns.frame import as_data_frame
@@ -14,6 +15,7 @@ from phyloformula.covariance.source import Source, as_source
 from phyloformula.design.design import Design, build_design
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.formula.spec import Spec
+from phyloformula.ops import Floats
 from phyloformula.priors.user import Prior, as_priors
 from phyloformula.rlang.nodes import Name, Text, walk
 from phyloformula.trees.objects import is_tree_object
@@ -30,19 +32,21 @@ class Part:
     family: Any
     priors: list[Prior]
     sources: dict[str, Source]
+    # Of a design built earlier from the same inputs. `replace` drops them, as other data need their own.
+    bases: InitVar[Mapping[str, Floats] | None] = None
     design: Design = field(init=False)
     build_seconds: float = field(init=False)
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, bases: Mapping[str, Floats] | None) -> None:
         start = time.perf_counter()
-        design = build_design(self.formula, self.data, self.family, self.priors, self.sources)
+        design = build_design(self.formula, self.data, self.family, self.priors, self.sources, bases)
         object.__setattr__(self, "design", design)
         object.__setattr__(self, "priors", _in_effect(self.priors, design.priors.table))
         object.__setattr__(self, "build_seconds", time.perf_counter() - start)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """An executor's worker is sent the inputs, and builds the design again."""
-        return Part, (self.formula, self.data, self.family, self.priors, self.sources)
+        return Part, (self.formula, self.data, self.family, self.priors, self.sources, self.design.bases)
 
     def with_defaults(self, table: pd.DataFrame) -> "Part":
         """Return this part with the default priors in `table`, wherever it would have chosen others."""
@@ -56,7 +60,7 @@ class Part:
             if each.dist != own.get(each.slot, each.dist)
             and not any(user[slot].dist for slot in each.slot.lineage() if slot in user)
         }
-        return replace(self, priors=list((user | pinned).values())) if pinned else self
+        return replace(self, priors=list((user | pinned).values()), bases=self.design.bases) if pinned else self
 
 
 def _in_effect(priors: Sequence[Prior], table: pd.DataFrame) -> list[Prior]:
@@ -162,6 +166,11 @@ def _like(first: Part, part: Part) -> Part:
                 f"Its {what} differ from the first item's in {listing(differing) or 'their order'}, so the draws "
                 "cannot be pooled. Give every data set the same rows, and the same levels in the same order."
             )
+    if (unshared := np.setxor1d(first.design.frame.rows, part.design.frame.rows)).size:
+        raise PhyloformulaError(
+            f"Its row at position {unshared[0]} is complete in only one of it and the first item, so predictions would "
+            "mix different rows. Fill in the missing values, or drop the same rows from every data set."
+        )
     return part.with_defaults(first.design.priors.table)
 
 

@@ -13,7 +13,7 @@ from phyloformula.model import Model
 from phyloformula.pooling.parts import Part
 from phyloformula.storage import draws
 from phyloformula.storage.archive import Reader, Shelf, as_path, has_content, is_fit, require_writable, writing
-from phyloformula.storage.inputs import read_inputs, write_inputs
+from phyloformula.storage.inputs import read_bases, read_inputs, write_inputs
 
 
 def save(fit: Fit, path: str | os.PathLike[str]) -> None:
@@ -54,7 +54,7 @@ def reusable(model: Model, settings: Settings, path: Path) -> Fit | None:
             # To ask for no particular seed is to accept any.
             wanted = replace(settings, seed=saved.seed) if saved and settings.seed is None else settings
             if saved == wanted and reader.contents["digest"] == digest:
-                return _read_fit(reader, model)
+                return _read_fit(reader, _with_saved_bases(reader, model))
     require_writable(path)
     _require_rebuildable(model.bound[0])
     return None
@@ -68,6 +68,14 @@ def save_or_warn(fit: Fit, path: Path) -> None:
         warn(f"The fit was not saved. {error} Use fit.save() on another path.")
 
 
+def _with_saved_bases(reader: Reader, model: Model) -> Model:
+    """Rounding can decide a smooth's basis, so this machine may have built another than the draws are in."""
+    if not model.design.bases:
+        return model
+    pairs = zip(model.bound, reader.contents["inputs"], strict=True)
+    return Model.of_parts([replace(part, bases=read_bases(reader, each)) for part, each in pairs], model.fit_defaults)
+
+
 def _read_fit(reader: Reader, model: Model) -> Fit:
     records = reader.contents["draws"]
     is_lazy = draws.is_large(records)
@@ -79,7 +87,10 @@ def _read_fit(reader: Reader, model: Model) -> Fit:
 def _digest(parts: Sequence[Part]) -> str:
     """Members are named by their bytes, so the name of the list of inputs depends on every number in them."""
     shelf = Shelf()
-    return shelf.put(write_inputs(shelf, parts, only_used=True)).removesuffix(".json")
+    records = write_inputs(shelf, parts, only_used=True)
+    for record in records:
+        del record["bases"]  # they differ between machines
+    return shelf.put(records).removesuffix(".json")
 
 
 def _require_rebuildable(part: Part, sampled: Draws | None = None) -> None:

@@ -10,6 +10,7 @@ import pandas as pd
 from phyloformula.covariance.source import Source
 from phyloformula.families.choose import as_family
 from phyloformula.formula.spec import as_spec
+from phyloformula.ops import Floats
 from phyloformula.pooling.parts import Part, mentioned_names
 from phyloformula.priors.parameter import Slot
 from phyloformula.priors.user import Prior
@@ -44,6 +45,7 @@ def write_inputs(shelf: Shelf, parts: Sequence[Part], only_used: bool = False) -
                 for name in sorted(part.sources)
                 if name in names or not only_used
             },
+            "bases": {key: shelf.put(array) for key, array in part.design.bases.items()},
         }
         for part in parts
     ]
@@ -60,9 +62,14 @@ def read_inputs(shelf: Shelf, records: Sequence[dict[str, Any]]) -> list[Part]:
             record["family"],
             [_read_prior(each) for each in record["priors"]],
             {name: source(name, member) for name, member in record["data2"].items()},
+            read_bases(shelf, record),
         ).with_defaults(pd.DataFrame(record["prior_table"]))
         for record in records
     ]
+
+
+def read_bases(shelf: Shelf, record: dict[str, Any]) -> dict[str, Floats]:
+    return {key: shelf.get(member) for key, member in record.get("bases", {}).items()}
 
 
 def _family_text(family: Any) -> str | list[str]:

@@ -37,6 +37,7 @@ TREE = {"A": random_tree(0)}
         ('bf(y ~ x, sigma2 = "sigma1")', ". ~ . + z", 'bf(y ~ x + z, sigma2 = "sigma1")'),
         ('bf(y ~ x, sigma2 = "sigma1")', "bf(. ~ ., sigma2 ~ z)", "bf(y ~ x, sigma2 ~ z)"),
         ("bf(y ~ a - x, a ~ 1, nl = TRUE)", ". ~ . * z", "bf(y ~ (a - x) * z, a ~ 1, nl = TRUE)"),
+        ("bf(y ~ x) + bf(n ~ z, family = poisson)", "bf(n ~ .) + bf(y ~ 1)", "bf(n ~ z, family = poisson) + bf(y ~ 1)"),
         ("bf(y ~ x) + bf(n ~ 1) + set_rescor(FALSE)", ". ~ . + z", "bf(y ~ x + z) + bf(n ~ z) + set_rescor(FALSE)"),
     ],
 )

@@ -147,6 +147,7 @@ def test_a_parameter_is_drawn_without_data_and_dates_are_numeric():
         ({"conditions": {"g": "g99"}}, "no 'g99'"),
         ({"conditions": {"z": "high"}}, "is numeric"),
         ({"by": "nothing"}, "`by` must name"),
+        ({"points": "FALSE"}, "True or False"),
         ({"prob": 95}, "`prob`"),
     ],
 )

@@ -88,10 +88,10 @@ assert not {"pymc", "pytensor", "nutpie"} & set(sys.modules)
     np.testing.assert_array_equal(np.load(saved.with_name("out.npy")), all_values(fit)["r_sp"])
 
 
-def test_effects_left_in_the_file_outlive_it(fit, tmp_path, monkeypatch):
+def test_effects_left_in_the_file_outlive_it(tmp_path, monkeypatch):
     monkeypatch.setattr(draws, "LOADED_NUMBERS", 0)
     monkeypatch.setattr("phyloformula.inference.draws.CHUNK_NUMBERS", 400)
-    other, path = fit.update(seed=2), tmp_path / "fit"
+    fit, other, path = pf.brm(**BASE), pf.brm(**BASE | {"seed": 2}), tmp_path / "fit"
     fit.save(path)
     replaced = pf.load(path)
     other.save(path)
@@ -223,6 +223,23 @@ def test_a_column_whose_accent_is_stored_apart_counts_as_used(tmp_path):
         data = simulated().assign(**{"taille\u0301": simulated(seed).z})
         saved = pf.brm("y ~ taill\u00e9", data, file=tmp_path / "fit", **QUICK)
     assert_same_draws(saved, pf.brm("y ~ taill\u00e9", data, **QUICK))
+
+
+def test_a_smooth_keeps_its_basis_on_a_machine_that_rounds_otherwise(tmp_path, monkeypatch):
+    grid = simulated().assign(x=np.arange(36) // 6, z=np.arange(36) % 6)
+    arguments = {"formula": "y ~ s(x, z, k = 8)", "data": grid, "file": tmp_path / "fit", **QUICK}
+    fit, eigh = pf.brm(**arguments), np.linalg.eigh
+    expected = fit.posterior_linpred(grid[["x", "z"]] / 2)
+
+    def rounded_otherwise(matrix):
+        values, vectors = eigh(matrix[::-1, ::-1])
+        return values, -vectors[::-1]
+
+    monkeypatch.setattr(np.linalg, "eigh", rounded_otherwise)
+    monkeypatch.delattr(Job, "run")
+    pf.load(tmp_path / "fit").save(tmp_path / "fit")
+    for other in (pf.load(tmp_path / "fit"), pf.brm(**arguments), pickle.loads(pickle.dumps(fit))):
+        np.testing.assert_allclose(other.posterior_linpred(grid[["x", "z"]] / 2), expected, atol=1e-9)
 
 
 def test_only_the_changed_rows_of_a_table_of_priors_are_kept(tmp_path):
