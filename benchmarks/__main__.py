@@ -42,7 +42,7 @@ def main():
     if "scaling" in names:
         scaling.plot(show(scaling.measure()))
     if "calls" in names:
-        show(pd.DataFrame(calls.measure()).set_index("fit of").T.reset_index(names="seconds").to_dict("records"))
+        show(calls.measure(reuse))
         show(calls.measure_many())
 
 

@@ -1,54 +1,138 @@
-"""The time of each call after the fit, and of the jobs that make many fits."""
+"""The time of each public call, at a usual size and at ten times that, beside brms's and ape's."""
 
+import io
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
 
 import phyloformula as pf
 from benchmarks import simulate
-from benchmarks.cases import PHYLO, birds
+from benchmarks.cases import PHYLO, Case, birds
 from benchmarks.ours import seconds
+from benchmarks.peers import run_peer
+
+USUAL, SEED = 500, 2027
+SCRIPT_PART = f"""
+d <- read.csv("traits.csv") %>% filter(!is.na(x)) %>% mutate(z = as.numeric(scale(x)))
+A <- vcv.phylo(read.tree("tree.nwk"), corr = TRUE)
+fit <- brm(y ~ z + {PHYLO}, data = d, data2 = list(A = A), prior = prior(normal(0, 1), b))
+summary(fit)
+"""
 
 
-def after_the_fit(formula, family, table, newick, folder):
-    """Fit nine tips in ten, and time everything that can be asked of the fit."""
-    tree, held_out, slope = pf.read_tree(newick), table.iloc[::10], formula.split()[2]
-    model = pf.Model(formula, table.drop(held_out.index), family, data2={"A": pf.vcv(tree, corr=True)})
-    model.fit(seed=1, iter=200, warmup=100, progress=False).loo()  # loads the kernels
-    times = {"read_tree": seconds(lambda: pf.read_tree(newick))}
-    calls = {
-        "summary": lambda fit: fit.summary(),
-        "ranef": lambda fit: fit.ranef(),
-        "idata": lambda fit: fit.idata,
-        "fitted": lambda fit: fit.fitted(),
-        "predict": lambda fit: fit.predict(seed=1),
-        "predict new species": lambda fit: fit.predict(newdata=held_out, seed=1),
-        "log_lik": lambda fit: fit.log_lik(),
-        "loo": lambda fit: fit.loo(),
-        "bayes_r2": lambda fit: fit.bayes_r2(),
-        "signal": lambda fit: fit.signal(),
-        "hypothesis": lambda fit: fit.hypothesis(f"{slope} > 0"),
-        "ancestral_states": lambda fit: fit.ancestral_states(),
-        "save": lambda fit: fit.save(folder / "fit"),
-        "load": lambda fit: pf.load(folder / "fit"),
-    }
-    fit = model.fit(seed=1, progress=False)
-    times["fit"] = sum(fit.timings.values())
-    return times | {name: seconds(lambda call=call: call(fit)) for name, call in calls.items()}
+def drawn(figure):
+    figure.savefig(io.BytesIO(), format="png")
 
 
-def measure():
+# Name -> our call on a study `s`, and the R that does the same.
+BEFORE_THE_FIT = {
+    "read_tree": (lambda s: pf.read_tree(s.newick), "read.tree(job$tree)"),
+    "read_trees, 20": (lambda s: list(pf.read_trees(s.newick * 20)), "read.tree(text = rep(newick, 20))"),
+    "tree_from_taxonomy": (lambda s: pf.tree_from_taxonomy(s.table, ranks=["region", "site", "phylo"]), None),
+    "join_trees": (lambda s: pf.join_trees([s.tree, s.tree.rename(str.upper)]), None),
+    "match_tips": (lambda s: pf.match_tips(s.table, s.tree, "phylo"), None),
+    "Tree.prune": (lambda s: s.tree.prune(s.fitted["phylo"]), "keep.tip(tree, d$phylo)"),
+    "Tree.reroot": (lambda s: s.tree.reroot(s.tree.tip_labels[7]), "root(tree, 8, resolve.root = TRUE)"),
+    "Tree.midpoint": (lambda s: s.tree.midpoint(), None),
+    "Tree.to_newick": (lambda s: s.tree.to_newick(), "write.tree(tree)"),
+    "Tree.to_ete3": (lambda s: s.tree.to_ete3(), None),
+    "vcv, made dense": (lambda s: np.asarray(pf.vcv(s.tree, corr=True)), "vcv.phylo(tree, corr = TRUE)"),
+    "Model": (lambda s: s.build().priors, "make_standata(y ~ x + " + PHYLO + ", d, data2 = list(A = A))"),
+    "to_pymc": (lambda s: s.build().to_pymc(), None),
+    "translate": (lambda s: pf.translate(SCRIPT_PART * (len(s.table) // 50)), None),
+    "plot_tree": (lambda s: drawn(pf.plot_tree(s.tree)), "plot(tree)"),
+    "plot_covariance": (lambda s: drawn(pf.plot_covariance(pf.vcv(s.tree))), "image(A)"),
+}
+AFTER_THE_FIT = {
+    "fit": (lambda s: setattr(s, "fit", s.build().fit(seed=1, progress=False)), None),
+    "summary": (lambda s: s.fit.summary(), "summary(fit)"),
+    "diagnose": (lambda s: s.fit.diagnose(), None),
+    "fixef": (lambda s: s.fit.fixef(), "fixef(fit)"),
+    "ranef": (lambda s: s.fit.ranef(), "ranef(fit)"),
+    "coef": (lambda s: s.fit.coef(), "coef(fit)"),
+    "var_corr": (lambda s: s.fit.var_corr(), "VarCorr(fit)"),
+    "draws": (lambda s: s.fit.draws(), "as_draws_df(fit)"),
+    "idata": (lambda s: s.fit.idata, None),
+    "hypothesis": (lambda s: s.fit.hypothesis("x > 0"), 'hypothesis(fit, "x > 0")'),
+    "signal": (lambda s: s.fit.signal(), None),
+    "variance_shares": (lambda s: s.fit.variance_shares(), None),
+    "prior_sensitivity": (lambda s: s.fit.prior_sensitivity(), None),
+    "prior_contraction": (lambda s: s.fit.prior_contraction(), None),
+    "posterior_epred": (lambda s: s.fit.posterior_epred(), "posterior_epred(fit)"),
+    "posterior_predict": (lambda s: s.fit.posterior_predict(seed=1), "posterior_predict(fit)"),
+    "fitted": (lambda s: s.fit.fitted(), "fitted(fit)"),
+    "predict": (lambda s: s.fit.predict(seed=1), "predict(fit)"),
+    "predict, new species": (lambda s: s.fit.predict(s.new, seed=1), "predict(fit, new, allow_new_levels = TRUE)"),
+    "residuals": (lambda s: s.fit.residuals(seed=1), "residuals(fit)"),
+    "log_lik": (lambda s: s.fit.log_lik(), "log_lik(fit)"),
+    "loo": (lambda s: s.fit.loo(), "loo(fit)"),
+    "kfold, 3 folds": (lambda s: s.fit.kfold(3, seed=1, progress=False), None),
+    "bayes_r2": (lambda s: s.fit.bayes_r2(), "bayes_R2(fit)"),
+    "ancestral_states": (lambda s: s.fit.ancestral_states(), None),
+    "plot": (lambda s: drawn(s.fit.plot()), "plot(fit, ask = FALSE)"),
+    "plot_estimates": (lambda s: drawn(s.fit.plot_estimates()), "print(mcmc_plot(fit))"),
+    "plot_prior_posterior": (lambda s: drawn(s.fit.plot_prior_posterior()), None),
+    "pp_check": (lambda s: drawn(s.fit.pp_check()), "print(pp_check(fit))"),
+    "conditional_effects": (lambda s: drawn(s.fit.conditional_effects()), "print(conditional_effects(fit))"),
+    "plot_effects": (lambda s: drawn(s.fit.plot_effects()), None),
+    "plot_pairs": (lambda s: drawn(s.fit.plot_pairs()), None),
+    "Fit.plot_tree": (lambda s: drawn(s.fit.plot_tree(ancestral=True)), None),
+    "save": (lambda s: s.fit.save(s.path), 'saveRDS(fit, path <- tempfile(fileext = ".rds"))'),
+    "load": (lambda s: pf.load(s.path), "readRDS(path)"),
+}
+CALLS = BEFORE_THE_FIT | AFTER_THE_FIT
+
+
+def time_calls(calls, table, newick, family="gaussian"):
+    """Fit nine tips in ten; the tenth are the new species."""
+    new, tree = table.iloc[::10], pf.read_tree(newick)
+    study = SimpleNamespace(table=table, newick=newick, tree=tree, new=new, fitted=table.drop(new.index))
+    study.build = lambda: pf.Model(f"y ~ x + {PHYLO}", study.fitted, family, data2={"A": pf.vcv(tree, corr=True)})
     with tempfile.TemporaryDirectory() as folder:
-        for name, formula, family, data in [
-            ("gaussian, 500", f"y ~ x + {PHYLO}", "gaussian", simulate.comparative(556, seed=7)),
-            ("bernoulli, 500", f"ybin ~ x + {PHYLO}", "bernoulli", simulate.comparative(556, seed=7)),
-            ("birds, wing", f"log_wing ~ log_mass + {PHYLO}", "gaussian", birds()),
-        ]:
-            yield {"fit of": name, **after_the_fit(formula, family, *data, Path(folder))}
+        study.path = Path(folder, "fit")
+        return {name: seconds(lambda call=call: call(study)) for name, (call, _) in calls.items()}
+
+
+def simulated(fitted_tips, response="y"):
+    table, newick = simulate.comparative(fitted_tips * 10 // 9 + 1, seed=SEED)
+    return table.assign(y=table[response]), newick
+
+
+def in_r(reuse_peers):
+    options = {"calls": {"calls": {name: code for name, (_, code) in CALLS.items() if code}}}
+    case = Case("calls", lambda: simulated(USUAL), f"y ~ x + {PHYLO}", {}, peer_options=options)
+    return run_peer("calls", case, [1], reuse=reuse_peers)
+
+
+def measure(reuse_peers):
+    # Imports and kernels are loaded first.
+    time_calls(CALLS, *simulated(50))
+    time_calls(AFTER_THE_FIT, *simulated(50, "ybin"), "bernoulli")
+    table, newick = birds()
+    columns = {
+        f"R, {USUAL}": in_r(reuse_peers),
+        **{f"{size:,}": time_calls(CALLS, *simulated(size)) for size in (USUAL, 10 * USUAL)},
+        **{
+            f"binary, {size:,}": time_calls(AFTER_THE_FIT, *simulated(size, "ybin"), "bernoulli")
+            for size in (USUAL, 10 * USUAL)
+        },
+        "birds": time_calls(AFTER_THE_FIT, table.assign(y=table["log_wing"], x=table["log_mass"]), newick),
+    }
+    return pd.DataFrame(columns, index=list(CALLS)).reset_index(names="call").to_dict("records")
 
 
 def measure_many():
     table, _ = simulate.comparative(200)
-    trees = [pf.read_tree(simulate.comparative(200, seed=seed)[1]) for seed in range(100)]
-    model = pf.Model(f"y ~ x + {PHYLO}", table, data2={"A": trees})
-    fit_all = seconds(lambda: model.fit(seed=1, chains=2, iter=1000, progress=False).summary())
-    yield {"what": "100 trees of 200 tips, 1,000 draws from each", "seconds": fit_all}
+    for count in (10, 100):
+        trees = [pf.read_tree(simulate.comparative(200, seed=seed)[1]) for seed in range(count)]
+        settings = {"seed": 1, "chains": 2, "iter": 1000, "progress": False}
+        pooled = pf.Model(f"y ~ x + {PHYLO}", table, data2={"A": trees})
+        models = {i: pf.Model(f"y ~ x + {PHYLO}", table, data2={"A": tree}) for i, tree in enumerate(trees)}
+        yield {
+            "trees of 200 tips, 1,000 draws each": count,
+            "pooled": seconds(lambda model=pooled, settings=settings: model.fit(**settings).summary()),
+            "fit_many": seconds(lambda models=models, settings=settings: pf.fit_many(models, **settings).summary()),
+        }

@@ -1,8 +1,10 @@
 """Time and memory against the number of tips. Each size runs in a process of its own."""
 
 import json
-import resource
-import sys
+import threading
+import time
+
+import psutil
 
 from benchmarks.cases import PHYLO, ROOT, Case, tips
 from benchmarks.latency import in_new_process
@@ -12,7 +14,21 @@ SIZES = {"gaussian": [100, 1_000, 10_000, 100_000], "bernoulli": [100, 1_000, 10
 RESPONSES = {"gaussian": "y", "bernoulli": "ybin"}
 
 
+def watch_memory():
+    """Return a list that fills with this process's sizes. The system's own peak would count the parent process's."""
+    sizes, process = [], psutil.Process()
+
+    def watch():
+        while True:
+            sizes.append(process.memory_info().rss)
+            time.sleep(0.02)
+
+    threading.Thread(target=watch, daemon=True).start()
+    return sizes
+
+
 def fit_once(family, size):
+    sizes = watch_memory()
     case = Case(family, tips(int(size)), f"{RESPONSES[family]} ~ x + {PHYLO}", {}, f"family = {family}")
     fit = build(case).fit(seed=1, cores=1, progress=False)
     summary, attempt = fit.summary(), fit.sampled.attempts[-1]
@@ -23,7 +39,7 @@ def fit_once(family, size):
         "seconds": fit.timings["sample"],
         "µs a gradient": 1e6 * attempt.seconds / (iterations * fit.sampled.statistics["n_steps"].mean()),
         "least ESS": summary["Bulk_ESS"].min(),
-        "peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10),
+        "peak MB": max(sizes) / 2**20,
     }
     print(json.dumps(row))
 

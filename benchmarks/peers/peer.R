@@ -1,4 +1,4 @@
-# Usage: Rscript peer.R job.json. Prints nothing; writes one record a seed to job$out.
+# Usage: Rscript peer.R job.json. Prints nothing; writes its results to job$out.
 job <- jsonlite::fromJSON(commandArgs(TRUE)[1])
 d <- read.csv(job$data)
 if (!is.null(job$tree)) tree <- ape::read.tree(job$tree)
@@ -10,16 +10,30 @@ record <- function(draws, seconds, ...) {
 
 processor_seconds <- function(expression, parts = c(1, 2, 4, 5)) sum(system.time(expression)[parts])
 
-run_brms <- function() {
+brm_call <- function(...) {
   library(brms)
   options(brms.backend = "cmdstanr")
-  if (!is.null(job$tree)) A <- ape::vcv.phylo(tree, corr = TRUE)
-  S <- as.matrix(read.csv(job$spatial, row.names = 1))
-  call <- str2lang(job$call)
-  call[c("chains", "cores", "refresh", "silent")] <- list(job$chains, 1, 0, 2)
-  call$iter <- 10
-  # CmdStan's own default, which conda-forge's build turns off.
-  call$stan_model_args <- list(cpp_options = list(PRECOMPILED_HEADERS = "true"))
+  if (!is.null(job$tree)) A <<- ape::vcv.phylo(tree, corr = TRUE)
+  S <<- as.matrix(read.csv(job$spatial, row.names = 1))
+  # Precompiled headers are CmdStan's own default, which conda-forge's build turns off.
+  compiler <- list(cpp_options = list(PRECOMPILED_HEADERS = "true"))
+  as.call(c(as.list(str2lang(job$call)), list(..., refresh = 0, silent = 2, stan_model_args = compiler)))
+}
+
+run_calls <- function() {
+  library(ape)
+  png(tempfile())
+  call <- brm_call(cores = 2, seed = 1)
+  newick <- readLines(job$tree, warn = FALSE)
+  is_new <- seq_len(nrow(d)) %% 10 == 1
+  new <- d[is_new, ]
+  d <- d[!is_new, ]
+  scope <- environment()
+  lapply(c(fit = "fit <- eval(call)", job$calls), function(code) system.time(eval(str2lang(code), scope))[["elapsed"]])
+}
+
+run_brms <- function() {
+  call <- brm_call(chains = job$chains, cores = 1, iter = 10)
   compiling <- processor_seconds(compiled <- suppressWarnings(eval(call)))
   iter <- if (is.null(job$iter)) 2000 else job$iter
   lapply(job$seeds, function(seed) {
@@ -51,5 +65,5 @@ run_mcmcglmm <- function() {
   })
 }
 
-runs <- suppressMessages(switch(job$peer, brms = run_brms(), mcmcglmm = run_mcmcglmm()))
+runs <- suppressMessages(switch(job$peer, brms = run_brms(), mcmcglmm = run_mcmcglmm(), calls = run_calls()))
 jsonlite::write_json(runs, job$out, auto_unbox = TRUE, digits = NA)
