@@ -40,13 +40,19 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
-def test_a_translation_gives_what_r_gave(script, folder):
-    expected, variables, names = json.loads((HERE / "expected" / f"{script.stem}.json").read_text()), {}, Names([])
-    assert [each.problem for each in read_source(script).left_out if "ggplot" not in each.problem] == []
+def run(python):
+    variables = {}
     with warnings.catch_warnings(action="ignore"):
-        exec(pf.translate(script), variables)
+        exec(python, variables)
+    return variables
 
+
+def recorded(name):
+    return json.loads((HERE / "expected" / f"{name}.json").read_text())
+
+
+def assert_same_data(variables, expected):
+    names = Names([])
     problems = []
     for name, columns in dict(expected["frames"]).items():
         frame = variables[names[name]]
@@ -60,8 +66,18 @@ def test_a_translation_gives_what_r_gave(script, folder):
             problems += differences(name, variables[names[name]], values)
     assert not problems, "\n".join(problems)
 
+
+def test_a_script_that_an_earlier_version_wrote_still_runs(folder):
+    assert_same_data(run((HERE / "steps_from_version1.txt").read_text()), recorded("steps"))
+
+
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
+def test_a_translation_gives_what_r_gave(script, folder):
+    assert [each.problem for each in read_source(script).left_out if "ggplot" not in each.problem] == []
+    variables, expected = run(pf.translate(script)), recorded(script.stem)
+    assert_same_data(variables, expected)
     for name, result in dict(expected["fits"]).items():
-        fit = variables[names[name]]
+        fit = variables[Names([])[name]]
         assert fit.model.nobs == result["nobs"][0]
         reference = {row["variable"]: (row["mean"], row["sd"], row["ess_bulk"]) for row in result["posterior"]}
         assert min(ess for _, _, ess in reference.values()) > 100
