@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from phyloformula.errors import PhyloformulaError
+from phyloformula.errors import PhyloformulaError, suggestion
 from phyloformula.trees.read import TreeSample
 from phyloformula.trees.tree import Tree
 from phyloformula.trees.vcv import Vcv
@@ -21,14 +21,17 @@ class Phylo(Tree):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MultiPhylo(TreeSample):
-    """A sample of trees that share the order of their `tip.label`."""
+    """A sample of trees that can be taken by name, and may share the order of their `tip.label`."""
 
     order: tuple[str, ...] = ()
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return MultiPhylo(self.entries[index], self.order)
-        return in_order(super().__getitem__(index), list(self.order))
+        if isinstance(index, str) and index not in self.names:
+            raise PhyloformulaError(f"No tree of the sample is named '{index}'. {suggestion(index, self.names)}")
+        tree = super().__getitem__(self.names.index(index) if isinstance(index, str) else index)
+        return in_order(tree, list(self.order)) if self.order else tree
 
 
 @dataclass(frozen=True)

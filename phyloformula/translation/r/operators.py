@@ -24,6 +24,7 @@ from phyloformula.translation.r.convert import (
     single,
     vector,
 )
+from phyloformula.translation.r.matrices import mark_matrix
 from phyloformula.translation.r.registry import Content, stands_for
 from phyloformula.translation.r.vectors import mean
 
@@ -176,7 +177,7 @@ def na_if(x: Any, y: Any) -> Any:
 def scale(x: Any, center: Any = True, scale: Any = True) -> Any:
     """Missing values are skipped, and the divisor is the standard deviation with n - 1."""
     if isinstance(x, pd.DataFrame):
-        return x.apply(lambda each: _standardised(each, single(center), single(scale)))
+        return mark_matrix(x.apply(lambda each: _standardised(each, single(center), single(scale))))
     return _standardised(x, single(center), single(scale))
 
 

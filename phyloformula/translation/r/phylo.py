@@ -29,9 +29,10 @@ def read_tree(file: Any) -> Any:
 def read_nexus(file: Any) -> Any:
     """Like `read_tree`, but the tips are numbered in the order of the file's TRANSLATE table."""
     trees = read_trees(file_bytes(file))
-    if isinstance(first := trees.entries[0], TreeText) and (order := list(first.translation.values())):
-        trees = MultiPhylo(trees.entries, (*order, *sorted(set(trees[0].tip_labels) - set(order))))
-    return trees if len(trees) > 1 else trees[0]
+    order = list(first.translation.values()) if isinstance(first := trees.entries[0], TreeText) else []
+    order += sorted(set(trees[0].tip_labels) - set(order)) if order else []
+    sample = MultiPhylo(trees.entries, tuple(order))
+    return sample if len(sample) > 1 else sample[0]
 
 
 def _tree(phy: Any) -> Tree:

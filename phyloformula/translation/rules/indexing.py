@@ -46,6 +46,8 @@ def _element(translate: Translator, node: Call) -> Value:
     holder = _holder(translate, source) if node.name == "$" or source == Name(".data") else translate.data(source)
     if holder.content in SEALED:
         return Value(invoke("r.element", holder, key), holder.content)
+    if (node.name, holder.shape, key.constant) == ("$", "tree", "tip"):  # R completes the name
+        key = literal("tip.label")
     if part := _tree_part(holder, key):
         return Value(invoke(f"r.{part[0]}", holder), "vector", part[1])
     if key.content == "text" and key.shape == "scalar" and holder.shape in ("frame", "list", "unknown"):

@@ -74,3 +74,8 @@ injected <- filter(birds, genus == !!genus, F.Mass > !!limit)
 write.csv(data.frame(n = c(2000000000L, 3L)), "large.csv", row.names = FALSE)
 large <- read.csv("large.csv") %>% mutate(square = n^2 * n, product = n * 1000000 * 1000000)
 distances <- ape::vcv(ape::read.tree("shorebird.nwk"))["Calidris_alba", ][birds$Species]
+
+# trees
+tree <- ape::read.tree("shorebird.nwk")
+first.tips <- tree$tip[1:3]
+named.tips <- ape::read.nexus("trees.nex")$UNTITLED$tip.label[1:3]
