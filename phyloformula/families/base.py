@@ -235,9 +235,7 @@ class Family:
 
     def mean_between(self, lower: Floats, upper: Floats, given: Given) -> Floats:
         """Return the mean of Y given that lower < Y <= upper."""
-        if self.support.is_whole:
-            return ranges.summed_mean(self, lower, upper, given)
-        return ranges.integrated_mean(self, lower, upper, given, self.mean(given))
+        return (ranges.summed_mean if self.support.is_whole else ranges.integrated_mean)(self, lower, upper, given)
 
     # A mixture overrides these, to hand each question to its components.
 

@@ -30,5 +30,9 @@ class VonMises(Family):
         start, length = (y, np.pi - y) if upper else (-np.pi, ops.maximum(y + np.pi, 1e-12))
         return tails.log_von_mises_arc(given.log("kappa"), start - given["mu"], length)
 
+    def mean_between(self, lower: Floats, upper: Floats, given: Given) -> Floats:
+        start, end = np.maximum(lower, -np.pi), np.minimum(upper, np.pi)
+        return start + tails.von_mises_arc_mean(given.log("kappa"), start - given["mu"], end - start)
+
     def simulate(self, given: Given, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
         return (given["mu"] + rng.vonmises(0, given.positive("kappa"), shape) + np.pi) % (2 * np.pi) - np.pi

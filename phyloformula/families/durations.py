@@ -106,6 +106,17 @@ class InverseGaussian(Family):
         reflected = ops.log(ops.erfcx(root * (ratio + 1) * np.sqrt(0.5)) / 2) - 0.5 * ops.square(z)
         return ops.logdiffexp(ops.log_ndtr(-z), reflected) if upper else ops.logaddexp(ops.log_ndtr(z), reflected)
 
+    def mean_between(self, lower: Floats, upper: Floats, given: Given) -> Floats:
+        """`y * density(y) / mu` is the density of mu^2 / Y."""
+
+        def log_tail(y: Floats, side: bool) -> Floats:
+            is_inside = (y > 0) & (y < np.inf)
+            inside = self.log_tail(given["mu"] ** 2 / np.where(is_inside, y, 1), given, not side)
+            return np.where(is_inside, inside, np.where((y > 0) == side, -np.inf, 0))
+
+        log_share = ranges.log_difference(log_tail, lower, upper) - self.log_between(lower, upper, given)
+        return given["mu"] * np.exp(log_share)
+
     def simulate(self, given: Given, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
         """Michael, Schucany & Haas (1976), with the root that does not cancel."""
         mean = given.positive("mu")

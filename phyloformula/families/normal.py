@@ -35,7 +35,7 @@ class Gaussian(Family):
 
     def mean_between(self, lower: Floats, upper: Floats, given: Given) -> Floats:
         log_mass = self.log_between(lower, upper, given)
-        left, right = (np.exp(self.log_density(bound, given) - log_mass) for bound in (lower, upper))
+        left, right = (ranges.height(self, bound, given, log_mass) for bound in (lower, upper))
         return given["mu"] + given["sigma"] ** 2 * (left - right)
 
     def simulate(self, given: Given, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
@@ -98,11 +98,9 @@ class Student(Family):
         log_mass, nu = self.log_between(lower, upper, given), given["nu"]
 
         def edge(bound: Floats) -> Floats:
-            at = np.where(np.isfinite(bound), bound, 0)
-            height = (nu + standardised(at, given) ** 2) * np.exp(
-                np.minimum(self.log_density(at, given) - log_mass, 700)
-            )
-            return np.where(np.isfinite(bound), height, np.where(nu > 1, 0, np.nan))
+            z = standardised(np.where(np.isfinite(bound), bound, 0), given)
+            moment = (nu + z**2) * ranges.height(self, bound, given, log_mass)
+            return np.where(np.isfinite(bound) | (nu > 1), moment, np.nan)
 
         return given["mu"] + given["sigma"] ** 2 * (edge(lower) - edge(upper)) / (nu - 1)
 

@@ -1,5 +1,6 @@
 """A distribution between two bounds: its probability, mean and random draws. Ranges are `lower < Y <= upper`."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ from phyloformula.ops import Array, Floats, Indices
 EVERYTHING, ABOVE, BELOW, BETWEEN, NOTHING = range(5)
 MOST_TERMS = 100_000
 # The trapezoid rule converges geometrically in the log of the distance from a density's centre.
-LOG_DISTANCES = np.arange(-9, 20, 0.3)
+NEAREST, FURTHEST, FIRST_STEP, HALVINGS = -18, 20, 0.3, 4
 LEAST_ACCEPTANCE = 0.01
 BISECTIONS, SMALLEST, LARGEST = 52, 1e-50, 1e100
 
@@ -54,6 +55,15 @@ def log_difference(log_tail: Callable[[Array, bool], Array], lower: Array, upper
     return ops.logdiffexp(ops.where(is_left, below, above), smaller)
 
 
+def height(family: Any, bound: Floats, given: Given, log_mass: Floats) -> Floats:
+    """Return the density at a bound over the mass of the range, which is 0 where the bound is infinite."""
+    is_finite = np.isfinite(bound)
+    if not is_finite.any():
+        return np.zeros(1)
+    log_density = family.log_density(np.where(is_finite, bound, 0), given)
+    return np.exp(np.where(is_finite, log_density - log_mass, -np.inf))
+
+
 def tilted_mean(family: Any, lower: Floats, upper: Floats, given: Given, tilted: Given) -> Floats:
     """Return the mean in a range, if `y * density(y) / mean` is the density at `tilted` (for counts, of y - 1)."""
     shift = float(family.support.is_whole)
@@ -75,22 +85,28 @@ def summed_mean(family: Any, lower: Floats, upper: Floats, given: Given) -> Floa
     return np.where(seen > 1 - 1e-6, total, np.nan)
 
 
-def integrated_mean(family: Any, lower: Floats, upper: Floats, given: Given, middle: Floats) -> Floats:
-    """Integrate outwards from `middle`, where the density is high and may have a kink."""
+def integrated_mean(family: Any, lower: Floats, upper: Floats, given: Given) -> Floats:
+    """Integrate outwards from the mean of the whole distribution, where the density is high."""
     lower, upper = np.maximum(lower, family.support.lb), np.minimum(upper, family.support.ub)
-    centre = np.clip(middle, lower, upper)
+    centre = np.clip(family.mean(given), lower, upper)
     log_mass = family.log_between(lower, upper, given)
-    total = 0.0
-    with np.errstate(all="ignore"):
-        width = np.minimum(np.exp(log_mass - family.log_density(centre, given)), upper - lower)
-        for sign, room in ((-1, centre - lower), (1, upper - centre)):
-            for log_distance in LOG_DISTANCES if np.any(room > 0) else ():
-                # The distance grows as exp(log_distance), until it nears the bound.
-                free = special.expit(np.log(room / width) - log_distance)
-                distance = width * np.exp(log_distance) * free
-                share = np.exp(family.log_density(centre + sign * distance, given) - log_mass)
-                total = total + sign * np.where(np.isfinite(share), distance**2 * free * share, 0)
-    return centre + total * (LOG_DISTANCES[1] - LOG_DISTANCES[0])
+    width = np.minimum(ops.exp(log_mass - family.log_density(centre, given)), upper - lower)
+    mass = moment = np.zeros(1)
+    for halvings in range(HALVINGS + 1):
+        step = FIRST_STEP / 2**halvings
+        new_nodes = np.arange(NEAREST + step, FURTHEST, 2 * step if halvings else step)
+        for (sign, room), node in itertools.product(((-1, centre - lower), (1, upper - centre)), new_nodes):
+            with np.errstate(all="ignore"):
+                # The distance grows as exp(node), until it nears the bound.
+                free = special.expit(np.log(room / width) - node)
+                distance = width * np.exp(node) * free
+                share = distance * free * np.exp(family.log_density(centre + sign * distance, given) - log_mass)
+            share = np.where(np.isfinite(share), share, 0)
+            mass, moment = mass + share, moment + sign * distance * share
+        # The mass is known, so it shows whether a kink or a steep edge needs a finer step.
+        if not np.any(np.abs(mass * step - 1) > 1e-7):
+            break
+    return centre + moment * step
 
 
 def simulate_between(

@@ -42,6 +42,15 @@ class SkewNormal(Family):
         sign = -1.0 if upper else 1.0
         return tails.log_skew_normal_cdf(sign * self._standardised(y, given), sign * given["alpha"])
 
+    def mean_between(self, lower: Floats, upper: Floats, given: Given) -> Floats:
+        """Flecher, Allard & Naveau (2010), Truncated skew-normal distributions."""
+        (mean, sd), log_mass = self._moments(given), self.log_between(lower, upper, given)
+        low, high = (self._standardised(bound, given) * np.hypot(1, given["alpha"]) for bound in (lower, upper))
+        log_normal = ranges.log_difference(lambda z, side: ops.log_ndtr(-z if side else z), low, high)
+        left, right = (ranges.height(self, bound, given, log_mass) for bound in (lower, upper))
+        scale = given["sigma"] / sd
+        return given["mu"] + scale * (scale * (left - right) + mean * np.expm1(log_normal - log_mass))
+
     def simulate(self, given: Given, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
         (mean, sd), (folded, plain) = self._moments(given), rng.standard_normal((2, *shape))
         z = (given["alpha"] * np.abs(folded) + plain) / np.hypot(1, given["alpha"])
@@ -77,7 +86,15 @@ class ExGaussian(Family):
         return ops.logaddexp(ops.log_ndtr(-z), delayed) if upper else ops.logdiffexp(ops.log_ndtr(z), delayed)
 
     def mean_between(self, lower: Floats, upper: Floats, given: Given) -> Floats:
-        return ranges.integrated_mean(self, lower, upper, given, given["mu"] - given["beta"])
+        """Integrate by parts, since the density plus beta times its slope is the normal part's density."""
+        log_mass, centre = self.log_between(lower, upper, given), given["mu"] - given["beta"]
+
+        def edge(bound: Floats) -> Floats:
+            normal = ranges.height(Gaussian(), bound, given.with_value("mu", centre), log_mass)
+            distance = np.where(np.isfinite(bound), bound, 0) - centre
+            return given["sigma"] ** 2 * normal + given["beta"] * distance * ranges.height(self, bound, given, log_mass)
+
+        return given["mu"] + edge(lower) - edge(upper)
 
     def simulate(self, given: Given, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
         delay = given.positive("beta") * (rng.standard_exponential(shape) - 1)
@@ -110,7 +127,20 @@ class AsymmetricLaplace(Family):
         return given["mu"] + given["sigma"] * (1 / given["quantile"] - 1 / given.complement("quantile"))
 
     def mean_between(self, lower: Floats, upper: Floats, given: Given) -> Floats:
-        return ranges.integrated_mean(self, lower, upper, given, given["mu"])
+        """On each side of `mu`, the part within the range is a truncated exponential."""
+        low, high = (standardised(bound, given) for bound in (lower, upper))
+        log_masses, means = [], []
+        for sign, rate, near, far in (
+            (-1, given.complement("quantile"), -high, -low),
+            (1, given["quantile"], low, high),
+        ):
+            start = np.maximum(near, 0)
+            # The limits keep an empty side and an endless one finite.
+            width = np.clip(rate * (far - start), 1e-300, 700)
+            log_masses.append(np.where(far > start, np.log(-np.expm1(-width) / rate) - rate * start, -np.inf))
+            means.append(sign * (start + (1 - width / np.expm1(width)) / rate))
+        log_odds = log_masses[1] - log_masses[0]
+        return given["mu"] + given["sigma"] * (ops.sigmoid(-log_odds) * means[0] + ops.sigmoid(log_odds) * means[1])
 
     def simulate(self, given: Given, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
         up, down = rng.standard_exponential((2, *shape))

@@ -121,23 +121,27 @@ def _skew_cdf(z: float, alpha: float) -> float:
 
 
 @helper
-def _log_arc(kappa: float, start: float, end: float) -> float:
-    """Integrate `exp(kappa (cos t - 1))`, piece by piece between its peaks and troughs."""
-    total = -math.inf
+def _arc(kappa: float, start: float, end: float) -> tuple[float, float]:
+    """Return the log integral of `exp(kappa (cos t - 1))` and its mean t, piece by piece between peaks and troughs."""
+    total, mean = -math.inf, 0.0
     if not abs(start) + abs(end) < 100:
-        return math.nan
+        return math.nan, math.nan
     for turn in range(math.floor(start / math.pi), math.ceil(end / math.pi)):
         near, far = max(start - turn * math.pi, 0.0), min(end - turn * math.pi, math.pi)
         if turn % 2:
             near, far = math.pi - far, math.pi - near
         far = min(far, math.acos(max(math.cos(near) - NEGLIGIBLE / kappa, -1.0)))
-        piece = 0.0
+        piece = moment = 0.0
         for i in range(len(NODES)):
             offset = (far - near) * (1 + NODES[i]) / 4
-            piece += WEIGHTS[i] * math.exp(-2 * kappa * math.sin(near + offset) * math.sin(offset))
+            term = WEIGHTS[i] * math.exp(-2 * kappa * math.sin(near + offset) * math.sin(offset))
+            piece, moment = piece + term, moment + term * (near + 2 * offset)
         if far > near:
-            total = np.logaddexp(total, math.log(piece * (far - near) / 2) - 2 * kappa * math.sin(near / 2) ** 2)
-    return total
+            log_piece = math.log(piece * (far - near) / 2) - 2 * kappa * math.sin(near / 2) ** 2
+            total = np.logaddexp(total, log_piece)
+            middle = turn * math.pi + (math.pi - moment / piece if turn % 2 else moment / piece)
+            mean += (middle - mean) * math.exp(log_piece - total)
+    return total, mean
 
 
 @kernel("f1 f1 f1 f1")
@@ -169,7 +173,14 @@ def _skew_normal(out: Floats, z: Floats, alpha: Floats) -> None:
 def _von_mises(out: Floats, log_kappa: Floats, start: Floats, length: Floats) -> None:
     for i in range(len(out)):
         kappa, first = math.exp(log_kappa[i]), start[i] % (2 * math.pi)
-        out[i] = _log_arc(kappa, first, first + length[i]) - _log_arc(kappa, 0.0, math.pi) - math.log(2.0)
+        out[i] = _arc(kappa, first, first + length[i])[0] - _arc(kappa, 0.0, math.pi)[0] - math.log(2.0)
+
+
+@kernel("f1 f1 f1 f1")
+def _von_mises_mean(out: Floats, log_kappa: Floats, start: Floats, length: Floats) -> None:
+    for i in range(len(out)):
+        first = start[i] % (2 * math.pi)
+        out[i] = _arc(math.exp(log_kappa[i]), first, first + length[i])[1] - first
 
 
 @kernel("f1 f1 f1 f1 f1")
@@ -229,6 +240,11 @@ def log_skew_normal_cdf(z: Array, alpha: Array) -> Array:
 def log_von_mises_arc(log_kappa: Array, start: Array, length: Array) -> Array:
     """Return the log probability of an arc, whose start is measured from the mean direction."""
     return _apply(_von_mises, (log_kappa, start), (length,))
+
+
+def von_mises_arc_mean(log_kappa: Floats, start: Floats, length: Floats) -> Floats:
+    """Return the mean distance along an arc."""
+    return _apply(_von_mises_mean, (log_kappa, start), (length,))
 
 
 def log_beta_binomial_cdf(log_a: Array, log_b: Array, y: Array, trials: Array) -> Array:

@@ -127,6 +127,17 @@ def test_tails_far_beyond_the_range_of_floats(name, changes, low, high):
         assert family.log_tail(np.array([y]), given, sign > 0)[0] == pytest.approx(expected, rel=1e-7)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize(("name", "changes", "low", "high"), FAR)
+def test_truncated_means_agree_with_those_that_any_family_inherits(name, changes, low, high):
+    family, given = as_family(name), given_at(NUMERIC[name][0] | changes)
+    middle = family.mean(given)[0]
+    lower = np.array([-np.inf, low, low, middle, high, (middle + high) / 2, -np.inf])
+    upper = np.array([low, middle, high, np.inf, np.inf, high, np.inf])
+    expected = pf.Family.mean_between(family, lower, upper, given)
+    np.testing.assert_allclose(family.mean_between(lower, upper, given), expected, rtol=1e-4)
+
+
 def with_every_addition(name):
     """Return a model with all the additions that the family takes, each parameter predicted, and its true values."""
     values, family, rng = dict(NUMERIC[name][0]), as_family(name), np.random.default_rng(3)
