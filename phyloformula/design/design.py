@@ -18,7 +18,7 @@ from phyloformula.design.likelihood import COUPLINGS, Likelihood, State, likelih
 from phyloformula.design.missing import learn_latents
 from phyloformula.design.nonlinear import guided_by_priors
 from phyloformula.design.plan import ResponsePlan, plan_responses
-from phyloformula.design.response import Observed, Predictor, Response, subset_rows
+from phyloformula.design.response import Observed, Predictor, Response, extra_naming, subset_rows
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.formula.spec import Spec
 from phyloformula.ops import Array, Floats, Values
@@ -125,7 +125,7 @@ class Design:
             ]
             linear[naming] = sum(parts, np.zeros(len(rows.observed[naming.resp].frame)))
             for term, data in zip(predictor.terms, rows.terms[naming], strict=True):
-                linear |= {Naming(naming.resp, f":{name}"): array for name, array in term.extras(data, values).items()}
+                linear |= {extra_naming(naming.resp, name): array for name, array in term.extras(data, values).items()}
         state = State(rows.observed, linear, values)
         return add_effects(state, rows, {key: values[key] for key in rows.loadings if key in values})
 
@@ -169,7 +169,8 @@ def build_design(
     blocks = learn_blocks(written, frame, sources)
     measured = [each for each in latents.values() if isinstance(each, Measured)]
     parameters = _parameters([*responses, *blocks, *likelihoods, *measured])
-    matched = guided_by_priors(match_priors(parameters, priors, len(frame)))
+    nobs = {plan.name: len(subset_rows(plan, frame)) for plan in plans}
+    matched = guided_by_priors(match_priors(parameters, priors, nobs))
     design = Design(
         spec, frame, dropped, tuple(responses), likelihoods, blocks, matched.parameters, matched, latents, kept
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -38,6 +38,9 @@ class State(NamedTuple):
 class Likelihood:
     """One response whose rows are independent given its predictors. Subclasses couple responses or rows."""
 
+    # Whether moving every row's predictor at once may say much less than moving one.
+    couples_rows: ClassVar[bool] = False
+
     responses: tuple[Response, ...]
 
     @property
@@ -60,6 +63,10 @@ class Likelihood:
     def log_density(self, y: Array, state: State) -> Array:
         """Return terms whose sum along the last axis is the log-likelihood."""
         return self.pointwise(y, state)
+
+    def each_row_moved(self, state: State, moved: State) -> Floats:
+        """Return each row's log-likelihood if it alone had the predictors of `moved`. This guides the sampler."""
+        return self.pointwise(self.outcome(state), moved)
 
     def log_lik(self, state: State) -> Floats:
         """Return the pointwise log-likelihood of what was measured, for draws. It is NaN where that is missing."""

@@ -5,7 +5,8 @@ collinear, or they separate the response. Which way each row lets its predictor 
 the check holds for any family, link and addition.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,11 +15,14 @@ import numpy as np
 from phyloformula.design.cones import find_direction
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import State
-from phyloformula.design.response import Predictor, Response
+from phyloformula.design.response import Predictor, Response, extra_naming
 from phyloformula.errors import PhyloformulaError, listing
+from phyloformula.families.base import Given
+from phyloformula.families.scale import Scale
+from phyloformula.formula.spec import MAIN
 from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.distributions import CONSTANT, Distribution
-from phyloformula.priors.parameter import Naming, Parameter
+from phyloformula.priors.parameter import Naming, Parameter, Slot
 from phyloformula.priors.simulate import draw_parameter, starting_value
 
 NEAR_STEPS = (0.5, 1, 2, 4, 8, 16)  # in units of a predictor's spread
@@ -29,10 +33,19 @@ SHORTLIST = 20  # columns, among which the fewest culprits are sought
 class Column(NamedTuple):
     """A coefficient that its prior lets grow without end."""
 
-    name: str
+    slot: Slot
     values: Floats  # what it adds to the predictor in each row
     prior: Distribution
     is_flat: bool = True
+
+    @property
+    def name(self) -> str:
+        return self.slot.coef or self.slot.class_
+
+
+# Some columns, and for each row whether its likelihood is highest when they fall without end, and when they rise.
+type Move = tuple[list[Column], np.ndarray]
+type ByThreshold = Mapping[tuple[str, int], list[Column]]  # by the name of a term's extra, and its column
 
 
 @dataclass(frozen=True)
@@ -73,10 +86,9 @@ def require_posterior(design: Design) -> None:
     with np.errstate(all="ignore"):
         state = design.state(design.rows, _generic_values(design))
         for response in design.responses:
-            for predictors, columns in _movable(design, response, state.values):
-                cone = _cone(columns, *_open_sides(response, predictors, state))
-                if found := cone.culprits():
-                    raise _refusal(response, predictors[0], *found)
+            for columns, sides in _moves(design, response, state):
+                if found := _cone(columns, *sides).culprits():
+                    raise _refusal(response, *found)
 
 
 def _generic_values(design: Design) -> Values:
@@ -108,29 +120,47 @@ def _flat_elements(design: Design, parameter: Parameter) -> dict[int, Distributi
     }
 
 
-def _columns(design: Design, predictor: Predictor, values: Values) -> list[Column]:
-    naming, population, encoded = predictor.naming, predictor.population, design.rows.terms[predictor.naming]
+def _unit_effects(design: Design, predictor: Predictor, values: Values) -> Iterator[tuple[Column, dict[str, Floats]]]:
+    """Yield the flat coefficients of the special terms, each with what it adds to the term's `extras`."""
     parameters = {each.key: each for each in design.parameters}
-    columns = []
-    if slopes := parameters.get(naming.name("b")):
-        for position, prior in _flat_elements(design, slopes).items():
-            column = encoded[0][:, position] - population.is_centered * population.means[position]
-            columns.append(Column(population.names[position], column, prior))
-    for term, data in zip(predictor.special, encoded[1:], strict=True):
+    for term, data in zip(predictor.special, design.rows.terms[predictor.naming][1:], strict=True):
         for parameter in (parameters.get(each.key, each) for each in term.parameters):
             for position, prior in _flat_elements(design, parameter).items():
                 unit = np.reshape(np.arange(len(parameter.elements)) == position, parameter.shape) * 1.0
-                with_it, without = (term.contribute(data, {**values, parameter.key: unit * on}) for on in (1, 0))
-                if np.any(column := with_it - without):
-                    columns.append(Column(parameter.elements[position].slot.coef, column, prior))
+                on, off = ({**values, parameter.key: unit * size} for size in (1, 0))
+                added, without = term.contribute(data, on) - term.contribute(data, off), term.extras(data, off)
+                extras = {name: each - without[name] for name, each in term.extras(data, on).items()}
+                yield Column(parameter.elements[position].slot, added, prior), extras
+
+
+def _columns(design: Design, predictor: Predictor, values: Values) -> tuple[list[Column], ByThreshold]:
+    """Return the columns that move the whole predictor, and those that move it at one threshold."""
+    naming, population, encoded = predictor.naming, predictor.population, design.rows.terms[predictor.naming][0]
+    columns, by_threshold = [], defaultdict(list)
+    if slopes := next((each for each in design.parameters if each.key == naming.name("b")), None):
+        for position, prior in _flat_elements(design, slopes).items():
+            column = encoded[:, position] - population.is_centered * population.means[position]
+            columns.append(Column(naming.slot("b", population.names[position]), column, prior))
+    for column, extras in _unit_effects(design, predictor, values):
+        columns += [column] * bool(np.any(column.values))
+        for name, table in extras.items():
+            for k in np.flatnonzero(table.any(axis=0)):
+                by_threshold[name, int(k)].append(column._replace(values=table[:, k].copy()))
+    # The coefficients of a column can also move together at every threshold.
+    columns += _common(list(by_threshold.values()))
     if population.is_centered:
         # Only the tail of the intercept's wide prior would hold the slopes back, so it counts as free beside them.
         priors = design.priors.by_key.get(naming.name("Intercept")) or (Distribution("normal"),)
         is_flat = all(prior.name == "flat" for prior in priors)
         if all(map(_is_unbounded, priors)) and (columns or is_flat):
             prior = priors[0] if len(priors) == 1 else Distribution("flat")
-            columns.insert(0, Column("Intercept", np.ones(len(encoded[0])), prior, is_flat))
-    return columns
+            columns.insert(0, Column(naming.slot("Intercept"), np.ones(len(encoded)), prior, is_flat))
+    return columns, by_threshold
+
+
+def _common(lists: Sequence[list[Column]]) -> list[Column]:
+    keys = [{(each.name, each.prior) for each in columns} for columns in lists]
+    return [each for each in lists[0] if all((each.name, each.prior) in own for own in keys)] if lists else []
 
 
 def _main_predictors(response: Response) -> list[Predictor]:
@@ -138,44 +168,96 @@ def _main_predictors(response: Response) -> list[Predictor]:
     return [each for name, each in response.predictors.items() if name in mains or each.naming.nlpar]
 
 
-def _movable(design: Design, response: Response, values: Values) -> Iterator[tuple[list[Predictor], list[Column]]]:
-    """Yield each predictor with its columns; then those of all categories at once, which moves the reference one."""
-    found = {each.naming: _columns(design, each, values) for each in response.predictors.values()}
-    yield from (([each], found[each.naming]) for each in response.predictors.values() if found[each.naming])
+def _moves(design: Design, response: Response, state: State) -> Iterator[Move]:
+    """Yield the moves of each predictor, and of several at once."""
+    found = {}
+    for predictor in response.predictors.values():
+        columns, by_threshold = _columns(design, predictor, state.values)
+        found[predictor.naming] = columns
+        if columns:
+            yield columns, _open_sides(response, [predictor], state)
+        yield from _threshold_moves(response, by_threshold, columns, state)
     mains = [each for each in _main_predictors(response) if not each.naming.nlpar]
-    if len(mains) > 1:
-        common = set.intersection(*({(each.name, each.prior) for each in found[main.naming]} for main in mains))
-        columns = [each for each in found[mains[0].naming] if (each.name, each.prior) in common]
-        if any(each.is_flat for each in columns):
-            yield mains, columns
+    # Moving all categories at once moves the reference one.
+    common = _common([found[main.naming] for main in mains])
+    if len(mains) > 1 and any(each.is_flat for each in common):
+        yield common, _open_sides(response, mains, state)
+    if MAIN in response.nonlinear.formulas:
+        yield from _affine_moves(response, found, state)
 
 
-def _open_sides(response: Response, predictors: list[Predictor], state: State) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rows whose likelihood is highest at an infinitely low predictor, and at an infinitely high one."""
-    rows = len(state.observed[response.name].frame)
-    if predictors[0].naming.nlpar:
-        # What a non-linear parameter does depends on the others, so only its columns can be judged.
-        return np.zeros(rows, bool), np.zeros(rows, bool)
-    sides = _sides_at(response, predictors, state, {})
+def _threshold_moves(response: Response, found: ByThreshold, whole: list[Column], state: State) -> Iterator[Move]:
+    # A threshold cannot move alone if they are ordered or evenly spaced.
+    is_free = any(each.kind == "real" and each.shape == (len(found),) for each in response.own.values())
+    intercept = [each for each in whole if is_free and each.slot.class_ == "Intercept"]
+    for (name, k), columns in found.items():
+        naming = extra_naming(response.name, name)
+        unit = np.arange(state.linear[naming].shape[-1]) == k
+
+        def given_at(step: float, naming: Naming = naming, unit: np.ndarray = unit) -> Given:
+            return _given(response, state, {naming: state.linear[naming] + step * unit})
+
+        yield intercept + columns, _sides(response, state, given_at)
+
+
+def _affine_moves(response: Response, found: Mapping[Naming, list[Column]], state: State) -> Iterator[Move]:
+    """Non-linear parameters that are only multiplied by data, as in `a + b * x`, are a linear predictor in disguise."""
+    observed, dpars = state.observed[response.name], [dpar.name for dpar in response.family.dpars]
+    nlpars = [naming for naming in found if naming.nlpar]
+
+    def slope(naming: Naming, offset: float) -> Floats:
+        others = {each: state.linear[each] + offset * np.sqrt(i) for i, each in enumerate(nlpars, start=2)}
+        means = [response.link_scale(observed, {**state.linear, **others, naming: np.float64(at)}) for at in (0, 1)]
+        return means[1][MAIN] - means[0][MAIN]
+
+    columns = []
+    for naming in (each for each in nlpars if response.nonlinear.is_affine([each.nlpar], dpars)):
+        if np.allclose(own := slope(naming, 0), slope(naming, 1), rtol=1e-9, atol=0) and np.isfinite(own).all():
+            columns += [each._replace(values=each.values * own) for each in found[naming] if own.any()]
+    if columns:
+        assert observed.y is not None
+        scale, given = Scale.of(response.family, observed.y), _given(response, state, {})
+
+        def given_at(step: float) -> Given:
+            linear = np.full(len(observed.frame), scale.guess + step * max(scale.spread, 1))
+            return given.with_value(MAIN, linear, given.link(MAIN))
+
+        yield columns, _sides(response, state, given_at)
+
+
+def _open_sides(response: Response, predictors: list[Predictor], state: State) -> np.ndarray:
+    rows, is_nlpar = len(state.observed[response.name].frame), bool(predictors[0].naming.nlpar)
+    if is_nlpar and response.family.kind != "binary":
+        # A curve that levels off is no fault in a fit to numbers, so only the columns can be judged.
+        return np.zeros((2, rows), bool)
+
+    def sides_at(others: Mapping[Naming, Floats]) -> np.ndarray:
+        return _sides(
+            response, state, lambda step: _given(response, state, {**others, **_placed(predictors, step, rows)})
+        )
+
+    sides = sides_at({})
     # The verdict must not hang on where the other predictors stand, as it would for a skewness or a mixture's share.
     others = [each for each in _main_predictors(response) if all(each is not moved for moved in predictors)]
-    for step in (-10, 10) if others and sides.any() else ():
-        sides &= _sides_at(response, predictors, state, _placed(others, step, rows))
-    return sides[0], sides[1]
+    for step in (-10, 10) if others and sides.any() and not response.family.categories else ():
+        sides &= sides_at(_placed(others, step, rows))
+    # Other non-linear parameters may happen to cancel this one, as in (a - b) * c.
+    return sides & ~(is_nlpar & sides.all(axis=0))
 
 
 def _placed(predictors: Sequence[Predictor], step: float, rows: int) -> dict[Naming, Floats]:
     return {each.naming: np.full(rows, each.context.guess + step * max(each.context.spread, 1)) for each in predictors}
 
 
-def _sides_at(
-    response: Response, predictors: list[Predictor], state: State, others: Mapping[Naming, Floats]
-) -> np.ndarray:
-    observed = state.observed[response.name]
+def _given(response: Response, state: State, changed: Mapping[Naming, Floats]) -> Given:
+    return response.given(state.observed[response.name], {**state.linear, **changed}, state.values)
+
+
+def _sides(response: Response, state: State, given_at: Callable[[float], Given]) -> np.ndarray:
+    """Return the rows whose likelihood is highest at an infinitely low step, and at an infinitely high one."""
 
     def log_density(step: float) -> Floats:
-        linear = {**state.linear, **others, **_placed(predictors, step, len(observed.frame))}
-        return response.distribution.log_density(observed.y, response.given(observed, linear, state.values))
+        return response.distribution.log_density(state.observed[response.name].y, given_at(step))
 
     highest = middle = log_density(0)
     far, limit = (np.array([log_density(-step), log_density(step)]) for step in FAR_STEPS)
@@ -196,16 +278,22 @@ def _cone(columns: list[Column], may_fall: np.ndarray, may_rise: np.ndarray) -> 
     )
 
 
-def _refusal(response: Response, predictor: Predictor, columns: list[Column], improved: int) -> PhyloformulaError:
-    naming, names = predictor.naming, [each.name for each in columns if each.is_flat]
-    where = f" in the formula for {naming.prefix}" if naming.prefix else ""
-    class_ = "Intercept" if names == ["Intercept"] and predictor.population.is_centered else "b"
-    address = "".join(f', {key}="{value}"' for key, value in vars(naming).items() if value)
+def _refusal(response: Response, columns: list[Column], improved: int) -> PhyloformulaError:
+    slot = next((each.slot for each in columns if each.is_flat), columns[0].slot)
+    namings = [Naming(each.slot.resp, each.slot.dpar, each.slot.nlpar) for each in columns]
+    is_one_formula = len(set(namings)) == 1
+    labels = [
+        each.name if is_one_formula else own.name(coef=each.name) for each, own in zip(columns, namings, strict=True)
+    ]
+    names = [label for label, each in zip(labels, columns, strict=True) if each.is_flat]
+    where = f" in the formula for {namings[0].prefix}" if is_one_formula and namings[0].prefix else ""
+    class_ = "Intercept" if len(names) == 1 and slot.class_ == "Intercept" else "b"
+    address = "".join(f', {key}="{value}"' for key in ("resp", "dpar", "nlpar") if (value := getattr(slot, key)))
     cure = f'proper priors that suit their scale, such as pf.prior("normal(0, 2.5)", "{class_}"{address})'
     if not improved:
         fault = "is zero, and so collinear," if len(columns) == 1 else "are collinear"
         return PhyloformulaError(
-            f"{listing(each.name for each in columns)}{where} {fault} in the rows that inform the fit, so under flat "
+            f"{listing(labels)}{where} {fault} in the rows that inform the fit, so under flat "
             f"priors the posterior does not exist. Remove a term, or give the coefficients {cure}."
         )
     return PhyloformulaError(

@@ -54,6 +54,8 @@ def tail_factor(nu: Floats | None, draws: tuple[int, ...], rng: np.random.Genera
 class CorrelatedRows(Likelihood):
     """The likelihood of the training rows. `results.residual_prediction` has that of new ones."""
 
+    couples_rows = True
+
     term: Fcor
     rows: Rows
 
@@ -72,6 +74,11 @@ class CorrelatedRows(Likelihood):
         mu, scales, nu = self.centre(state)
         moments = leave_out(y - mu, self.rows.moments(scales, y - mu))
         return conditional_log_density(y - mu, moments, nu, len(self.term.codes) - 1)
+
+    def each_row_moved(self, state: State, moved: State) -> Floats:
+        y, (mu, scales, nu), new = self.outcome(state), self.centre(state), self.centre(moved)
+        moments, ratio = leave_out(y - mu, self.rows.moments(scales, y - mu)), scales.sigma / new.scales.sigma
+        return conditional_log_density((y - new.mu) * ratio, moments, nu, len(y) - 1) + np.log(ratio)
 
     def simulate(self, state: State, draws: tuple[int, ...], rng: np.random.Generator) -> Floats:
         mu, scales, nu = self.centre(state)

@@ -109,7 +109,7 @@ class Response:
         """Return what the distribution needs, from the linear predictors and the other parameters."""
         formulas = self.link_scale(observed, linear)
         predicted = {dpar.name: formulas[dpar.name] for dpar in self.family.dpars if dpar.name in formulas}
-        extras = {name: array for (resp, name), array in extras_of(linear) if resp == self.name}
+        extras = {key.dpar[1:]: array for key, array in linear.items() if key.dpar[:1] == ":" and key.resp == self.name}
         own = {name: values[parameter.key] for name, parameter in self.own.items() if parameter.is_needed}
         fixed = {name: np.array([value]) for name, value in self.fixed.items()}
         given = Given(
@@ -166,9 +166,9 @@ class Response:
         return (constant, {naming: mean_at(naming) - constant for naming in namings}) if namings else None
 
 
-def extras_of(linear: Mapping[Naming, Array]) -> list[tuple[tuple[str, str], Array]]:
+def extra_naming(resp: str, name: str) -> Naming:
     """Terms' extras travel with the linear predictors, marked by a `dpar` that starts with a colon."""
-    return [((naming.resp, naming.dpar[1:]), array) for naming, array in linear.items() if naming.dpar.startswith(":")]
+    return Naming(resp, f":{name}")
 
 
 def subset_rows(plan: ResponsePlan, frame: Frame) -> Indices:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -142,8 +143,12 @@ class Family:
         """How many thresholds `cs()` terms would act on."""
         return 0
 
+    @cached_property
+    def _default_links(self) -> dict[str, str]:
+        return {dpar.name: dpar.links[0] for dpar in self.dpars}
+
     def link(self, name: str = "mu") -> str:
-        return self.links.get(name) or next(dpar.links[0] for dpar in self.dpars if dpar.name == name)
+        return self.links.get(name) or self._default_links[name]
 
     def options(self) -> dict[str, str | None]:
         """Return the arguments other than links that differ from their defaults. None is R's NA."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -57,20 +58,21 @@ class Categories(Family):
 @dataclass(frozen=True)
 class Categorical(Categories):
     name = "categorical"
+    other_dpars: ClassVar[tuple[Dpar, ...]] = ()
 
     refcat: str | None = ""  # blank for the first category; None if all are predicted
 
-    @property
+    @cached_property
     def _names(self) -> list[str | None]:
         """The parameter of each category, spelled as brms does; None for the reference."""
         reference = self.labels[0] if self.refcat == "" else self.refcat
         return [None if each == reference else "mu" + re.sub(r"[\W_]", "", each) for each in self.labels]
 
-    @property
+    @cached_property
     def dpars(self) -> tuple[Dpar, ...]:  # type: ignore[override]
         if not self.labels:
-            return (mu("logit"),)
-        return tuple(replace(mu("identity"), name=name) for name in self._names if name)
+            return mu("logit"), *self.other_dpars
+        return *(replace(mu("identity"), name=name) for name in self._names if name), *self.other_dpars
 
     def link(self, name: str = "mu") -> str:
         return "logit" if name == "mu" else super().link(name)
@@ -157,10 +159,7 @@ class Multinomial(Composition):
 class Dirichlet(Composition):
     name = "dirichlet"
     support = Support("proportions above 0 and below 1", 0, 1, includes_lb=False, includes_ub=False)
-
-    @property
-    def dpars(self) -> tuple[Dpar, ...]:  # type: ignore[override]
-        return *super().dpars, PHI
+    other_dpars = (PHI,)
 
     def encode(self, response: Vector) -> Floats:
         y = super().encode(response)

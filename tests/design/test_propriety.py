@@ -72,6 +72,14 @@ def check(formula, family="gaussian", prior=None, data=None):
         ("y | cens(c_censored) ~ g", "gaussian", None, "separated by 'gc'"),
         ("c_on_top ~ g", "cumulative", None, "separated by 'gc'"),
         ("c_never_first ~ g", "categorical", None, "separated by 'gc'"),
+        ("c_never_first ~ x + cs(x)", "acat", None, "'x', 'x' are collinear"),
+        ("c_never_first ~ cs(x + x2)", "cumulative", None, "collinear"),
+        *[("c_never_first ~ cs(g)", name, None, "separated by 'gc'") for name in ("sratio", "cumulative", "acat")],
+        ("c_never_first ~ cs(not_c)", "cratio", None, "separated by 'not_c'"),
+        ("bf(y ~ a + b * x, a ~ x, b ~ 1, nl = TRUE)", "gaussian", None, "'a_x', 'b_Intercept' are collinear"),
+        ("bf(by_x ~ a + b * x, a + b ~ 1, nl = TRUE)", "bernoulli", None, "separated by 'a_Intercept', 'b_Int"),
+        ("bf(c_all_zeros ~ a + exp(b) * x, a ~ g, b ~ 1, nl = TRUE)", "poisson", None, "by 'gc' in the formula for a"),
+        ("bf(by_x ~ 0.1 + 0.9 * inv_logit(a), a ~ x, nl = TRUE)", "bernoulli(identity)", None, "separated"),
         ("I(0 * coin) ~ 1", "bernoulli", 'prior("", class = "Intercept")', '"Intercept"'),
     ],
 )
@@ -104,6 +112,11 @@ def test_a_model_without_a_posterior_is_refused(formula, family, prior, message)
         ("bf(steep ~ x, alpha ~ x)", "skew_normal", None),
         ("bf(steep ~ x, theta2 ~ x)", "mixture(gaussian, gaussian)", None),
         ("c_never_first ~ g", "cumulative", None),
+        ("c_never_first ~ cs(g)", "sratio", WIDE.format("")),
+        *[("c_never_first ~ z + cs(x)", name, None) for name in ("sratio", "cratio(cloglog)", "cumulative", "acat")],
+        ("bf(y ~ a * exp(b * year) + c, a + b + c ~ g, nl = TRUE)", "gaussian", None),
+        ("bf(I(y * 1e12) ~ a + b * year, a + b ~ g, nl = TRUE)", "student", None),
+        ("bf(coin ~ a + (b - a) * inv_logit(c * x), a + b + c ~ 1, nl = TRUE)", "bernoulli", None),
     ],
 )
 def test_a_model_with_a_posterior_passes(formula, family, prior):
