@@ -163,11 +163,3 @@ def as_spec(formula: Any) -> Spec:
     if hasattr(formula, "log_density"):
         return Spec(pending=(Change(str(formula), family=formula),))
     raise PhyloformulaError(f"A formula must be text or come from bf(), not {type(formula).__name__}.")
-
-
-def __getattr__(name: str) -> Any:
-    if name.startswith("__"):
-        raise AttributeError(name)
-    from phyloformula.formula import building, reading
-
-    return getattr(building if name in ("bf", "lf", "nlf", "set_rescor") else reading, name)

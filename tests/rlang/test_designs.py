@@ -6,6 +6,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import phyloformula as pf
+from phyloformula.formula.groups import read_group_term
+from phyloformula.rlang.parser import parse
 from tests.rlang.data import COLUMN_SUMS, DATA, FORMULAS, WHOLE_MATRICES, matrix, replay
 
 
@@ -146,3 +148,12 @@ def test_a_long_formula_can_be_sent_to_a_worker():
     data = pd.DataFrame(np.eye(3, 1200)).add_prefix("x")
     model = pf.Model("x0 ~ " + " + ".join(data.columns[1:]), data)
     assert pickle.loads(pickle.dumps(model)).design_matrix().equals(model.design_matrix())
+
+
+def test_an_id_inside_gr_is_for_that_grouping_alone():
+    assert [each.id for each in read_group_term(parse("1 | gr(a, id = 'p') + b"))] == ["p", None]
+
+
+def test_the_responses_of_mvbind_share_all_that_is_added():
+    spec = pf.bf("mvbind(y, w) ~ x") + "acformula(~ar(k))" + pf.lf("sigma ~ z")
+    assert [list(each.formulas) for each in spec.responses] == [["mu", "sigma"]] * 2
