@@ -232,6 +232,7 @@ def test_damaged_scripts_give_python_or_a_clear_error():
 
 
 @pytest.mark.long
+@pytest.mark.filterwarnings("ignore::SyntaxWarning")
 def test_many_damaged_scripts_give_python_or_a_clear_error():
     check_mutations(2, 20_000)
 
@@ -271,3 +272,10 @@ def test_gamma_has_the_link_that_it_has_in_r(arguments, link, monkeypatch):
 def test_beta_is_known_by_the_name_of_its_function(arguments, monkeypatch):
     monkeypatch.setattr(pf, "brm", pf.Model)
     assert "Family: beta" in repr(run(f"{START}fit <- brm({arguments})")["fit"])
+
+
+def test_one_index_into_a_bound_matrix_is_never_taken_for_a_column():
+    start = "m <- cbind(a = c(1, 2), b = c(3, 4))\n"
+    with pytest.raises(pf.PhyloformulaError, match="row and a column"):
+        run(start + "cell <- m[2]")
+    assert run(start + "column <- as.data.frame(m)[2]")["column"].to_dict("list") == {"b": [3, 4]}

@@ -12,8 +12,6 @@ from phyloformula.translation.rules.dplyr import choices, step, table
 from phyloformula.translation.rules.functions import as_lambda
 from phyloformula.translation.syntax import plain, sides
 
-HEIGHTS = ("nodeHeights", "node.depth.edgelength")
-
 
 @rule("I identity invisible suppressWarnings suppressMessages suppressPackageStartupMessages unname")
 def _unchanged(translate: Translator, node: Call) -> Value:
@@ -224,25 +222,6 @@ def _as_numeric(translate: Translator, node: Call) -> Value:
     return call_of("as.numeric", call_of("as.vector", value) if value.shape in ("matrix", "frame") else value)
 
 
-@rule("max")
-def _max(translate: Translator, node: Call) -> Value:
-    inner = node.operands[0] if len(node.operands) == 1 else None
-    if isinstance(inner, Call) and inner.name in HEIGHTS and len(inner.operands) == 1:
-        return Value(invoke("r.height", translate.data(inner.operands[0])), "scalar", "number")
-    return translate.counterpart(COUNTERPARTS["max"], node)
-
-
-@rule("vcv vcv.phylo")
-def _vcv(translate: Translator, node: Call) -> Value:
-    arguments, _ = node.bind(["phy", "model", "corr"], required=1)
-    if arguments.pop("model", Text("Brownian")) != Text("Brownian"):
-        raise refusal('vcv() is only translated for model = "Brownian".')
-    tree = translate.data(arguments.pop("phy"))
-    return Value(
-        invoke("pf.vcv", tree, **{name: translate.data(value) for name, value in arguments.items()}), "matrix", "vcv"
-    )
-
-
 @rule("within")
 def _within(translate: Translator, node: Call) -> Value:
     arguments, _ = node.bind(["data", "expr"], required=2)
@@ -265,11 +244,3 @@ def _glue(translate: Translator, node: Call) -> Value:
     pieces = re.split(r"\{([^{}]*)\}", template.value)
     values = [translate.data(parse(each)) if j % 2 else literal(each) for j, each in enumerate(pieces) if each]
     return call_of("paste0", *values)
-
-
-@rule("force.ultrametric")
-def _force_ultrametric(translate: Translator, node: Call) -> Value:
-    arguments, _ = node.bind(["tree", "method", "...", "message"], required=1)
-    if arguments.get("method") != Text("extend"):
-        raise refusal('force.ultrametric() is only translated for method = "extend".')
-    return Value(invoke("r.extend_tips", translate.data(arguments["tree"])), "tree")
