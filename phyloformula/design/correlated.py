@@ -9,6 +9,7 @@ from phyloformula import ops
 from phyloformula.design.likelihood import Likelihood, NormalForm, State
 from phyloformula.design.missing import ERRORS
 from phyloformula.design.plan import ResponsePlan
+from phyloformula.design.residual_covariance import elliptical_log_density
 from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.families.base import Given
@@ -90,13 +91,7 @@ class Correlated(Likelihood):
         scaled = [(y[..., i] - given["mu"]) * (1 / given["sigma"]) for i, given in enumerate(givens)]
         distance = sum(ops.square(sum(inverse[..., i, j, None] * scaled[j] for j in range(i + 1))) for i in range(size))
         log_scale = sum(given.log("sigma") - ops.log(inverse[..., i, i, None]) for i, given in enumerate(givens))
-        if "nu" in givens[0]:
-            nu = givens[0]["nu"]
-            constant = ops.gammaln((nu + size) / 2) - ops.gammaln(nu / 2) - size / 2 * ops.log(nu * np.pi)
-            density = constant - log_scale - (nu + size) / 2 * ops.log1p(distance * (1 / nu))
-        else:
-            density = -0.5 * distance - (log_scale + size / 2 * np.log(2 * np.pi))
-        return density * _weights(givens)
+        return elliptical_log_density(distance, 2 * log_scale, size, givens[0].get("nu")) * _weights(givens)
 
     def log_lik(self, state: State) -> Floats:
         observed = [state.observed[each.name] for each in self.responses]
@@ -119,8 +114,8 @@ class Correlated(Likelihood):
         givens = self._givens(state)
         shape = (*draws, len(state.observed[self.responses[0].name].frame))
         noise = rng.standard_normal((*shape, len(givens))) @ state.values[self.rescor.key].mT
-        if "nu" in givens[0]:
-            noise *= np.sqrt(givens[0]["nu"] / rng.chisquare(givens[0]["nu"], shape))[..., None]
+        if (nu := givens[0].get("nu")) is not None:
+            noise *= np.sqrt(nu / rng.chisquare(nu, shape))[..., None]
         return ops.stack(
             [
                 given["mu"]

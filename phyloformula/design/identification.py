@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from phyloformula.columns.matrix import INTERCEPT
 from phyloformula.covariance.base import Covariance
 from phyloformula.design.design import Design
 from phyloformula.design.residual_covariance import CorrelatedRows
@@ -15,8 +16,6 @@ from phyloformula.formula.spec import MAIN
 from phyloformula.ops import Indices
 from phyloformula.priors.distributions import CONSTANT
 from phyloformula.priors.parameter import Naming, Parameter
-
-INTERCEPT = "Intercept"
 
 
 class Variance(NamedTuple):

@@ -43,7 +43,7 @@ def learn_response(
     if np.isnan(y).any():
         # brms does not scale its default priors to a response with missing values.
         scale = replace(scale, location=Scale.location, scale=Scale.scale)
-    additions = _wrapped(plan, family, imputation is not None and imputation.is_absorbed)
+    additions = _wrapped(plan, family, frame, imputation is not None and imputation.is_absorbed)
     nlpars = _nlpars(plan, family)
     fixed = _fixed_values(plan, family, additions)
     context = Context(Naming(plan.name), frame, scale.prior, 0.0, 1.0, family, sources, latents, bases)
@@ -81,12 +81,12 @@ def _learn_family(plan: ResponsePlan, frame: Frame) -> Family:
     return family.with_formulas(plan.spec.formulas, plan.spec.fixed)
 
 
-def _wrapped(plan: ResponsePlan, family: Family, absorbs_errors: bool) -> tuple[Addition, ...]:
+def _wrapped(plan: ResponsePlan, family: Family, frame: Frame, absorbs_errors: bool) -> tuple[Addition, ...]:
     additions: list[Addition] = []
     for addition in plan.additions:
         inner = additions[-1] if additions else family
         is_absorbed = absorbs_errors and isinstance(addition, Missing)
-        additions.append(AbsorbedError(inner, addition.arguments) if is_absorbed else replace(addition, inner=inner))
+        additions.append(AbsorbedError(inner, addition.arguments) if is_absorbed else addition.around(inner, frame))
     return tuple(additions)
 
 

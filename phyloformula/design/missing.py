@@ -7,7 +7,7 @@ import numpy as np
 
 from phyloformula import ops
 from phyloformula.columns.frame import Frame
-from phyloformula.families.additions import Addition, register
+from phyloformula.families.additions import Addition, one_column, register
 from phyloformula.families.base import Given
 from phyloformula.ops import Array, Floats
 from phyloformula.priors.parameter import Naming
@@ -83,7 +83,7 @@ def _require_model(term: Call, variable: Node, has_model: bool, plan: "ResponseP
 def _learn_imputation(plan: "ResponsePlan", frame: Frame, is_needed: bool) -> Imputation:
     assert plan.missing is not None
     frame, variable, family = frame.take(subset_rows(plan.subset, frame)), plan.spec.variable, plan.family
-    if np.isnan(frame.numbers(variable)).all():
+    if np.isnan(one_column(variable, frame)).all():
         raise variable.error(f"{variable} is missing in every row, so there is nothing to impute it from.")
     truncation = next((each.arguments for each in plan.additions if each.name == "trunc"), {})
     is_normal = family.has_residuals and all(dpar.name != "nu" for dpar in family.dpars)

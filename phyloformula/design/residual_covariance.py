@@ -62,8 +62,7 @@ class CorrelatedRows(Likelihood):
     def centre(self, state: State) -> Centre:
         (response,) = self.responses
         given = response.given(state.observed[response.name], *state[1:])
-        optional = {name: given[name] for name in ("se", "nu") if name in given}
-        return Centre(given["mu"], Scales(state.values, given["sigma"], optional.get("se")), optional.get("nu"))
+        return Centre(given["mu"], Scales(state.values, given["sigma"], given.get("se")), given.get("nu"))
 
     def log_density(self, y: Array, state: State) -> Array:
         mu, scales, nu = self.centre(state)

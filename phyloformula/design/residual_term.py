@@ -13,12 +13,12 @@ from phyloformula.covariance.grouping import Grouping
 from phyloformula.covariance.source import Source
 from phyloformula.errors import listing
 from phyloformula.formula import algebra
-from phyloformula.ops import Array, Indices, Values
+from phyloformula.ops import Indices
 from phyloformula.priors.parameter import Naming, Parameter
 from phyloformula.rlang.nodes import Call, Node
 from phyloformula.rlang.values import label
 from phyloformula.terms.base import Context, Term, register
-from phyloformula.terms.groups import level_labels
+from phyloformula.terms.levels import level_labels
 from phyloformula.trees.labels import match_labels
 from phyloformula.trees.tree import nearest_kept
 
@@ -59,12 +59,6 @@ class Fcor(Term):
         owner = Naming(context.naming.resp)
         grouping = Grouping(name, tuple(levels), frame, codes, context.sources, grouped_by, residuals_of=owner)
         return cls(node, build_covariance(matrix, grouping), codes, name, grouped_by, is_positional)
-
-    def encode(self, frame: Frame) -> None:
-        return None
-
-    def contribute(self, encoded: None, values: Values) -> Array:
-        return 0.0
 
     def with_new_rows(self, frame: Frame, sources: Mapping[str, Source]) -> Grouping:
         """Return the fitted levels and those of new rows; the codes are the new rows'."""

@@ -1,6 +1,6 @@
 """Additions to a response, as in `y | se(s) + weights(w)`. Each wraps the distribution inside it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,6 +11,14 @@ from phyloformula.families.base import COUNT, POSITIVE, Family, Given, Support
 from phyloformula.ops import Array, Floats
 from phyloformula.rlang.evaluate import option
 from phyloformula.rlang.nodes import Node
+
+
+def one_column(node: Node, frame: Frame, allow_infinite: bool = False) -> Floats:
+    """Return a number for each row. A matrix of one column, as `poly(x, 1)` gives, will do."""
+    numbers = frame.numbers(node, allow_infinite)
+    if numbers.size != len(frame):
+        raise node.error(f"{node} has {numbers.shape[1]} columns, but one is needed here. Give each on its own.")
+    return numbers.ravel()
 
 
 @dataclass(frozen=True)
@@ -45,13 +53,14 @@ class Addition:
         """Distributional parameters that this addition holds at a value."""
         return {}
 
+    def around(self, inner: Any, frame: Frame) -> "Addition":
+        """Return this addition wrapped around a distribution, having learned from the response's training rows."""
+        return replace(self, inner=inner)
+
     def read(self, frame: Frame, y: Floats | None) -> dict[str, Floats]:
         """Return the data that `Given` will hold. `y` is None when new data have no response."""
         node = self.arguments[self.columns[0]]
-        numbers = frame.numbers(node)
-        if numbers.shape[1:] not in ((), (1,)):
-            raise node.error(f"{self.name}() needs one column of numbers, not {numbers.shape[1]}.")
-        numbers = numbers.ravel()
+        numbers = one_column(node, frame)
         wrong = self.allowed.excludes(numbers) | np.isnan(numbers)
         if wrong.any():
             raise node.error(f"{self.name}() needs {self.allowed.description}. Correct {frame.describe(wrong)}.")
@@ -154,15 +163,21 @@ class Rate(Addition):
 
 
 @register
+@dataclass(frozen=True)
 class Weights(Addition):
     name, signature, order = "weights", ("x", "scale"), 9
     is_needed_to_predict = False
 
+    unit: float = 1.0  # under scale = TRUE, the mean of the training weights
+
+    def around(self, inner: Any, frame: Frame) -> Addition:
+        unit = self.read(frame, None)["weights"].mean() if option(self.arguments, "scale", False) else 1.0
+        if not unit:
+            raise self.arguments["x"].error("Weights that are all 0 cannot be scaled. Correct them.")
+        return replace(self, inner=inner, unit=unit)
+
     def read(self, frame: Frame, y: Floats | None) -> dict[str, Floats]:
-        weights = super().read(frame, y)["weights"]
-        if option(self.arguments, "scale", False):
-            weights = weights / frame.scope.memory.setdefault(f"mean weight {self.arguments['x']}", weights.mean())
-        return {"weights": weights}
+        return {"weights": super().read(frame, y)["weights"] / self.unit}
 
     def log_density(self, y: Array, given: Given) -> Array:
         return given["weights"] * self.inner.log_density(y, given)

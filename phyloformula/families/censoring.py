@@ -6,7 +6,7 @@ from phyloformula import ops
 from phyloformula.columns.frame import Frame
 from phyloformula.errors import listing
 from phyloformula.families import ranges
-from phyloformula.families.additions import Addition, register
+from phyloformula.families.additions import Addition, one_column, register
 from phyloformula.families.base import Given
 from phyloformula.ops import Array, Floats, Indices
 from phyloformula.rlang.nodes import Argument, Call, Name, Node
@@ -28,7 +28,7 @@ class Truncation(Addition):
 
     def read(self, frame: Frame, y: Floats | None) -> dict[str, Floats]:
         lb, ub = (
-            frame.numbers(self.arguments[name], allow_infinite=True)
+            one_column(self.arguments[name], frame, allow_infinite=True)
             if name in self.arguments
             else np.full(len(frame), end)
             for name, end in (("lb", -np.inf), ("ub", np.inf))
@@ -99,7 +99,7 @@ class Censoring(Addition):
         if is_interval.any():
             if "y2" not in self.arguments:
                 raise node.error(f"Interval censoring needs the upper ends, as in `y | cens({node}, y2)`.")
-            upper = np.where(is_interval, frame.numbers(self.arguments["y2"], allow_infinite=True), upper)
+            upper = np.where(is_interval, one_column(self.arguments["y2"], frame, allow_infinite=True), upper)
         lower = np.where(codes == LEFT, -np.inf, y)
         if (empty := (codes != NONE) & ~(lower < upper)).any():
             raise node.error(

@@ -29,6 +29,9 @@ class Given:
     def __getitem__(self, name: str) -> Array:
         return LINKS[self.link(name)].inverse(self.linear[name])
 
+    def get(self, name: str) -> Array | None:
+        return self[name] if name in self.linear else None
+
     def log(self, name: str) -> Array:
         return LINKS[self.link(name)].log(self.linear[name])
 

@@ -11,6 +11,7 @@ from phyloformula import ops
 from phyloformula.columns.frame import Frame
 from phyloformula.columns.matrix import ModelMatrix, learn_matrix
 from phyloformula.errors import suggestion
+from phyloformula.families.links import LINKS
 from phyloformula.formula.algebra import Terms
 from phyloformula.ops import Array, Floats
 from phyloformula.rlang.nodes import Call, Name, Node, Number, chain, walk
@@ -60,7 +61,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     **dict.fromkeys(["fmax", "pmax"], lambda a, b: ops.maximum(a, b)),
     **dict.fromkeys(["fmin", "pmin"], lambda a, b: ops.minimum(a, b)),
     **dict.fromkeys(["ifelse", "if_else"], lambda test, yes, no: ops.where(ops.absolute(test) > 0, yes, no)),
-    "Phi_approx": lambda x: ops.sigmoid(0.07056 * x**3 + 1.5976 * x),
+    "Phi_approx": LINKS["probit_approx"].inverse,
     "cbrt": lambda x: ops.where(x < 0, -1.0, 1.0) * _power(ops.absolute(x), 1 / 3),
     "cloglog": lambda p: ops.log(-ops.log1p(-p)),
     "e": lambda: np.e,
@@ -69,7 +70,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "hypot": lambda a, b: ops.sqrt(a * a + b * b),
     "int_step": lambda x: _indicator(x > 0),
     "inv": lambda x: 1 / x,
-    "inv_cloglog": lambda x: -ops.expm1(-ops.exp(x)),
+    "inv_cloglog": LINKS["cloglog"].inverse,
     "inv_sqrt": lambda x: 1 / ops.sqrt(x),
     "inv_square": lambda x: 1 / ops.square(x),
     "lgamma": lambda x: ops.gammaln(x),

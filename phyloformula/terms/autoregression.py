@@ -9,6 +9,7 @@ import pandas as pd
 
 from phyloformula import ops
 from phyloformula.columns.frame import Frame
+from phyloformula.families.additions import one_column
 from phyloformula.formula import algebra
 from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.parameter import Element, Parameter
@@ -98,9 +99,6 @@ class Autoregression(Term):
     def encode(self, frame: Frame) -> Series:
         return self.series(frame, self.parameters[0].shape[0])
 
-    def contribute(self, encoded: Series, values: Values) -> Array:
-        return 0.0
-
     def shift(self, series: Series, residuals: Array, values: Values, rows: Indices | slice = slice(None)) -> Array:
         """Return how far the earlier residuals move the mean of these rows."""
         coefficients = values[self.parameters[0].key]
@@ -123,4 +121,4 @@ def _times(node: Node, frame: Frame) -> Floats:
     value = frame[node]
     if is_text(value):
         raise node.error(f"{node} is text, which has no order in time. Convert it to numbers, dates or a factor.")
-    return as_factor(value).codes if is_factor(value) else frame.numbers(node)
+    return as_factor(value).codes if is_factor(value) else one_column(node, frame)

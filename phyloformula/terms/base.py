@@ -71,11 +71,11 @@ class Term:
 
     def encode(self, frame: Frame) -> Any:
         """Return what `contribute` needs of these rows, which may be the training rows or new ones."""
-        raise NotImplementedError
+        return None
 
     def contribute(self, encoded: Any, values: Values) -> Array:
         """Return this term's share of the predictor, of shape (*draws, rows). Use `phyloformula.ops`."""
-        raise NotImplementedError
+        return 0.0
 
     def extras(self, encoded: Any, values: Values) -> dict[str, Array]:
         """Return arrays that do not add to the predictor, by the names that the family's `Given` holds them under."""

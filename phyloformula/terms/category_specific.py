@@ -59,8 +59,5 @@ class CategorySpecific(Term):
     def encode(self, frame: Frame) -> Floats:
         return self.matrix.encode(frame)[:, 1:]
 
-    def contribute(self, encoded: Floats, values: Values) -> Array:
-        return 0.0
-
     def extras(self, encoded: Floats, values: Values) -> dict[str, Array]:
         return {"cs": encoded @ values[self.parameters[0].key]}

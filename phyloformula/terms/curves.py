@@ -7,6 +7,7 @@ import numpy as np
 
 from phyloformula.columns.frame import Frame
 from phyloformula.columns.matrix import level_codes
+from phyloformula.families.additions import one_column
 from phyloformula.formula import algebra
 from phyloformula.ops import Floats
 from phyloformula.rlang.nodes import Call, Node
@@ -38,13 +39,6 @@ def learn_multipliers(node: Node | None, frame: Frame) -> list[Multiplier]:
         return [Multiplier(node)]
     levels = tuple(as_factor(frame[node]).categories)
     return [Multiplier(node, levels, level) for level in levels]
-
-
-def one_column(node: Node, frame: Frame) -> Floats:
-    numbers = frame.numbers(node)
-    if numbers.size != len(frame):
-        raise node.error(f"{node} must be one column of numbers. Give each column as an argument of its own.")
-    return numbers.ravel()
 
 
 def points(nodes: tuple[Node, ...], frame: Frame) -> Floats:

@@ -11,6 +11,7 @@ from scipy import special
 from phyloformula import ops
 from phyloformula.columns.frame import Frame
 from phyloformula.errors import listing
+from phyloformula.families.additions import one_column
 from phyloformula.families.base import Support
 from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.parameter import Naming, Parameter
@@ -61,14 +62,14 @@ class Bounds:
 def numbers_if_present(node: Node, frame: Frame, training: Frame) -> Floats:
     """Return a response, or NaN in each row where new data lack its column."""
     is_present = frame.has_columns_of(node, training.scope.data.columns)
-    return frame.numbers(node) if is_present else np.full(len(frame), np.nan)
+    return one_column(node, frame) if is_present else np.full(len(frame), np.nan)
 
 
 def read_errors(node: Node | None, frame: Frame, y: Floats) -> Floats:
     """Return each row's measurement error, which is 0 where there is no measurement."""
     if node is None:
         return np.zeros(len(y))
-    errors = np.where(np.isnan(y), 0, frame.numbers(node))
+    errors = np.where(np.isnan(y), 0, one_column(node, frame))
     if (wrong := ~(errors >= 0)).any():
         raise node.error(f"{node} must be a standard error, from 0, for each value. Correct {frame.describe(wrong)}.")
     return errors
@@ -109,7 +110,7 @@ class Imputation(Latent):
         return y, read_errors(None if np.isnan(y).all() else self.error, frame, y)
 
     def bounds(self, frame: Frame) -> Bounds:
-        limits = {name: frame.numbers(node, allow_infinite=True) for name, node in self.truncation.items()}
+        limits = {name: one_column(node, frame, allow_infinite=True) for name, node in self.truncation.items()}
         lower, upper = np.full(len(frame), float(self.support.lb)), np.full(len(frame), float(self.support.ub))
         return Bounds(np.fmax(lower, limits.get("lb", lower)), np.fmin(upper, limits.get("ub", upper)))
 
@@ -148,7 +149,7 @@ class Imputation(Latent):
         return [standard_normals(noise, y.shape, density), true]
 
     def fitted(self, values: Values) -> Array:
-        y = self.frame.numbers(self.variable)
+        y = one_column(self.variable, self.frame)
         if not len(self.rows):
             return y
         sources = np.arange(len(y))
@@ -192,4 +193,4 @@ class Imputation(Latent):
 def subset_rows(condition: Node | None, frame: Frame) -> Indices:
     if condition is None:
         return np.arange(len(frame))
-    return np.flatnonzero(as_logical(frame.numbers(condition)).to_numpy(dtype=bool, na_value=False))
+    return np.flatnonzero(as_logical(one_column(condition, frame)).to_numpy(dtype=bool, na_value=False))

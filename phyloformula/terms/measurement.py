@@ -9,6 +9,7 @@ import pandas as pd
 from phyloformula import ops
 from phyloformula.columns.frame import Frame
 from phyloformula.columns.matrix import brms_name
+from phyloformula.families.additions import one_column
 from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.parameter import Element, Parameter, Slot, correlation
 from phyloformula.rlang.nodes import Call, Node
@@ -19,7 +20,9 @@ SECTION = "Latent Predictors"
 
 
 def read_measurement(term: Call) -> dict[str, Node]:
-    return {name: node for name, node in term.bind(["x", "sdx", "gr"], 2)[0].items() if node.text != "NULL"}
+    return {
+        name: node for name, node in term.bind(["x", "sdx", "gr"], 2)[0].items() if (name, node.text) != ("gr", "NULL")
+    }
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +55,7 @@ class Measured(Latent):
         labels, codes = self.units(frame)
         found = []
         for node in (self.variable, self.error):
-            by_row, by_unit = frame.numbers(node), np.empty(len(labels))
+            by_row, by_unit = one_column(node, frame), np.empty(len(labels))
             by_unit[codes] = by_row
             if (wrong := ~np.isclose(by_unit[codes], by_row, rtol=1e-9, atol=0)).any():
                 cure = f"within each level of {self.group}" if self.group else "for each row"

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from phyloformula.columns.frame import Frame
+from phyloformula.families.additions import one_column
 from phyloformula.formula import algebra
 from phyloformula.ops import Array, Floats, Values
 from phyloformula.rlang.nodes import Node
@@ -29,7 +30,7 @@ class Offset(Term):
         return cls(cls.variables(terms))
 
     def encode(self, frame: Frame) -> Floats:
-        return sum(frame.numbers(node) for node in self.nodes)  # type: ignore[return-value]
+        return sum(one_column(node, frame) for node in self.nodes)  # type: ignore[return-value]
 
     def contribute(self, encoded: Floats, values: Values) -> Array:
         return encoded

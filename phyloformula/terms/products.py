@@ -10,6 +10,7 @@ import numpy as np
 from phyloformula import limits, ops
 from phyloformula.columns.frame import Frame
 from phyloformula.columns.matrix import ModelMatrix, brms_name, level_codes, variables_of
+from phyloformula.families.additions import one_column
 from phyloformula.formula import algebra
 from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.parameter import Element, Naming, Parameter
@@ -51,10 +52,10 @@ class Ladder:
         if is_factor(value) and value.ordered:
             levels = tuple(as_factor(value).categories)
             ladder = cls(variable, len(levels) - 1, levels)
-        elif is_factor(value) or is_text(value) or (frame.numbers(variable) % 1).any():
+        elif is_factor(value) or is_text(value) or (one_column(variable, frame) % 1).any():
             raise variable.error(f"mo() needs whole numbers or an ordered factor. Convert {variable} to one of them.")
         else:
-            numbers = frame.numbers(variable)
+            numbers = one_column(variable, frame)
             ladder = cls(variable, int(np.ptp(numbers)), lowest=numbers.min())
         if ladder.steps < 1:
             raise variable.error(f"{variable} has one value in the rows used. Remove it from the formula.")
@@ -64,7 +65,7 @@ class Ladder:
     def positions(self, term: Call, frame: Frame) -> Indices:
         if self.levels:
             return level_codes(frame, self.variable, self.levels)
-        steps = frame.numbers(self.variable) - self.lowest
+        steps = one_column(self.variable, frame) - self.lowest
         if (wrong := ~((steps >= 0) & (steps <= self.steps) & (steps % 1 == 0))).any():
             raise self.variable.error(
                 f"{term} was fitted to whole numbers from {self.lowest:g} to {self.lowest + self.steps:g}. "
@@ -217,7 +218,7 @@ def _sizes(matrix: Floats, factors: list[list[Arithmetic]], readers: dict[Call, 
     def size(reader: Ladder | Latent) -> float:
         if isinstance(reader, Ladder):
             return reader.steps
-        return float(np.nanstd(reader.frame.numbers(reader.variable)))
+        return float(np.nanstd(one_column(reader.variable, reader.frame)))
 
     special = [math.prod(size(readers[term]) for each in column for term in _calls(each)) for column in factors]
     sizes = np.sqrt(np.mean(matrix**2, axis=0)) * special

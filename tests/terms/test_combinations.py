@@ -59,6 +59,14 @@ def test_combined_terms_have_gradients_in_both_forms_and_predictions(formula, fa
         ("y ~ (1|gr(g, pw = w))", "'pw'"),
         ("y ~ (mmc(x, z)|g)", "each membership"),
         ("y ~ (1|mm(g, g2, weights = w))", "cbind"),
+        *[
+            (each.format("cbind(x, z)"), "2 columns")
+            for each in ("y ~ offset({})", "y ~ me({}, xse)", "y | mi({}) ~ 1")
+        ],
+        *[
+            (each.format("cbind(x, z)"), "2 columns")
+            for each in ("y | trunc({}) ~ 1", "y | subset({}) ~ 1", "y ~ ar({})")
+        ],
         ("y ~ s(ybin)", "Lower k"),
         ("y ~ s(x, bs = 'fs')", "'fs'"),
         ("y ~ s(x, sp = 1)", "'sp'"),
@@ -69,3 +77,11 @@ def test_combined_terms_have_gradients_in_both_forms_and_predictions(formula, fa
 def test_what_cannot_be_fitted_is_refused_by_name(formula, message):
     with pytest.raises(pf.PhyloformulaError, match=message):
         model(formula)
+
+
+def test_each_response_scales_its_weights_by_its_own_rows():
+    built = model(
+        "bf(y | subset(sub) + weights(wt, scale = TRUE) ~ 1) + bf(y2 | weights(wt, scale = TRUE) ~ 1)"
+        " + set_rescor(FALSE)"
+    )
+    assert [each.data["weights"].mean() for each in built.design.rows.observed.values()] == pytest.approx([1, 1])
