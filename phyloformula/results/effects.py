@@ -1,5 +1,6 @@
 """The names and draws of group-level effects, some or all, whether they are stored or made on demand."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 
@@ -8,7 +9,6 @@ import numpy as np
 from phyloformula.inference.draws import Draws
 from phyloformula.ops import Floats, Indices
 from phyloformula.priors.parameter import Naming
-from phyloformula.results.threads import in_threads
 from phyloformula.terms.groups import Block
 
 HELD_NUMBERS = 2**27  # a gigabyte; more effects than this are summarised in several passes
@@ -51,17 +51,11 @@ def gather_effects(sampled: Draws, places: Places, draws: Indices | None = None)
     found = {key: array[:, columns[key]][_indexer(draws)] for key, array in stored.items()}
     made = {key: np.empty((len(draws), len(wanted))) for key, wanted in places.items() if key not in found}
     if any(array.size for array in made.values()):
-        deferred = sampled.deferred
-        assert deferred is not None
-
-        def fill(rows: Indices) -> None:
-            effects = deferred.at(draws[rows])
+        assert sampled.deferred is not None
+        shapes = [*sampled.deferred.shapes.values(), *(array.shape[1:] for array in sampled.stored.values())]
+        for where, values in sampled.chunks(draws, sum(map(math.prod, shapes))):
             for key, array in made.items():
-                array[rows] = effects[key].reshape(len(rows), -1)[:, columns[key]]
-
-        first, *rest = np.split(np.arange(len(draws)), np.flatnonzero(np.diff(draws // deferred.chunk)) + 1)
-        fill(first)  # loads the kernels, before any thread needs them
-        in_threads(fill, rest)
+                array[where] = values[key].reshape(len(values[key]), -1)[:, columns[key]]
     return found | made
 
 

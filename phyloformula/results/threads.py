@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from phyloformula.executors import run_all
+from phyloformula.inference.draws import MOST_THREADS
 from phyloformula.inference.settings import available_cores
-
-MOST_THREADS = 8  # each holds a chunk of draws, and memory is the bottleneck beyond this
 
 
 def in_threads[Job, Result](function: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:

@@ -36,8 +36,8 @@ def with_draws(model, count=6, chains=1, **values):
     stored = draw_prior(design.parameters, design.priors, count, rng)
     stored |= {key: np.broadcast_to(value, stored[key].shape) for key, value in values.items()}
     for block in design.blocks:
-        noise = rng.standard_normal((count, len(block.levels), len(block.columns)))
-        stored[block.key] = block.effects_from(stored, noise)
+        noise = rng.standard_normal((count, *block.step_shape(stored)))
+        stored[block.key] = block.effects_from_steps(stored, noise)
     return pf.Fit(design, Draws(chains, count, stored), model)
 
 
