@@ -139,10 +139,10 @@ class Ancestry:
             assert process is not None
             spread = np.linalg.norm(weights @ block.factor(values), axis=-1)[..., None, None]
             noise = spread * rng.standard_normal((count, len(self.inner), 1))
-            nodes = condition_nodes(
-                process, process.levels, np.dot(values[block.key], weights)[..., None], noise, self.inner
+            known = np.einsum("dlk,k->dl", values[block.key], weights)[..., None]
+            states = (
+                states + tree.inner_loading * condition_nodes(process, process.levels, known, noise, self.inner)[..., 0]
             )
-            states = states + tree.inner_loading * nodes[..., 0]
         return link.inverse(states) if transform else states
 
     def _population(self, values: Values) -> Floats:
@@ -217,8 +217,8 @@ def ancestral_states(
     states = np.empty((len(selection.draws), len(nodes)))
     for part, draws, first in selection.by_part(fit):
         ancestry = Ancestry.of(part.design, naming, group, coef)
-        places = np.searchsorted(ancestry.inner, _counterparts(reference, ancestry.tree))
-        for where, values in part.sampled.chunks(draws, len(part.design.frame) + len(ancestry.inner)):
+        places = _counterparts(reference, ancestry.tree)
+        for where, values in part.sampled.chunks(draws, max(len(part.design.frame), len(ancestry.inner))):
             drawn = ancestry.draw(values, len(draws[where]), transform, rng)[:, places]
             states[first + where.start :][: len(drawn)] = drawn
     table = estimator.table(states, nodes.index, summary)
@@ -250,12 +250,12 @@ def _describe_nodes(tree: Matched) -> pd.DataFrame:
     return pd.DataFrame(columns | {"first_tip": labels[first], "last_tip": labels[last]}, pd.Index(nodes, name="node"))
 
 
-def _counterparts(reference: Matched, tree: Matched) -> Indices:
-    """Return the places in `tree`'s skeleton of the nodes that stand for the reference's inner ones."""
+def _counterparts(reference: Matched, tree: Matched) -> Indices | slice:
+    """Return the places among `tree`'s inner nodes of those that stand for the reference's."""
     ours, theirs = reference.skeleton, tree.skeleton
     if np.array_equal(ours.parent, theirs.parent) and np.array_equal(ours.tips, theirs.tips):
-        return _inner(reference)
+        return slice(None)
     _, first, last = _spans(reference, theirs.origin[theirs.tips])
     # A lone tip's ancestor is its parent, and the root is the root.
     nodes = np.where(first == last, tree.vcv.tree.parent[first], common_ancestors(tree.vcv.tree, first, last))
-    return np.searchsorted(theirs.origin, np.concatenate([[0], nodes[1:]]))
+    return np.searchsorted(theirs.origin[_inner(tree)], np.concatenate([[0], nodes[1:]]))

@@ -7,8 +7,8 @@ from phyloformula.design.response import Response
 from phyloformula.errors import listing
 from phyloformula.formula.spec import MAIN
 from phyloformula.priors.parameter import Slot
+from phyloformula.results.covariances import residual_term
 from phyloformula.results.display import Facts, Page, Remark, Table, as_html, as_text, counted
-from phyloformula.results.variance_components import residual_term
 from phyloformula.rlang.nodes import Name
 from phyloformula.terms.groups import Block
 

@@ -11,7 +11,7 @@ import pandas as pd
 from phyloformula.errors import PhyloformulaError
 from phyloformula.families.scale import MAD_TO_SD
 from phyloformula.ops import Floats
-from phyloformula.results.arguments import as_names, probability, require_flags  # noqa: F401
+from phyloformula.results.arguments import probability, require_flags
 from phyloformula.results.threads import in_threads
 
 PROBS = (0.025, 0.975)
@@ -102,4 +102,4 @@ def _quantile(ordered: Floats, prob: float) -> Floats:
     """Read NumPy's and R's default quantile off sorted rows."""
     place = prob * (ordered.shape[1] - 1)
     below, above = ordered[:, int(np.floor(place))], ordered[:, int(np.ceil(place))]
-    return below + (above - below) * (place % 1)
+    return np.where(below == above, below, below + (above - below) * (place % 1))

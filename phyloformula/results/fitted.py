@@ -29,18 +29,15 @@ def fitted(
     summary: bool = True,
     robust: bool = False,
     probs: Any = PROBS,
+    hdi: bool = False,
     **options: Unpack[Options],
 ) -> Any:
     """Summarise `posterior_epred`, or with `scale="linear"` `posterior_linpred`.
 
     Parameters
     ----------
-    summary
-        False returns the draws.
-    robust
-        Whether to give the median and MAD instead of the mean and standard deviation.
-    probs
-        The quantiles to give.
+    summary, robust, probs, hdi
+        As in `fixef`.
 
     Returns
     -------
@@ -48,7 +45,7 @@ def fitted(
     """
     require_choice("scale", scale, ("response", "linear"))
     require_flags(summary=summary)
-    estimator, is_linear = Estimator(probs, robust), scale == "linear"
+    estimator, is_linear = Estimator(probs, robust, hdi), scale == "linear"
     quantity = quantities.predictor(dpar, nlpar, False) if is_linear else quantities.expected(dpar, nlpar)
     draws = draws_of(fit, quantity, newdata, re_formula, options)
     return _by_row(draws, estimator) if summary else draws.labelled("linpred" if is_linear else "epred")
@@ -62,11 +59,12 @@ def predict(
     summary: bool = True,
     robust: bool = False,
     probs: Any = PROBS,
+    hdi: bool = False,
     **options: Unpack[Options],
 ) -> Any:
     """Summarise `posterior_predict`. An ordinal or categorical response gets each category's share. See `fitted`."""
     require_flags(summary=summary)
-    estimator, draws = Estimator(probs, robust), draws_of(fit, quantities.outcomes, newdata, re_formula, options)
+    estimator, draws = Estimator(probs, robust, hdi), draws_of(fit, quantities.outcomes, newdata, re_formula, options)
     if not summary:
         return draws.labelled("prediction")
     families = [response_named(fit.design, name).family for name in select_responses(fit.design, options.get("resp"))]
@@ -90,12 +88,13 @@ def residuals(
     summary: bool = True,
     robust: bool = False,
     probs: Any = PROBS,
+    hdi: bool = False,
     **options: Unpack[Options],
 ) -> Any:
     """Summarise the response minus `method`: `"posterior_predict"` or `"posterior_epred"`. See `fitted`."""
     require_choice("method", method, RESIDUAL_METHODS)
     require_flags(summary=summary)
-    estimator, quantity = Estimator(probs, robust), quantities.errors(RESIDUAL_METHODS[method])
+    estimator, quantity = Estimator(probs, robust, hdi), quantities.errors(RESIDUAL_METHODS[method])
     draws = draws_of(fit, quantity, newdata, re_formula, options, True)
     return _by_row(draws, estimator) if summary else draws.labelled("residual")
 

@@ -12,9 +12,9 @@ from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError
 from phyloformula.families.base import Given
 from phyloformula.ops import Floats
+from phyloformula.results.covariances import residual_term
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.selection import response_named, select_responses
-from phyloformula.results.variance_components import residual_term
 
 
 def _marginal(response: Response, state: State) -> Given:

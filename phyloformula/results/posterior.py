@@ -43,7 +43,7 @@ class Posterior:
         return (self,)
 
     def require_same_rows(self) -> None:
-        """Refuse a result for each row of the data, if pooled data sets lost different rows to missing values."""
+        """Refuse a result for each row of the data, if the pooled data sets use different rows."""
         first, *others = ([each.frame.rows for each in part.design.rows.observed.values()] for part in self.parts)
         if not all(all(map(np.array_equal, first, each)) for each in others):
             raise PhyloformulaError(

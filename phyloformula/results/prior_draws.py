@@ -7,7 +7,7 @@ from scipy import special
 
 from phyloformula.design.design import Design
 from phyloformula.ops import Array, Floats
-from phyloformula.priors.distributions import CONSTANT, Distribution
+from phyloformula.priors.distributions import Distribution
 from phyloformula.priors.parameter import Naming, Parameter, partial_correlation_shapes
 from phyloformula.results.posterior import Posterior
 
@@ -86,14 +86,6 @@ def log_prior(fit: Posterior, parameter: Parameter) -> Floats:
 
 def total_log_prior(fit: Posterior) -> Floats:
     return sum((log_prior(fit, each) for each in parameters_with_priors(fit)), np.zeros(fit.sampled.count))
-
-
-def prior_log_density(prior: Distribution, values: Floats) -> Floats:
-    if prior.name == CONSTANT or not prior.is_proper:
-        return -np.log(values) if prior.name == "jeffreys" else np.zeros(values.shape)
-    frozen = prior.frozen()
-    tail = frozen.sf if frozen.cdf(prior.lb) > 0.5 else frozen.cdf
-    return frozen.logpdf(values) - np.log(abs(tail(prior.ub) - tail(prior.lb)))
 
 
 def _log_lkj(factor: Floats, eta: float) -> Floats:

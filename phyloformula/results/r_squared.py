@@ -10,7 +10,7 @@ from phyloformula.columns.matrix import INTERCEPT
 from phyloformula.design.design import Design
 from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError, warn
-from phyloformula.ops import Floats, Indices, Values
+from phyloformula.ops import Floats, Indices
 from phyloformula.priors.parameter import Naming
 from phyloformula.results import quantities
 from phyloformula.results.estimates import PROBS, Estimator
@@ -30,6 +30,7 @@ def bayes_r2(
     summary: bool = True,
     robust: bool = False,
     probs: Any = PROBS,
+    hdi: bool = False,
     **options: Unpack[Options],
 ) -> pd.DataFrame:
     """Return brms's Bayesian R²: in each draw, the variance of the means over itself plus that of the residuals.
@@ -38,7 +39,7 @@ def bayes_r2(
     group effects also gets `R2_marginal`, which leaves them all out. Several responses add their names, as in `R2y`.
     See `posterior_epred` and `fitted` for the arguments.
     """
-    estimator = Estimator(probs, robust)
+    estimator = Estimator(probs, robust, hdi)
     request, selection, rng = read_options(fit, newdata, re_formula, options, with_response=True)
     for response in (response_named(fit.design, name) for name in request.responses):
         if not _has_r2(response):
@@ -90,8 +91,9 @@ class Level(NamedTuple):
     special: list[int]  # positions of the predictor's other terms that are constant within groups
     rows: Indices  # one for each group
 
-    def parts(self, chunk: Chunk, values: Values) -> tuple[Floats, Floats]:
+    def parts(self, chunk: Chunk) -> tuple[Floats, Floats]:
         """Return the groups' coefficients, up to a constant, and their errors."""
+        values = chunk.state.values
         errors, above = (
             sum(values[key][:, levels, column] for key, column, levels in each) for each in (self.errors, self.above)
         )
@@ -114,24 +116,29 @@ def r2_levels(fit: Posterior, *, resp: Any = None, ndraws: int | None = None) ->
     """
     request, selection, rng = read_options(fit, None, None, {"resp": resp, "ndraws": ndraws}, with_response=True)
     fit.require_same_rows()
-    with_data = [name for name in request.responses if not response_named(fit.design, name).family.categories]
-    sums: dict[str, list[Any]] = {}
+    totals: dict[str, list[Any]] = {}
+    for label, size, (whole, errors) in _coefficients_and_errors(chunks(fit, request, selection, rng), request):
+        added: list[Any] = [whole.var(axis=-1).mean() * size, errors.var(axis=-1).sum(), errors.sum(axis=0)]
+        totals[label] = [
+            old + new / len(selection.draws) for old, new in zip(totals.get(label, [0] * 3), added, strict=True)
+        ]
+    table = {label: [1 - spread / whole, 1 - mean.var() / spread] for label, (whole, spread, mean) in totals.items()}
+    return pd.DataFrame.from_dict(table, orient="index", columns=["R2", "pooling"])
+
+
+def _coefficients_and_errors(
+    all_chunks: Iterator[Chunk], request: Request
+) -> Iterator[tuple[str, int, tuple[Floats, Floats]]]:
+    """Yield, for each chunk and level, its label, the number of draws, what varies there, and what is unexplained."""
     scene = None
-    for chunk in chunks(fit, request, selection, rng):
+    for chunk in all_chunks:
         if chunk.scene is not scene:
             scene, levels = chunk.scene, _levels(chunk, request)
-        found = {
-            "_".join(filter(None, ["data", name])): (y[None], y - mean) for name, y, mean in _means(chunk, with_data)
-        }
-        for label, (whole, errors) in (
-            found | {k: v.parts(chunk, chunk.state.values) for k, v in levels.items()}
-        ).items():
-            added = [whole.var(axis=-1).mean() * chunk.size, errors.var(axis=-1).sum(), errors.sum(axis=0)]
-            sums[label] = [
-                old + new / len(selection.draws) for old, new in zip(sums.get(label, [0] * 3), added, strict=True)
-            ]
-    table = {label: [1 - spread / whole, 1 - mean.var() / spread] for label, (whole, spread, mean) in sums.items()}
-    return pd.DataFrame.from_dict(table, orient="index", columns=["R2", "pooling"])
+            numeric = [name for name in request.responses if not response_named(scene.design, name).family.categories]
+        for name, y, mean in _means(chunk, numeric):
+            yield f"data_{name}" if name else "data", chunk.size, (y[None], y - mean)
+        for label, level in levels.items():
+            yield label, chunk.size, level.parts(chunk)
 
 
 def _levels(chunk: Chunk, request: Request) -> dict[str, Level]:

@@ -11,7 +11,7 @@ from phyloformula.design.response import Response
 from phyloformula.formula.spec import MAIN
 from phyloformula.ops import Floats, Indices, Values
 from phyloformula.priors.parameter import Naming
-from phyloformula.results.covariances import has_tree, is_related, related_variances, unrelated_variances
+from phyloformula.results.covariances import has_tree, is_related, related_variances, residual_term, unrelated_variances
 from phyloformula.results.posterior import Posterior
 from phyloformula.terms.groups import Block, Loading
 
@@ -124,11 +124,6 @@ def _residual_variance(part: Posterior, response: Response, scale: Callable[[Val
             return _by_draw(part, size, lambda values: mean_over_rows(low, values))
     states = part.training_states()
     return np.concatenate([np.broadcast_to(mean_over_rows(each.linear, each.values), count) for count, each in states])
-
-
-def residual_term(response: Response) -> Fcor | None:
-    terms = [term for predictor in response.predictors.values() for term in predictor.special]
-    return next((term for term in terms if isinstance(term, Fcor)), None)
 
 
 def _residual_variances(part: Posterior, response: Response, term: Fcor) -> dict[str, Floats]:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from arviz_stats.base import array_stats
 from scipy import stats
 
 import phyloformula as pf
@@ -61,12 +62,12 @@ def test_summaries_keep_the_index(slopes):
 
 
 def test_pooled_data_sets_with_different_rows_have_no_results_by_row():
-    model = pf.Model("y ~ x", [DATA.assign(x=DATA["x"].mask(DATA.index == row)) for row in (0, 9)])
+    model = pf.Model("y | subset(sub) ~ x", [DATA.assign(sub=DATA.index != row) for row in (0, 9)])
     fit = pooled(model, {"b_Intercept": 0, "b_x": 1, "sigma": 1}, 30)
     for method in (fit.residuals, fit.log_lik, fit.outliers, fit.r2_levels, fit.loo):
         with pytest.raises(pf.PhyloformulaError, match="different rows"):
             method()
-    np.testing.assert_allclose(fit.fitted(DATA)["Estimate"], DATA["x"])
+    np.testing.assert_allclose(fit.fitted(DATA.assign(sub=True))["Estimate"], DATA["x"])
 
 
 def test_summaries(slopes):
@@ -74,6 +75,10 @@ def test_summaries(slopes):
     means = flat(fit.posterior_epred())
     expected = [means.mean(0), means.std(0, ddof=1), *np.quantile(means, [0.025, 0.975], axis=0)]
     np.testing.assert_allclose(fit.fitted().T, expected)
+    shortest = array_stats.hdi(means.T, prob=0.5, axis=-1)
+    np.testing.assert_allclose(
+        np.ptp(fit.fitted(probs=(0.25, 0.75), hdi=True).to_numpy()[:, 2:], 1), np.ptp(shortest, 1)
+    )
     np.testing.assert_allclose(fit.residuals(method="posterior_epred")["Estimate"], DATA["y"] - expected[0])
     np.testing.assert_allclose(fit.residuals(seed=1)["Estimate"], DATA["y"] - fit.predict(seed=1)["Estimate"])
     np.testing.assert_allclose(flat(fit.log_lik()), stats.norm.logpdf(DATA["y"], means, values["sigma"]))
