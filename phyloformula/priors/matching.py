@@ -1,10 +1,8 @@
 """Gives each parameter its prior: the user's most specific one, or else the default."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,9 +24,8 @@ class Priors:
     by_key: dict[str, tuple[Distribution, ...]]  # parameter key -> one for each of its elements; none if derived
 
 
-def match_priors(parameters: Sequence[Parameter], given: Sequence[Prior], nobs: Any) -> Priors:
+def match_priors(parameters: Sequence[Parameter], given: Sequence[Prior], nobs: Mapping[str, int]) -> Priors:
     """`nobs` counts each response's rows."""
-    nobs = defaultdict(partial(int, nobs)) if isinstance(nobs, int) else nobs
     parameters = _with_stand_ins(parameters)
     elements = [element for parameter in parameters for element in parameter.elements]
     defaults = default_rows(elements)

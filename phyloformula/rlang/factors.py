@@ -150,6 +150,17 @@ def _edges(numbers: Floats, breaks: Floats) -> Floats:
     return edges
 
 
+def _interval_names(edges: Floats, is_right: bool, is_closed: bool) -> list[str]:
+    digits = next((n for n in range(3, 13) if len({f"{edge:.{n}g}" for edge in edges}) == len(edges)), 12)
+    # R pads Inf only beside -Inf. Saved fits that group by these intervals have it padded always.
+    shown = [f"{edge + 0:.{digits}g}".replace("inf", " Inf").replace("- ", "-") for edge in edges]
+    names = [f"({a},{b}]" if is_right else f"[{a},{b})" for a, b in pairwise(shown)]
+    if is_closed:
+        end = 0 if is_right else -1
+        names[end] = f"[{names[end][1:-1]}]"
+    return names
+
+
 @r_function("cut")
 def cut(
     x: Vector,
@@ -173,10 +184,5 @@ def cut(
         return np.where(interval < 0, np.nan, interval + 1)
     if labels is not None and len(labels) != len(edges) - 1:
         raise PhyloformulaError(f"There are {len(edges) - 1} intervals, so as many labels are needed.")
-    digits = next((n for n in range(3, 13) if len({f"{edge:.{n}g}" for edge in edges}) == len(edges)), 12)
-    shown = [f"{edge + 0:.{digits}g}".replace("inf", " Inf").replace("- ", "-") for edge in edges]
-    names = [f"({a},{b}]" if is_right else f"[{a},{b})" for a, b in pairwise(shown)]
-    if is_closed:
-        names[end] = f"[{names[end][1:-1]}]"
-    levels = names if labels is None else list(as_text(labels))
+    levels = _interval_names(edges, is_right, is_closed) if labels is None else list(as_text(labels))
     return with_levels(np.array([*levels, None])[interval], dict.fromkeys(levels), flag(ordered_result, False))

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import phyloformula as pf
+from phyloformula.priors.simulate import starting_values
 from phyloformula.priors.user import as_priors
 from tests.exactness import assert_gradient_is_right
 from tests.support import conformance_model
@@ -138,6 +139,24 @@ def test_the_horseshoe_is_that_of_piironen_and_vehtari():
     b = rng.normal(0, tau * np.sqrt(slab * local**2 / (slab + tau**2 * local**2)))
     assert stats.ks_2samp(drawn["hs_global"], tau).pvalue > 1e-3
     assert stats.ks_2samp(drawn["b_z"], b).pvalue > 1e-3
+
+
+def test_par_ratio_counts_the_rows_of_its_own_response():
+    formula = "bf(y | subset(x > 0) ~ x + z) + bf(y2 ~ 1) + set_rescor(FALSE)"
+    model = conformance_model(formula, prior="prior(horseshoe(par_ratio = 2, autoscale = FALSE), resp = y)")
+    values = starting_values(model.design.parameters, model.design.priors)
+    assert values["hs_global_y"] / values["hs_standard_y"] == pytest.approx(2 / np.sqrt((model.data["x"] > 0).sum()))
+
+
+def test_a_scale_that_is_not_shrunk_keeps_its_place_in_lprior():
+    prior = "prior(R2D2(), sd) + prior(exponential(2), sd, dpar = sigma) + prior(std_normal(), Intercept)"
+    prior += " + prior(std_normal(), Intercept, dpar = sigma)"
+    model = conformance_model("bf(y ~ (1|p|g), sigma ~ (1|p|g))", prior=prior)
+    drawn = model.fit(sample_prior="only", chains=1, iter=20, seed=1).draws()
+    intercepts = stats.norm.logpdf(drawn[["Intercept", "Intercept_sigma"]]).sum(axis=1)
+    # lkj(1) has density 1/2, and R2D2's default beta(1, 1) density 1.
+    expected = intercepts + stats.expon.logpdf(drawn["sd_g__sigma_Intercept"], scale=0.5) - np.log(2)
+    np.testing.assert_allclose(drawn["lprior"], expected)
 
 
 def test_r2d2_shares_one_variance_between_coefficients_and_groups():
