@@ -1,7 +1,6 @@
 """Density curves of draws, and the range in which they are worth seeing."""
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
 
 from phyloformula.ops import Floats
 
@@ -27,6 +26,8 @@ def density(values: Floats, grid: Floats, bounds: tuple[float, float] | None = N
 
     The bounds are by default the extreme values. Values off the grid keep their share of the mass.
     """
+    from scipy.ndimage import gaussian_filter1d  # slow to import, and every model loads this file
+
     finite = values[np.isfinite(values)]
     if not finite.size:
         return np.zeros(len(grid))
