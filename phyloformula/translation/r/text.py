@@ -11,7 +11,7 @@ import pandas as pd
 
 from phyloformula.errors import PhyloformulaError
 from phyloformula.rlang.registry import FUNCTIONS
-from phyloformula.rlang.values import Vector, as_text, is_missing, logical
+from phyloformula.rlang.values import Vector, as_text, is_missing, logical, map_text
 from phyloformula.translation.r.convert import elementwise, series, single, texts, vector
 from phyloformula.translation.r.registry import stands_for
 
@@ -25,11 +25,7 @@ RESERVED = """if else repeat while function for next break TRUE FALSE NULL Inf N
 
 
 def _each_text(function: Callable[[str], str], x: Any) -> Any:
-    def convert(values: Vector) -> Vector:
-        codes, distinct = pd.factorize(as_text(values))
-        return np.array([*map(function, distinct), None], dtype=object)[codes]
-
-    return elementwise(convert, x)
+    return elementwise(partial(map_text, function), x)
 
 
 @stands_for("as.character", "elementwise", "text")

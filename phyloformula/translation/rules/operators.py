@@ -23,6 +23,7 @@ from phyloformula.translation.python import (
 from phyloformula.translation.syntax import injected
 
 ARITHMETIC = {"+": SUM, "-": SUM, "*": PRODUCT, "/": PRODUCT}
+EXACT_ON_LOGICALS = ("log", "log10", "log2", "sqrt")
 NUMPY = {
     **{name: name for name in ["abs", "sqrt", "exp", "expm1", "log", "log10", "log2", "log1p", "sign", "floor"]},
     **{name: name for name in ["trunc", "sin", "cos", "tan", "sinh", "cosh", "tanh"]},
@@ -169,7 +170,8 @@ def _negation(translate: Translator, node: Call) -> Value:
 def _mathematics(translate: Translator, node: Call) -> Value:
     arguments, _ = node.bind(["x", "base"] if node.name == "log" else ["x"], required=1)
     value = _as_number(translate.data(arguments["x"]))
-    if value.shape in ("matrix", "unknown"):
+    # NumPy computes on a logical column in half precision, in which only a few functions are exact.
+    if value.shape in ("matrix", "unknown") or (value.content == "unknown" and node.name not in EXACT_ON_LOGICALS):
         value = call_of("as.numeric", value)
     shape, rows = shared_rows([value])
     result = Value(invoke(f"np.{NUMPY[node.name]}", value), shape, "number", rows)

@@ -37,6 +37,7 @@ filled$large[filled$M.Mass > 150] <- "yes"
 # numbers
 product <- raw$flag * raw$other
 difference <- raw$flag - raw$other
+grown.flag <- exp(raw$flag) + log1p(raw$other)
 halves <- c(round(c(0.45, 0.65, 6.45), 1), round(c(0.005, 0.525), 2))
 equal <- data.frame(g = rep(1:2, each = 3), x = c(0.1, 0.1, 0.1, 1, 2, 4)) %>%
   group_by(g) %>%
