@@ -125,7 +125,13 @@ def recode(x: Any, /, **replacements: Any) -> Any:
 @stands_for("cut", "elementwise")
 def cut(x: Any, breaks: Any, labels: Any = None, include_lowest: bool = False, right: bool = True) -> Any:
     options = [vector(breaks), None if labels is None else vector(labels), vector(include_lowest), vector(right)]
-    return elementwise(lambda values: FUNCTIONS["cut"](values, *options, memory={}), x)
+
+    def convert(values: Vector) -> Vector:
+        bins = FUNCTIONS["cut"](values, *options, memory={})
+        is_padded = labels is not None or -np.inf in vector(breaks)  # R pads "Inf" only to the width of "-Inf"
+        return bins if is_padded else bins.rename_categories(lambda level: level.replace(" Inf", "Inf"))
+
+    return elementwise(convert, x)
 
 
 @stands_for("interaction", "paired")

@@ -11,7 +11,7 @@ import pandas as pd
 
 from phyloformula.errors import PhyloformulaError
 from phyloformula.rlang.registry import FUNCTIONS
-from phyloformula.rlang.values import Vector, as_text, is_missing, logical, map_text
+from phyloformula.rlang.values import as_text, is_missing, logical, map_text
 from phyloformula.translation.r.convert import elementwise, series, single, texts, vector
 from phyloformula.translation.r.registry import stands_for
 

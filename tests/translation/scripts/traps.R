@@ -56,6 +56,7 @@ chosen <- birds %>% group_by(genus) %>% summarise(top = max(.data[[column]]))
 # text, factors and dates
 posix <- gsub("[\\s]", "-", c("a s", "b\\"))
 perl <- gsub("[\\s]", "-", c("a s", "b\\"), perl = TRUE)
+open.ended <- cut(birds$F.Mass, c(0, 100, Inf))
 still.factor <- replace_na(factor(c("b", NA, "a")), "b")
 grid <- expand.grid(x = 1:2, g = c("b", "a"), stringsAsFactors = FALSE)
 write.csv(data.frame(g = c(1, 1, 2), day = c("2020-03-01", "2019-12-31", "2021-01-05")), "days.csv", row.names = FALSE)
