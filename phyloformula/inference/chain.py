@@ -13,8 +13,9 @@ import numpy as np
 from numba import types
 
 from phyloformula.errors import PhyloformulaError
+from phyloformula.inference import warp
 from phyloformula.inference.target import Target
-from phyloformula.inference.whitening import Bend, Whitening
+from phyloformula.inference.whitening import Whitening
 from phyloformula.native.kernel import RUNNER, compile_entry
 from phyloformula.ops import Floats
 
@@ -23,51 +24,30 @@ STATISTICS = ("diverging", "depth", "maxdepth_reached", "n_steps", "energy", "lo
 # not shrink with the number of effects. A step near pi would only flip signs, and never change a draw's size.
 INTEGRATOR = {"exact_normal_trajectory": True, "max_step_size": 1.2}
 _IMPORTING = threading.Lock()
-# The words that a chain passes to its two callbacks.
-WORDS = """runner density_call values_call position density centre scale matrix dense strength width moves
-    kept kept_size store warmup thin count"""
-_UNWHITEN = """
-    size, dense = np.int64(dimensions), words[DENSE]
-    x, centre, scale = at(words[POSITION]), at(words[CENTRE]), at(words[SCALE])
-    matrix, strength, width, moves = at(words[MATRIX]), at(words[STRENGTH]), at(words[WIDTH]), at(words[MOVES])
-    for i in range(dense):
-        move = 0.0
-        for j in range(dense):
-            move += matrix[i * dense + j] * u[j]
-        moves[i] = move
-        x[i] = centre[i] + move - strength[i] * (np.sqrt(move * move + width[i] ** 2) - width[i])
-    for i in range(dense, size):
-        x[i] = centre[i] + scale[i] * u[i]
-"""
-_DENSITY = f"""
-def entry(dimensions, u, gradient, density, words):{_UNWHITEN}
+# The words that a chain passes to its two callbacks. nutpie's arrays come as addresses, which are written over those
+# of the first two arrays in the calls of the warp.
+WORDS = "runner forward backward density_call values_call density kept kept_size store warmup thin count"
+_DENSITY = """
+def entry(dimensions, u, gradient, density, words):
+    forward, backward = words_at(words[FORWARD]), words_at(words[BACKWARD])
+    forward[3], backward[1], backward[3] = u, gradient, u
+    call(forward[0], words[FORWARD] + 8)
     call(words[RUNNER], words[DENSITY_CALL])
-    result = at(words[DENSITY])
-    for j in range(dense):
-        gradient[j] = 0.0
-    jacobian = 1.0
-    for i in range(dense):
-        radius = np.sqrt(moves[i] ** 2 + width[i] ** 2)
-        stretch = 1 - strength[i] * moves[i] / radius
-        jacobian *= stretch
-        slope = result[1 + i] * stretch - strength[i] * (width[i] / radius) ** 2 / (radius * stretch)
-        for j in range(dense):
-            gradient[j] += matrix[i * dense + j] * slope
-    for i in range(dense, size):
-        gradient[i] = result[1 + i] * scale[i]
-    total = density[0] = result[0] + np.log(jacobian)
-    for i in range(size):
-        total += gradient[i]
-    return 0 if np.isfinite(total) else 3
+    call(backward[0], words[BACKWARD] + 8)
+    at(density)[0] = at(words[DENSITY])[0]
+    return 0 if np.isfinite(at(density)[0]) else 3
 """
 # Draws go straight to their final place, so that neither warm-up nor a second copy takes memory.
-_KEEP = f"""
+_KEEP = """
 def entry(dimensions, one, u, count, words):
     number = words[COUNT] - words[WARMUP]
-    count[0] = words[COUNT]
+    at(count)[0] = words[COUNT]
     words[COUNT] += 1
     if number < 0 or number % words[THIN]:
-        return 0{_UNWHITEN}
+        return 0
+    forward = words_at(words[FORWARD])
+    forward[3] = u
+    call(forward[0], words[FORWARD] + 8)
     call(words[RUNNER], words[VALUES_CALL])
     kept, store = at(words[KEPT]), at(words[STORE] + 8 * (number // words[THIN]) * words[KEPT_SIZE])
     for i in range(words[KEPT_SIZE]):
@@ -81,13 +61,11 @@ def callbacks() -> tuple[Any, Any]:
     from phyloformula.native import intrinsics
 
     _nutpie_core()
+    warp.forward.address, warp.backward.address  # noqa: B018 (compiling them is not to be timed as sampling)
     names: dict[str, Any] = {word.upper(): position for position, word in enumerate(WORDS.split())}
-    names |= {"at": intrinsics.float64_at, "call": intrinsics.call}
-    floats, words = types.CPointer(types.float64), types.CPointer(types.int64)
-    return (
-        compile_entry(_DENSITY, names, types.int64(types.uint64, floats, floats, floats, words), WORDS),
-        compile_entry(_KEEP, names, types.int64(types.uint64, types.uint64, floats, floats, words), WORDS),
-    )
+    names |= {"at": intrinsics.float64_at, "words_at": intrinsics.int64_at, "call": intrinsics.call}
+    signature = types.int64(*[types.int64] * 4, types.CPointer(types.int64))
+    return compile_entry(_DENSITY, names, signature, WORDS), compile_entry(_KEEP, names, signature, WORDS)
 
 
 @dataclass(frozen=True)
@@ -106,25 +84,24 @@ class Chain:
     ) -> None:
         self.size, self.parameters = len(target.guess), target.parameters
         self.whitening, self.tuning = whitening, tuning
-        machine, dense = target.machine(), len(whitening.matrix)
+        machine, constants = target.machine(), [np.zeros((3, len(whitening.matrix))), *whitening.arrays]
+        position, result = machine["position"], machine["density"]
         arrays = {
+            "forward": warp.forward.calls(position, position, *constants),
+            "backward": warp.backward.calls(position, position, result, *constants),
             "density_call": machine.runner_words["density"],
             "values_call": machine.runner_words["values"],
-            "position": machine["position"],
-            "density": machine["density"],
+            "density": result,
             "kept": machine[kept],
             "store": store,
-            "moves": np.zeros(dense),
-            **(whitening.bend or Bend(np.zeros(dense), np.ones(dense)))._asdict(),
-            **{name: np.ascontiguousarray(getattr(whitening, name)) for name in ("centre", "scale", "matrix")},
         }
         if store.shape != (-(-tuning.draws // tuning.thin), len(machine[kept])) or not store.flags.c_contiguous:
             raise TypeError("The store does not fit the draws")
         numbers = {name: array.ctypes.data for name, array in arrays.items()}
-        numbers |= {"runner": RUNNER.address, "dense": dense, "kept_size": store.shape[1]}
+        numbers |= {"runner": RUNNER.address, "kept_size": store.shape[1]}
         numbers |= {"warmup": tuning.warmup, "thin": tuning.thin, "count": 0}
         self.words = np.array([numbers[word] for word in WORDS.split()], dtype=np.int64)
-        self._alive = machine, arrays
+        self._alive = machine, constants, arrays
 
     @property
     def iterations_done(self) -> int:

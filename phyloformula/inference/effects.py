@@ -46,10 +46,10 @@ def _drawing(design: Design, stored: dict[str, Floats], sees_data: bool) -> Call
     """Return a maker of machines that turn one draw's values, and noise, into the effects that `stored` lacks."""
     import pytensor.tensor as pt
 
-    from phyloformula.native.program import GRAPH_LOCK, Machine, Program
+    from phyloformula.native.program import Machine, Program, building_graphs
 
     fields = [each for each in plan_fields(design) if each.key not in stored]
-    with GRAPH_LOCK:
+    with building_graphs():
         values = {key: pt.tensor(shape=array.shape[1:]) for key, array in stored.items()}
         noises = [pt.tensor(shape=each.shape) for each in fields]
         state = design.state(design.rows, values) if sees_data else None

@@ -9,6 +9,7 @@ import numpy as np
 
 from phyloformula.errors import PhyloformulaError
 from phyloformula.inference.search import Search
+from phyloformula.inference.shape import measure_warp
 from phyloformula.inference.site_fitting import SiteFitter
 from phyloformula.inference.sites import Settable, log_scales
 from phyloformula.inference.target import Target
@@ -39,7 +40,7 @@ def run_pilot(target: Target, fitter: SiteFitter | None, rng: np.random.Generato
             _settle(search, fitter, rng)
         modes = tuple(other.head for other in others if other.height > search.height - NEGLIGIBLE)
         search.reshape(target.coupled if target.coupled <= MOST_COUPLED else target.parameters)
-        return replace(search.whitening, other_modes=modes) if modes else search.bent()
+        return replace(search.whitening, other_modes=modes, warp=None if modes else measure_warp(search))
 
 
 def _settle(search: Search, fitter: SiteFitter | None, rng: np.random.Generator) -> None:

@@ -26,7 +26,7 @@ from phyloformula.inference.site_fitting import SiteFitter, starting_precisions
 from phyloformula.inference.substitution import with_stand_ins
 from phyloformula.inference.target import Target
 from phyloformula.inference.whitening import Whitening, whitening_from_draws
-from phyloformula.native.program import GRAPH_LOCK
+from phyloformula.native.program import building_graphs
 from phyloformula.ops import Floats
 from phyloformula.priors.simulate import draw_proper_priors
 from phyloformula.trees import passes
@@ -98,7 +98,7 @@ def prepare(design: Design, method: str) -> tuple[Target, list[Field], SiteFitte
     if any(each.basis is not None for each in fields):
         weights = starting_precisions(design, fields)
         fields = [each.rotated(weights[each.key]) for each in fields]
-    with GRAPH_LOCK:
+    with building_graphs():
         built = plain_model(design) if method == "cholesky" else accelerated_model(design, fields)
         if not built.model.free_RVs:
             raise PhyloformulaError("Every parameter is fixed, so there is nothing to sample. Give one a prior.")

@@ -1,17 +1,13 @@
 """Climbs a posterior, and measures its shape at the top."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from phyloformula.inference.ascent import ascend
 from phyloformula.inference.target import Target
-from phyloformula.inference.whitening import MOST_COUPLED, Bend, Whitening
+from phyloformula.inference.whitening import MOST_COUPLED, Whitening
 from phyloformula.ops import Floats
 
 SETTLED = 0.3  # a move of the parameters, in posterior standard deviations
-PROBE = 2.0  # how far from the top the skew is measured, likewise
-MOST_BENT = 20
 
 
 class Search:
@@ -83,25 +79,6 @@ class Search:
         root = own[:, None] * (vectors * np.abs(eigenvalues).clip(0.01) ** -0.5) @ vectors.T
         matrix = np.array([old.step(np.pad(column, (0, self.size - size)))[:size] for column in root.T]).T
         self.whitening = Whitening(old.centre, old.scale, _symmetric_root(matrix.reshape(size, size)))
-
-    def bent(self) -> Whitening:
-        """Return the whitening, with each bounded parameter bent so that both its tails fall as fast."""
-        matrix, height = self.whitening.matrix, self.height
-        deviations, skew = np.linalg.norm(matrix, axis=1), np.zeros(len(matrix))
-        for i in np.flatnonzero(self.target.is_bounded)[:MOST_BENT]:
-            axis = np.pad(matrix[i] / deviations[i], (0, self.size - len(matrix)))
-            low, high = (np.sqrt(np.clip(height - self._highest(side * axis), 0.05, 50)) for side in (-PROBE, PROBE))
-            skew[i] = (high - low) / (high + low)
-        return replace(self.whitening, bend=Bend.against(skew, matrix))
-
-    def _highest(self, start: Floats) -> float:
-        """Return the highest density on the plane through `start` that is at right angles to it."""
-
-        def within(u: Floats) -> tuple[float, Floats]:
-            value, slope = self.density(start + u)
-            return value, slope - start * (slope @ start) / (start @ start)
-
-        return within(ascend(within, self.size, reach=10, flat=0.3))[0]
 
 
 def _symmetric_root(matrix: Floats) -> Floats:

@@ -1,34 +1,14 @@
 """The fixed change of variables between NUTS and the model."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
 from phyloformula.inference.target import Target
+from phyloformula.inference.warp import Warp
 from phyloformula.ops import Floats
 
 MOST_COUPLED = 400  # coordinates in its dense part
-STRONGEST_BEND = 0.72
-
-
-class Bend(NamedTuple):
-    """Turns a move `t` into `t - strength * (hypot(t, width) - width)`, which is longer on one side than the other.
-
-    The logarithm of a scale that may be zero has a long tail below and a wall above, where NUTS would diverge.
-    """
-
-    strength: Floats  # between -1 and 1
-    width: Floats
-
-    @classmethod
-    def against(cls, skew: Floats, matrix: Floats) -> "Bend":
-        """Return a bend for coordinates whose density falls faster above than below by the share `skew`."""
-        deviations = np.linalg.norm(matrix, axis=1)
-        # Bending a coordinate that the others all but determine would curve a narrow ridge.
-        freedom = 1 / np.linalg.norm(np.linalg.inv(matrix / deviations[:, None]), axis=0)
-        most = np.minimum(STRONGEST_BEND, 2 * freedom)
-        return cls((1.6 * skew).clip(-most, most), 1.2 * deviations)
 
 
 @dataclass(frozen=True)
@@ -39,15 +19,15 @@ class Whitening:
     ----------
     other_modes
         Values of the first coordinates, where some chains are to start.
-    bend
-        Applies to `matrix @ u` in a chain, and not in the methods here.
+    warp
+        Further changes that a chain makes, and the methods here do not.
     """
 
     centre: Floats
     scale: Floats
     matrix: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     other_modes: tuple[Floats, ...] = ()
-    bend: Bend | None = None
+    warp: Warp | None = None
 
     def step(self, u: Floats) -> Floats:
         """Return the move of the first `len(u)` coordinates."""
@@ -62,6 +42,12 @@ class Whitening:
     def pull_back(self, gradient: Floats) -> Floats:
         size = len(self.matrix)
         return np.concatenate([gradient[:size] @ self.matrix, gradient[size:] * self.scale[size : len(gradient)]])
+
+    @property
+    def arrays(self) -> list[Floats]:
+        """The constants of `warp.forward` and `warp.backward`."""
+        warp = self.warp or Warp(np.zeros(0, np.int64), np.zeros((0, 0)), np.zeros(0), np.zeros(0))
+        return [np.ascontiguousarray(each) for each in (self.centre, self.scale, self.matrix, *warp)]
 
     def start(self, chain: int, parameters: int, rng: np.random.Generator, width: float) -> Floats:
         """Return a chain's first `u`: wider than the posterior, so that R-hat can tell whether the chains met."""

@@ -20,6 +20,9 @@ from phyloformula.ops import Indices
 DTYPES = {"f": np.float64, "i": np.int64}
 # Infinities and NaN must survive, so that the sampler can reject the point.
 FASTMATH = {"arcp", "contract", "reassoc", "nsz"}
+# Left as a call, a function would run in one form when just compiled and in another when read from the cache. Their
+# rounding differs, so a seed would give other draws the first time.
+INLINED: dict[str, Any] = {"fastmath": FASTMATH, "error_model": "numpy", "forceinline": True}
 _COMPILING = threading.RLock()
 _CALL = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
@@ -33,7 +36,7 @@ def jit(function: Callable[..., Any]) -> Any:
     """Make a function callable from kernels."""
     import numba
 
-    return numba.njit(function, fastmath=FASTMATH, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    return numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **INLINED)
 
 
 _HELPERS: list[Callable[..., Any]] = []
@@ -95,7 +98,7 @@ class Kernel:
             arrays.append(f"carray(intrinsics.{DTYPES[kind].__name__}_at(words[{word}]), ({shape}))")
             word += 1 + ndim
         while _HELPERS:
-            register_jitable(fastmath=FASTMATH, error_model="numpy")(_HELPERS.pop())
+            register_jitable(**INLINED)(_HELPERS.pop())
         body = self.make_body()
         origin = inspect.getfile(self.make_body)
         key = f"{self.key} {body.__qualname__} {file_digest(origin)}"
@@ -106,7 +109,7 @@ class Kernel:
 
     def __call__(self, *arrays: np.ndarray) -> None:
         """Run on NumPy arrays. Arrays with one more axis than the layout says are looped over along it."""
-        table = self._calls(arrays)
+        table = self.calls(*arrays)
         run_calls(table.ravel(), np.arange(len(table)) * table.shape[1])
 
     def evaluate(
@@ -125,7 +128,8 @@ class Kernel:
         self(*outputs, *arrays)
         return outputs
 
-    def _calls(self, arrays: Sequence[np.ndarray]) -> Indices:
+    def calls(self, *arrays: np.ndarray) -> Indices:
+        """Return a row for each call: the kernel's address, then its words. The arrays must be kept alive."""
         columns: list[Any] = [self.address]
         for array, (kind, ndim) in zip(arrays, self.layout, strict=True):
             extra = array.ndim - ndim

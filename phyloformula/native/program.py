@@ -2,10 +2,12 @@
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import pytensor
 
 from phyloformula.native import primitives
 from phyloformula.native.kernel import RUNNER, call_kernel
@@ -14,7 +16,14 @@ from phyloformula.native.tape import Call, Cells, Span, Tape
 from phyloformula.ops import Floats, Indices
 
 CACHE_LINE = 8
-GRAPH_LOCK = threading.RLock()  # PyTensor's settings and caches belong to the whole process
+_GRAPH_LOCK = threading.RLock()
+
+
+@contextmanager
+def building_graphs() -> Iterator[None]:
+    """PyTensor's settings and caches belong to the whole process. Its tracebacks take an eighth of the time."""
+    with _GRAPH_LOCK, pytensor.config.change_flags(traceback__limit=0):
+        yield
 
 
 class Program:

@@ -71,3 +71,25 @@ def test_two_processes_share_a_cold_cache_with_no_compiler_and_a_read_only_home(
     assert [errors for _, errors in outputs] == [""] * 3
     assert len({printed for printed, _ in outputs}) == 1 and outputs[0][0]
     assert list(tmp_path.glob("phyloformula-*/pytensor/numba/*.nbc"))
+
+
+SEVERAL_FITS = """
+import phyloformula as pf
+from benchmarks.simulate import comparative
+
+data, tree = comparative(60, 2, seed=6)
+for formula, family in [
+    ("y ~ x + (x|gr(phylo, cov=A))", "gaussian"),
+    ("cntnb ~ x + (1|site) + (1|gr(phylo, cov=A))", "negbinomial"),
+    ("yskew ~ s(z) + (1|gr(phylo, cov=ou(A)))", "skew_normal"),
+    ("yprop ~ x + (1|site)", "Beta"),
+]:
+    print(pf.brm(formula, data, family, data2={"A": pf.read_tree(tree)}, seed=1, iter=300).draws().iloc[-1].sum())
+"""
+
+
+@pytest.mark.long
+def test_a_seed_gives_the_same_draws_from_an_empty_cache_as_from_a_full_one(tmp_path):
+    environment = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={tmp_path}"}
+    first, second = (subprocess.check_output([sys.executable, "-c", SEVERAL_FITS], env=environment) for _ in range(2))
+    assert first == second and len(first.split()) == 4
