@@ -278,7 +278,8 @@ def _build_field(chain: list[tuple[Block, ...]], design: Design, values: Values)
 
 def _assign_roles(largest_first: list[Field], design: Design, guess: State) -> list[Field]:
     forms = [(likelihood, likelihood.normal_form(guess)) for likelihood in design.likelihoods]
-    claimed: set[Naming] = set()
+    # Sites that follow the other terms row by row would mislead where a shift of all rows says little.
+    claimed = {naming for each in design.likelihoods if each.couples_rows for naming in each.predictors}
     fields = []
     for field in largest_first:
         if claimed.isdisjoint(field.attachments):

@@ -61,10 +61,10 @@ class SiteFitter:
         return Approximation(state, variance)
 
     def _densities(self, at: Approximation, naming: Naming, shifts: Floats) -> Floats:
-        """Return each row's log-likelihood with one predictor moved by each of `shifts`."""
-        state = at.state._replace(linear={**at.state.linear, naming: at.state.linear[naming] + shifts})
+        """Return each row's log-likelihood with one predictor moved, in that row alone, by each of `shifts`."""
+        moved = at.state._replace(linear={**at.state.linear, naming: at.state.linear[naming] + shifts})
         likelihood = next(each for each in self.design.likelihoods if naming in each.predictors)
-        return likelihood.pointwise(likelihood.outcome(at.state), state)
+        return likelihood.each_row_moved(at.state, moved)
 
     def _linearise(self, at: Approximation, naming: Naming) -> RowSites:
         mean = from_origin(at.state, naming, self.origins)

@@ -100,6 +100,13 @@ def test_more_effects_than_rows_do_not_draw_sigma_to_zero():
     assert fit.summary().loc["sigma", "Estimate"] == pytest.approx(0.4, abs=0.1)
 
 
+def test_a_group_beside_correlated_residuals_mixes_at_the_first_attempt():
+    data, tree = comparative(600, seed=11)
+    fit = pf.brm("ysite ~ x + fcor(pagel(A), gr=phylo) + (1|site)", data, data2={"A": pf.read_tree(tree)}, seed=1)
+    assert len(fit.sampled.attempts) == 1
+    assert fit.summary()["Bulk_ESS"].min() > 2000
+
+
 def test_a_second_mode_is_reported():
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"y": 4 + 0.1 * rng.normal(size=50)})
