@@ -167,8 +167,7 @@ def build_design(
         for group in each.plan.groups
     ]
     blocks = learn_blocks(written, frame, sources)
-    measured = [each for each in latents.values() if isinstance(each, Measured)]
-    parameters = _parameters([*responses, *blocks, *likelihoods, *measured])
+    parameters = _parameters([*responses, *blocks, *likelihoods, *latents.values()])
     nobs = {plan.name: len(subset_rows(plan, frame)) for plan in plans}
     matched = guided_by_priors(match_priors(parameters, priors, nobs))
     design = Design(

@@ -40,9 +40,6 @@ def learn_response(
     family = _learn_family(plan, frame)
     y = encode_response(plan, family, frame)
     scale = Scale.of(family, y)
-    if np.isnan(y).any():
-        # brms does not scale its default priors to a response with missing values.
-        scale = replace(scale, location=Scale.location, scale=Scale.scale)
     additions = _wrapped(plan, family, frame, imputation is not None and imputation.is_absorbed)
     nlpars = _nlpars(plan, family)
     fixed = _fixed_values(plan, family, additions)

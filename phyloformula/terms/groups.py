@@ -17,6 +17,7 @@ from phyloformula.covariance.choose import covariance_variables
 from phyloformula.covariance.grouping import Grouping
 from phyloformula.covariance.independent import Independent
 from phyloformula.covariance.source import Source
+from phyloformula.families.additions import one_column
 from phyloformula.formula.groups import GroupSpec
 from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.parameter import Naming, Parameter
@@ -26,6 +27,13 @@ from phyloformula.terms.group_scales import Strata, Tails, strata_variables
 from phyloformula.terms.levels import level_labels, member_codes
 from phyloformula.terms.stand_ins import StandIn, recode
 from phyloformula.trees import passes
+
+
+class Membership(Coding):
+    """One of the variables in `mmc()`."""
+
+    def encode(self, frame: Frame) -> Floats:
+        return one_column(self.node, frame)[:, None]
 
 
 class Part(NamedTuple):
@@ -39,7 +47,7 @@ class Part(NamedTuple):
 
         def own(coding: Coding) -> Coding:
             if isinstance(coding, StandIn) and isinstance(coding.node, Call):
-                return Coding(coding.node.operands[member], coding.suffixes)
+                return Membership(coding.node.operands[member], coding.suffixes)
             return coding
 
         return recode(self.matrix, own)

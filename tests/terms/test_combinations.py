@@ -67,6 +67,7 @@ def test_combined_terms_have_gradients_in_both_forms_and_predictions(formula, fa
             (each.format("cbind(x, z)"), "2 columns")
             for each in ("y | trunc({}) ~ 1", "y | subset({}) ~ 1", "y ~ ar({})")
         ],
+        ("y ~ (mmc(x, cbind(x, z))|mm(g, g2))", "2 columns"),
         ("y ~ s(ybin)", "Lower k"),
         ("y ~ s(x, bs = 'fs')", "'fs'"),
         ("y ~ s(x, sp = 1)", "'sp'"),
@@ -85,3 +86,7 @@ def test_each_response_scales_its_weights_by_its_own_rows():
         " + set_rescor(FALSE)"
     )
     assert [each.data["weights"].mean() for each in built.design.rows.observed.values()] == pytest.approx([1, 1])
+
+
+def test_no_default_prior_is_scaled_to_a_response_with_missing_values_as_in_brms():
+    assert set(model("I(ym * 100) | mi() ~ (1|g)").priors.prior) == {"", "student_t(3, 0, 2.5)"}
