@@ -9,6 +9,7 @@ import phyloformula as pf
 from phyloformula.results.validation.densities import log_densities, plan_integration
 from phyloformula.results.validation.psis import smooth
 from tests.prediction.helpers import repeated_draw
+from tests.reports.fits import with_draws
 from tests.support import AWKWARD_TREES, conformance_objects
 
 OBJECTS = conformance_objects()
@@ -186,3 +187,13 @@ def test_constant_and_impossible_rows():
     found = smooth(logs)
     np.testing.assert_allclose(found.elpd, [-1.5, -np.inf])
     assert list(found.pareto_k) == [0, np.inf]
+
+
+@pytest.mark.parametrize(("response", "family"), [("y", "hurdle_poisson"), ("y | trunc(lb = 1)", "poisson")])
+def test_nodes_at_which_the_mean_underflows_count_for_nothing(response, family, monkeypatch):
+    monkeypatch.setattr("phyloformula.results.validation.quadrature.RULES", [(987, 0)])  # some lie very far out
+    data = pd.DataFrame({"y": [1, 1, 1, 1, 1, 1], "g": list("abcdef")})
+    fit = with_draws(pf.Model(f"{response} ~ (1|g)", data, family), 200, sd_g=20.0, b_Intercept=0.0)
+    densities = log_densities(fit, plan_integration(fit, [""]), np.arange(6))
+    assert not np.isnan(densities).any()
+    assert densities.max() < np.inf

@@ -143,7 +143,9 @@ class Quadrature:
         for likelihood in self.units.likelihoods:
             name = likelihood.responses[0].name
             positions = state.observed[name].positions
-            density = np.fmax(likelihood.pointwise(likelihood.outcome(state), state), IMPOSSIBLE)
+            density = likelihood.pointwise(likelihood.outcome(state), state)
+            # At the farthest nodes a mean may underflow, which makes a truncated density NaN or even infinite.
+            density = np.where(density < np.inf, np.maximum(density, IMPOSSIBLE), IMPOSSIBLE)
             if any(likelihood is each for each in self.likelihoods):
                 own.append(to_frame_rows(density, positions, len(self.units.codes)))
                 density = density if self.training is None else density * self.training[positions]
