@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from phyloformula.errors import PhyloformulaError, warn
 from phyloformula.fit import Fit, assemble
@@ -14,6 +15,7 @@ from phyloformula.pooling.parts import Part
 from phyloformula.storage import draws
 from phyloformula.storage.archive import Reader, Shelf, as_path, has_content, is_fit, require_writable, writing
 from phyloformula.storage.inputs import read_bases, read_inputs, write_inputs
+from phyloformula.storage.misreadings import as_fitted
 
 
 def save(fit: Fit, path: str | os.PathLike[str]) -> None:
@@ -41,8 +43,20 @@ def load(path: str | os.PathLike[str]) -> Fit:
     """
     reader = Reader(as_path(path))
     with reader.reading():
-        model = Model.of_parts(read_inputs(reader, reader.contents["inputs"]), reader.contents["fit_defaults"])
-        return _read_fit(reader, model)
+        records = reader.contents["inputs"]
+        try:
+            return _rebuilt(reader, records)
+        except PhyloformulaError:
+            fit = _rebuilt(reader, [each | {"formula": as_fitted(each["formula"])} for each in records])
+    warn(
+        f"{path} was fitted by a release that read {fit.model.formula} otherwise than R does (see the changelog). "
+        "It opens as it was fitted. For the model that the formula means, fit it anew with brm()."
+    )
+    return fit
+
+
+def _rebuilt(reader: Reader, records: Sequence[dict[str, Any]]) -> Fit:
+    return _read_fit(reader, Model.of_parts(read_inputs(reader, records), reader.contents["fit_defaults"]))
 
 
 def reusable(model: Model, settings: Settings, path: Path) -> Fit | None:

@@ -20,3 +20,12 @@ def test_an_old_file_gives_its_old_answers(path):
     fit = pf.load(path)
     for name, expected in json.loads(path.with_suffix(".json").read_text()).items():
         assert ANSWERS[name](fit) == pytest.approx(expected, rel=1e-6)
+
+
+def test_a_fit_of_a_misread_formula_opens_as_it_was_fitted():
+    """Commit ccc609e saved this fit to simulated data. It has one term for each call that has since been corrected."""
+    with pytest.warns(pf.PhyloformulaWarning, match="otherwise than R does"):
+        fit = pf.load(SAVED / "misread.pfit")
+    expected = json.loads((SAVED / "misread.json").read_text())
+    assert fit.summary()["Estimate"].to_dict() == pytest.approx(expected["estimates"])
+    assert fit.fitted(fit.model.data.head(5))["Estimate"].tolist() == pytest.approx(expected["new_rows"])
