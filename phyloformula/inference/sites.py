@@ -34,7 +34,7 @@ class Sites(NamedTuple):
 
 def origins(design: Design) -> dict[Naming, str]:
     """Return the key of the parameter, such as thresholds, that each predictor is measured against, if any."""
-    with_origin = [response for response in design.responses if response.family.origin]
+    with_origin = [each for each in design.responses if each.family.origin and MAIN in each.predictors]
     return {each.predictors[MAIN].naming: each.own[str(each.family.origin)].key for each in with_origin}
 
 
