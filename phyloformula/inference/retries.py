@@ -44,17 +44,23 @@ class Plan:
         """Return the next attempt, if this one's draws, of shape (chains, draws, numbers), call for one."""
         if self.number == len(ADAPT_DELTAS):
             return None
-        plan, divergences = self, int(statistics["diverging"].sum())
-        if divergences and "adapt_delta" not in self.settings.control:
+        divergences = int(statistics["diverging"].sum())
+        may_shorten, is_first = "adapt_delta" not in self.settings.control, self.number == 1
+        most = MOST_ITERATIONS // self.settings.draws if self.settings.kept >= Settings().kept else 1
+        # At first, many divergences are enough to explain slow mixing.
+        is_explained = may_shorten and is_first and divergences >= MANY
+        longer = _lengthening(draws) if self.stretch < most and not is_explained else 1
+        plan = self
+        if may_shorten and divergences:
             # Warm-up rarely visits the place that diverged, so a higher target alone may not shorten the step.
             is_rare = divergences < MANY * self.stretch and not self.shortenings
             step = float(np.median(statistics["step_size"])) / (1.7 if is_rare else 2.5)
-            plan = replace(plan, shortenings=self.shortenings + 1, longest_step=step)
-        most = MOST_ITERATIONS // self.settings.draws if self.settings.kept >= Settings().kept else 1
-        # At first, many divergences are enough to explain slow mixing.
-        is_explained = plan.shortenings and divergences >= MANY and self.number == 1
-        if self.stretch < most and not is_explained:
-            plan = replace(plan, stretch=min(most, self.stretch * _lengthening(draws)))
+            plan = replace(self, shortenings=self.shortenings + 1, longest_step=step)
+        elif may_shorten and is_first and longer > 1:
+            # Most often a chain has stuck in a tail, which shorter steps cure sooner than more of them.
+            plan, longer = replace(self, shortenings=1), max(2, longer // 3)
+        if longer > 1:
+            plan = replace(plan, stretch=min(most, self.stretch * longer))
         return None if plan == self else replace(plan, number=self.number + 1)
 
 
