@@ -7,7 +7,6 @@ from itertools import zip_longest
 from numbers import Number
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from phyloformula.columns.frame import as_data_frame
@@ -166,11 +165,6 @@ def _like(first: Part, part: Part) -> Part:
                 f"Its {what} differ from the first item's in {listing(differing) or 'their order'}, so the draws "
                 "cannot be pooled. Give every data set the same rows, and the same levels in the same order."
             )
-    if (unshared := np.setxor1d(first.design.frame.rows, part.design.frame.rows)).size:
-        raise PhyloformulaError(
-            f"Its row at position {unshared[0]} is complete in only one of it and the first item, so predictions would "
-            "mix different rows. Fill in the missing values, or drop the same rows from every data set."
-        )
     return part.with_defaults(first.design.priors.table)
 
 

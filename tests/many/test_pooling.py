@@ -92,7 +92,6 @@ def test_imputations_share_the_default_priors_of_the_first():
         ("y ~ g", [simulated(), simulated().replace({"g": {"e": "f"}})], None, "parameters differ.*b_ge"),
         ("y ~ (1|g)", [simulated(), simulated().replace({"g": {"e": "f"}})], None, "levels of g differ"),
         ("y ~ x", [simulated(), simulated().iloc[1:]], None, "complete rows"),
-        ("y ~ x", [simulated().assign(x=lambda d, i=i: d.x.mask(d.index == i)) for i in (3, 5)], None, "position 3"),
         ("y ~ x", [], None, "data is empty"),
         (PHYLOGENETIC, simulated(), {"A": []}, "is empty"),
         (PHYLOGENETIC, [simulated()] * 2, {"A": TREES}, "data has 2 items"),
