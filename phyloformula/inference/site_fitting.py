@@ -122,6 +122,25 @@ class SiteFitter:
     def set_in_motion(self, still: Settable, centre: Values, pairs: list[tuple[Values, Values]]) -> Settable:
         """Fit how the sites change between the two values in `pairs[i]`, which differ in the `i`-th scale."""
         at = self.refine(centre, steps=10, least=4)
+        home, slopes = self.rows, self._slopes(pairs, list(still.rows))
+        power = _powers(
+            np.concatenate([each[0] for each in slopes.values()]),
+            np.concatenate([home[naming].precision for naming in slopes]),
+        )
+        logs, sds = log_scales(self.design, centre), {block.sd.key: block for block in self.design.blocks}
+        owners = [
+            sds[key].columns[position][0] if key in sds else None for key, position, _ in scale_places(self.design)
+        ]
+        power[[owner is not None for owner in owners]] = 2
+        rows = {}
+        for naming, each in slopes.items():
+            variances = np.exp(2 * logs) * [owner == naming for owner in owners]
+            least = np.outer(self._is_one_sided(at, naming), ONE_SIDED_SHARE * variances / (variances.sum() or 1))
+            rows[naming] = MovingSites.through(home[naming], each, power, least)
+        return still._replace(motion=Motion(logs, power), rows=rows)
+
+    def _slopes(self, pairs: list[tuple[Values, Values]], namings: list[Naming]) -> dict[Naming, Floats]:
+        """Return the slopes, (2, rows, scales), of the sites' log variances and pseudo-responses in the log scales."""
         home = self.rows
 
         def refitted(values: Values) -> dict[Naming, Floats]:
@@ -138,26 +157,12 @@ class SiteFitter:
             naming: np.nan_to_num(
                 np.stack([high[naming] - low[naming] for low, high in changes], -1) / steps, posinf=0, neginf=0
             )
-            for naming in still.rows
+            for naming in namings
         }
         for each in slopes.values():
             # These rows' curvature was clipped at one end, so their slopes mean nothing.
             each[:, np.abs(each[0]) > STEEPEST] = 0
-        power = _powers(
-            np.concatenate([each[0] for each in slopes.values()]),
-            np.concatenate([home[naming].precision for naming in slopes]),
-        )
-        logs, sds = log_scales(self.design, centre), {block.sd.key: block for block in self.design.blocks}
-        owners = [
-            sds[key].columns[position][0] if key in sds else None for key, position, _ in scale_places(self.design)
-        ]
-        power[[owner is not None for owner in owners]] = 2
-        rows = {}
-        for naming, each in slopes.items():
-            variances = np.exp(2 * logs) * [owner == naming for owner in owners]
-            least = np.outer(self._is_one_sided(at, naming), ONE_SIDED_SHARE * variances / (variances.sum() or 1))
-            rows[naming] = MovingSites.through(home[naming], each, power, least)
-        return still._replace(motion=Motion(logs, power), rows=rows)
+        return slopes
 
     def _is_one_sided(self, at: Approximation, naming: Naming) -> np.ndarray:
         low, here, high = self._densities(at, naming, 30 * self.spread[naming] * np.array([[-1], [0], [1]]))

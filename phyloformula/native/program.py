@@ -75,13 +75,7 @@ class Program:
 
         read = {call: reads(call) for call in tape.calls}
         written = {call: [int(owner(span.start)) for span in call.outputs] for call in tape.calls}
-        needed: dict[str, list[Call]] = {}
-        for name in outputs:
-            live, needed[name] = {int(owner(self.spans[name].start))}, []
-            for call in reversed(tape.calls):
-                if live.intersection(written[call]):
-                    live |= read[call]
-                    needed[name].insert(0, call)
+        needed = {name: _calls_behind(int(owner(self.spans[name].start)), written, read) for name in outputs}
         kept = set().union(*needed.values())
         calls = [call for call in tape.calls if call in kept]
         fixed = {int(owner(span.start)) for span in [*self.spans.values(), *tape.stored]}
@@ -102,6 +96,16 @@ class Program:
         self.calls = {name: [(call.kernel, arguments[call]) for call in needed[name]] for name in outputs}
         self.stored = {relocated(span): array for span, array in tape.stored.items()}
         self.spans = {name: relocated(span) for name, span in self.spans.items()}
+
+
+def _calls_behind(buffer: int, written: dict[Call, list[int]], read: dict[Call, set[int]]) -> list[Call]:
+    """Return, in order, the calls that a buffer's value depends on."""
+    live, found = {buffer}, []
+    for call in reversed(written):
+        if live.intersection(written[call]):
+            live |= read[call]
+            found.append(call)
+    return found[::-1]
 
 
 def _share_memory(buffers: list[Span], fixed: set[int], uses: list[tuple[list[int], set[int]]]) -> tuple[Indices, int]:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from phyloformula.errors import PhyloformulaError, warn
 from phyloformula.fit import Fit, assemble
@@ -15,7 +14,7 @@ from phyloformula.pooling.parts import Part
 from phyloformula.storage import draws
 from phyloformula.storage.archive import Reader, Shelf, as_path, has_content, is_fit, require_writable, writing
 from phyloformula.storage.inputs import read_bases, read_inputs, write_inputs
-from phyloformula.storage.misreadings import as_fitted
+from phyloformula.storage.misreadings import read_as_fitted
 
 
 def save(fit: Fit, path: str | os.PathLike[str]) -> None:
@@ -45,18 +44,18 @@ def load(path: str | os.PathLike[str]) -> Fit:
     with reader.reading():
         records = reader.contents["inputs"]
         try:
-            return _rebuilt(reader, records)
+            return _rebuilt(reader, read_inputs(reader, records))
         except PhyloformulaError:
-            fit = _rebuilt(reader, [each | {"formula": as_fitted(each["formula"])} for each in records])
+            fit = _rebuilt(reader, read_as_fitted(reader, records))
     warn(
-        f"{path} was fitted by a release that read {fit.model.formula} otherwise than R does (see the changelog). "
+        f"{path} was fitted by a release that read {fit.model.formula} otherwise than brms does (see the changelog). "
         "It opens as it was fitted. For the model that the formula means, fit it anew with brm()."
     )
     return fit
 
 
-def _rebuilt(reader: Reader, records: Sequence[dict[str, Any]]) -> Fit:
-    return _read_fit(reader, Model.of_parts(read_inputs(reader, records), reader.contents["fit_defaults"]))
+def _rebuilt(reader: Reader, parts: Sequence[Part]) -> Fit:
+    return _read_fit(reader, Model.of_parts(parts, reader.contents["fit_defaults"]))
 
 
 def reusable(model: Model, settings: Settings, path: Path) -> Fit | None:

@@ -22,10 +22,13 @@ def test_an_old_file_gives_its_old_answers(path):
         assert ANSWERS[name](fit) == pytest.approx(expected, rel=1e-6)
 
 
-def test_a_fit_of_a_misread_formula_opens_as_it_was_fitted():
-    """Commit ccc609e saved this fit to simulated data. It has one term for each call that has since been corrected."""
-    with pytest.warns(pf.PhyloformulaWarning, match="otherwise than R does"):
-        fit = pf.load(SAVED / "misread.pfit")
-    expected = json.loads((SAVED / "misread.json").read_text())
+@pytest.mark.parametrize("name", ["misread_calls", "misread_terms"])
+def test_a_fit_of_a_misread_formula_opens_as_it_was_fitted(name):
+    """Commit ccc609e saved these fits to simulated data. They have a term for each reading that was wrong."""
+    with pytest.warns(pf.PhyloformulaWarning, match="otherwise than brms does"):
+        fit = pf.load(SAVED / f"{name}.pfit")
+    expected = json.loads((SAVED / f"{name}.json").read_text())
     assert fit.summary()["Estimate"].to_dict() == pytest.approx(expected["estimates"])
-    assert fit.fitted(fit.model.data.head(5))["Estimate"].tolist() == pytest.approx(expected["new_rows"])
+    assert fit.fitted(fit.model.data.head(5), resp=expected.get("resp"))["Estimate"].tolist() == pytest.approx(
+        expected["new_rows"]
+    )
