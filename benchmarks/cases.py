@@ -1,6 +1,7 @@
 """The benchmark cases. One R call describes a model to brms and, through `from_r`, to us."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -27,7 +28,7 @@ class Case:
 
     @property
     def call(self):
-        matrices = [f"{name} = {name}" for name in "AS" if f"cov = {name}" in self.formula]
+        matrices = [f"{name} = {name}" for name in "AS" if re.search(rf"\b{name}\b", self.formula)]
         data2 = f"data2 = list({', '.join(matrices)})" if matrices else ""
         return f"brm({', '.join(filter(None, [self.formula, 'data = d', data2, self.arguments]))})"
 
@@ -151,4 +152,18 @@ FEATURES = [
     feature("student_effects", 'ysite ~ x + PHYLO + (1|gr(site, dist = "student"))'),
     feature("horseshoe", "y ~ x + z + sei + xord + PHYLO", "prior = prior(horseshoe(1))"),
 ]
-CASES = {case.name: case for case in HEADLINE + FEATURES}
+# No peer fits these.
+OURS_ALONE = [
+    Case("ou", tips(500), "y ~ x + (1|gr(phylo, cov = ou(A)))", {}),
+    Case("pgls", tips(500), "y ~ x + fcor(pagel(A), gr = phylo)", {}),
+    Case("pgls_and_group", tips(500), "ysite ~ x + fcor(pagel(A), gr = phylo) + (1|site)", {}),
+    Case("pagel_binary", tips(500), "ybin ~ x + (1|gr(phylo, cov = pagel(A)))", {}, "family = bernoulli"),
+    Case(
+        "tree_and_space",
+        phoible,
+        f"p ~ 1 + {PHYLO} + (1|gr(phylo, cov = matern(longitude, latitude)))",
+        {},
+        f"family = bernoulli, {PHOIBLE_PRIORS}",
+    ),
+]
+CASES = {case.name: case for case in HEADLINE + FEATURES + OURS_ALONE}

@@ -31,20 +31,21 @@ def disagreement(ours, theirs):
 
 
 def measure(case, reuse_peers):
-    """Yield a row for each of the case's peers."""
+    """Yield a row for each of the case's peers, or one row if it has none."""
     ours = run_ours(case, SEEDS)
+    row = {
+        "case": case.name,
+        "ESS/s": speed(ours),
+        "seconds": np.median([run["seconds"] for run in ours]),
+        "compile": np.median([run["compile"] for run in ours]),
+        "R-hat": worst_rhat(ours),
+        **dict.fromkeys(["peer", "peer ESS/s", "ratio", "target", "gap"], np.nan),
+    }
+    if not case.targets:
+        yield row
     for peer, target in case.targets.items():
         theirs = run_peer(peer, case, SEEDS, chains=1 if case in FEATURES else 2, reuse=reuse_peers)
-        yield {
-            "case": case.name,
-            "ESS/s": speed(ours),
-            "seconds": np.median([run["seconds"] for run in ours]),
-            "compile": np.median([run["compile"] for run in ours]),
-            "R-hat": worst_rhat(ours),
-            "peer": peer,
-            "peer ESS/s": speed(theirs),
-            "ratio": speed(ours) / speed(theirs),
-            "target": target,
-            # Only brms has the same priors.
-            "gap": disagreement(ours, theirs) if peer == "brms" else np.nan,
-        }
+        # Only brms has the same priors.
+        gap = disagreement(ours, theirs) if peer == "brms" else np.nan
+        ratio = speed(ours) / speed(theirs)
+        yield row | {"peer": peer, "peer ESS/s": speed(theirs), "ratio": ratio, "target": target, "gap": gap}

@@ -39,7 +39,7 @@ class Likelihood:
     """One response whose rows are independent given its predictors. Subclasses couple responses or rows."""
 
     # Whether moving every row's predictor at once may say much less than moving one.
-    couples_rows: ClassVar[bool] = False
+    is_blind_to_shifts: ClassVar[bool] = False
 
     responses: tuple[Response, ...]
 

@@ -54,7 +54,7 @@ def tail_factor(nu: Floats | None, draws: tuple[int, ...], rng: np.random.Genera
 class CorrelatedRows(Likelihood):
     """The likelihood of the training rows. `results.residual_prediction` has that of new ones."""
 
-    couples_rows = True
+    is_blind_to_shifts = True
 
     term: Fcor
     rows: Rows

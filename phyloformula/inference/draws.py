@@ -12,7 +12,7 @@ from phyloformula.inference.settings import Settings, available_cores
 from phyloformula.ops import Floats, Indices
 
 CHUNK_NUMBERS = 2**20
-CACHED_NUMBERS = 2**24
+CACHED_NUMBERS = 2**26  # half a gigabyte
 MOST_THREADS = 8
 
 

@@ -279,7 +279,7 @@ def _build_field(chain: list[tuple[Block, ...]], design: Design, values: Values)
 def _assign_roles(largest_first: list[Field], design: Design, guess: State) -> list[Field]:
     forms = [(likelihood, likelihood.normal_form(guess)) for likelihood in design.likelihoods]
     # Sites that follow the other terms row by row would mislead where a shift of all rows says little.
-    claimed = {naming for each in design.likelihoods if each.couples_rows for naming in each.predictors}
+    claimed = {naming for each in design.likelihoods if each.is_blind_to_shifts for naming in each.predictors}
     fields = []
     for field in largest_first:
         if claimed.isdisjoint(field.attachments):

@@ -9,9 +9,12 @@ import pandas as pd
 import pytest
 
 import phyloformula as pf
+from phyloformula.results.validation.densities import log_densities, plan_integration
 from phyloformula.results.validation.folds import assign_folds
 from phyloformula.results.validation.psis import log_mean_exp
+from phyloformula.results.validation.quadrature import plan_quadrature
 from phyloformula.results.validation.refits import Refit
+from phyloformula.results.validation.units import plan_units
 from tests.prediction.helpers import flat
 from tests.support import CONFORMANCE, conformance_objects
 
@@ -167,3 +170,22 @@ def test_clades_are_held_out_whole(k):
 def test_folds_that_cannot_be_made(arguments, message):
     with pytest.raises(pf.PhyloformulaError, match=message):
         folds_of(**arguments)
+
+
+@pytest.mark.parametrize(
+    ("formula", "data", "family"),
+    [
+        (f"cnt ~ x + {PHYLO}", ONE, "poisson"),
+        (f"ybin ~ scale(x) + {PHYLO} + (x|species) + (1|f)", SEVERAL, "bernoulli"),
+    ],
+)
+def test_integrating_only_the_held_out_units_changes_nothing(formula, data, family):
+    fit, rows = fitted(formula, data, family, iter=80, chains=1), np.array([3, 11, 12, 30])
+    training, design = ~np.isin(np.arange(len(data)), rows), fit.design
+    (units,) = plan_units(design, list(design.likelihoods))
+    state = design.state(design.rows, fit.sampled.at(np.arange(fit.sampled.count)))
+    with np.errstate(all="ignore"):
+        expected = plan_quadrature(units, units.likelihoods, training, state).log_density(state)[:, rows]
+    integration = plan_integration(fit, [""], training)
+    assert len(integration.quadratures[0].rows) < len(data) / 2
+    np.testing.assert_allclose(log_densities(fit, integration, rows), expected, atol=1e-3)

@@ -1,16 +1,17 @@
 """Each row's log density for each draw, with as many of its group effects integrated out as can be."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from phyloformula.design.design import Design
-from phyloformula.design.likelihood import Likelihood
+from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.design.missing import ERRORS
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.executors import ONE_BLAS_THREAD
-from phyloformula.ops import Floats, Indices
+from phyloformula.ops import Floats, Indices, Values
 from phyloformula.results.convergence import is_prior_only
 from phyloformula.results.posterior import Posterior
 from phyloformula.results.selection import select_draws
@@ -19,20 +20,42 @@ from phyloformula.results.validation import small_matrices as small
 from phyloformula.results.validation.gaussian import Exact, exact_fields
 from phyloformula.results.validation.held_out import at_rows, to_frame_rows
 from phyloformula.results.validation.quadrature import Quadrature, plan_quadrature
-from phyloformula.results.validation.units import plan_units
+from phyloformula.results.validation.units import Units, plan_units
+from phyloformula.terms.groups import Block
 
 PROBE_DRAWS = 40
+
+
+class OnRows(NamedTuple):
+    """A quadrature over the rows of `design`, which are some of the whole frame's. The others get zeros."""
+
+    quadrature: Quadrature
+    design: Design
+    rows: Indices
+    size: int
+
+    @property
+    def blocks(self) -> list[Block]:
+        return self.quadrature.blocks
+
+    @property
+    def likelihoods(self) -> list[Likelihood]:
+        return self.quadrature.likelihoods
+
+    def log_density(self, state: State) -> Floats:
+        own = state if len(self.rows) == self.size else self.design.state(self.design.rows, state.values)
+        return to_frame_rows(self.quadrature.log_density(own), self.rows, self.size)
 
 
 class Integration(NamedTuple):
     """How the wanted likelihoods are evaluated."""
 
     exact: list[Exact]
-    quadratures: list[Quadrature]
+    quadratures: list[OnRows]
     conditional: list[Likelihood]
 
     @property
-    def integrals(self) -> list[Exact | Quadrature]:
+    def integrals(self) -> list[Exact | OnRows]:
         return [*self.exact, *self.quadratures]
 
     @property
@@ -84,12 +107,25 @@ def plan_integration(
     for units in plan_units(design, [each for each in direct if id(each) not in taken]):
         taken |= set(map(id, units.likelihoods))
         if own := among(wanted, units.likelihoods):
-            probe = part.sampled.at(draws)
-            with np.errstate(all="ignore"):
-                quadratures.append(plan_quadrature(units, own, training, design.state(design.rows, probe)))
+            quadratures.append(_quadrature(design, units, own, training, part.sampled.at(draws)))
     return Integration(
         [each for each in exact if each.likelihoods], quadratures, [e for e in wanted if id(e) not in taken]
     )
+
+
+def _quadrature(
+    design: Design, units: Units, likelihoods: list[Likelihood], training: np.ndarray | None, probe: Values
+) -> OnRows:
+    """After a refit, only the units with held-out rows matter. Latent values and other responses need all rows."""
+    size, first = len(design.frame), design.responses[0]
+    rows, is_plain = np.arange(size), len(design.responses) == 1 and not design.latents and first.imputation is None
+    if training is not None and is_plain and units.is_used.all():
+        rows = np.flatnonzero(np.isin(units.codes, units.codes[~training]))
+        design, units, training = replace(design, frame=design.frame.take(rows)), units.of_rows(rows), training[rows]
+    with np.errstate(all="ignore"):
+        return OnRows(
+            plan_quadrature(units, likelihoods, training, design.state(design.rows, probe)), design, rows, size
+        )
 
 
 def _has_latent_errors(likelihood: Likelihood, design: Design) -> bool:
@@ -118,9 +154,9 @@ def log_densities(part: Posterior, integration: Integration, rows: Indices) -> F
 
     integrated = integration.integrated
     with_effects = any(block.key not in sampled.stored and block.key not in integrated for block in design.blocks)
-    width = max([1, *(2 * each.rule[0] for each in integration.quadratures)])
+    numbers = max([len(design.frame), *(2 * e.quadrature.rule[0] * len(e.rows) for e in integration.quadratures)])
     with ONE_BLAS_THREAD:
-        in_threads(compute, sampled.chunks(np.arange(sampled.count), width * len(design.frame), with_effects))
+        in_threads(compute, sampled.chunks(np.arange(sampled.count), numbers, with_effects))
     return found
 
 

@@ -1,6 +1,6 @@
 """Finds the effects that quadrature integrates together: all those that belong to one species, site or row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +37,15 @@ class Units:
     slots: list[tuple[Naming, str]]  # the effects of a unit, each summed over the members that have it
     loadings: list[Floats]  # for each slot, over its response's rows
     likelihoods: list[Likelihood]
+
+    def of_rows(self, rows: Indices) -> "Units":
+        """Return those that these rows of a single response have. Each must be there with all its rows."""
+        kept, codes = np.unique(self.codes[rows], return_inverse=True)
+        members = [Member(block, levels[kept], is_own[kept]) for block, levels, is_own in self.members]
+        loadings = [each[rows] for each in self.loadings]
+        return replace(
+            self, codes=codes, is_used=self.is_used[rows], count=len(kept), members=members, loadings=loadings
+        )
 
 
 def couples_rows(likelihood: Likelihood) -> bool:
