@@ -156,6 +156,11 @@ class ZeroOneInflatedBeta(Family):
         rest = ops.where(is_extreme > 0, log_outcome(given, "coi", is_one), inside)
         return log_outcome(given, "zoi", is_extreme) + rest
 
+    def log_tail(self, y: Array, given: Given, upper: bool) -> Array:
+        start, end = (y, np.full(len(y), np.inf)) if upper else (np.full(len(y), -np.inf), y)
+        extreme = given.log("zoi") + (given.log("coi") if upper else given.log_complement("coi"))
+        return ops.logaddexp(extreme, given.log_complement("zoi") + Beta().log_between(start, end, given))
+
     def mean(self, given: Given) -> Floats:
         return given["zoi"] * given["coi"] + given.complement("zoi") * given["mu"]
 

@@ -156,3 +156,12 @@ def test_outliers_of_a_binary_response():
 def test_arguments_that_would_be_misread_are_refused(method, arguments, message):
     with pytest.raises(pf.PhyloformulaError, match=message):
         getattr(slopes_fit(), method)(**arguments)
+
+
+def test_outliers_with_masses_at_zero_and_one():
+    model = pf.Model("y ~ 1", pd.DataFrame({"y": [0, 0.02, 0.5, 0.99, 1]}), "zero_one_inflated_beta")
+    draws = pd.DataFrame({"b_Intercept": [0.0] * 2, "phi": 6.0, "zoi": 0.2, "coi": 0.25})
+    tail = stats.norm.cdf(-1.2)
+    inside = 0.15 + 0.8 * stats.beta(3, 3).cdf([0.02, 0.5, 0.99])
+    expected = [tail / 0.15, *map(float, (inside < tail) | (inside > 1 - tail)), 1]
+    assert model.from_draws(draws).outliers(1.2)["Probability"].sort_index().tolist() == pytest.approx(expected)
