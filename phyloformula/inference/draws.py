@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phyloformula.inference.settings import Settings, available_cores
+from phyloformula.inference.settings import Settings, array_threads
 from phyloformula.ops import Floats, Indices
 
 CHUNK_NUMBERS = 2**20
 CACHED_NUMBERS = 2**26  # half a gigabyte
-MOST_THREADS = 8
 
 
 class Attempt(NamedTuple):
@@ -99,21 +98,21 @@ class Draws:
     ) -> Iterator[tuple[slice, dict[str, Floats]]]:
         """Yield parts of `draws` with their values, sized so that `numbers_a_draw` for each fit in the cache."""
         size = max(1, CHUNK_NUMBERS // 4 // max(1, numbers_a_draw))
-        makes_effects = self.deferred is not None and with_effects
-        if self.deferred is not None and with_effects:
+        deferred = self.deferred if with_effects else None
+        if deferred is not None:
             # Whole chunks, so that no two threads make the same one.
-            size = self.deferred.chunk * max(1, size // self.deferred.chunk)
+            size = deferred.chunk * max(1, size // deferred.chunk)
         parts = [slice(start, start + size) for start in range(0, len(draws), size)]
-        # The first part loads the kernels, before any thread needs them.
-        for part in parts[: 1 if makes_effects else None]:
-            yield part, self.at(draws[part], with_effects)
-        if makes_effects:
-            yield from zip(parts[1:], _ahead(self.at, [draws[part] for part in parts[1:]]), strict=True)
+        if deferred is None or not parts:
+            yield from ((part, self.at(draws[part], with_effects)) for part in parts)
+            return
+        yield parts[0], self.at(draws[parts[0]])  # loads the kernels, before any thread needs them
+        yield from zip(parts[1:], _ahead(self.at, [draws[part] for part in parts[1:]]), strict=True)
 
 
 def _ahead[T](make: Callable[[Indices], T], parts: list[Indices]) -> Iterator[T]:
     """Yield `make(part)` for each part in turn, while other threads make the next few."""
-    threads = min(available_cores(), MOST_THREADS)
+    threads = array_threads()
     coming: deque[Future[T]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for part in parts:

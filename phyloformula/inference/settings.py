@@ -17,6 +17,7 @@ CONTROL = {
     "stepsize": "initial_step",
     "step_size": "initial_step",
 }
+MOST_THREADS = 8
 METHODS = ("auto", "cholesky")
 SAMPLE_PRIOR = {None: "no", False: "no", True: "yes", "no": "no", "yes": "yes", "only": "only"}
 
@@ -87,3 +88,8 @@ def _checked_control(control: Any) -> dict[str, float]:
 
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def array_threads() -> int:
+    """Return how many threads share array work after the fit."""
+    return min(available_cores(), MOST_THREADS)

@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from phyloformula.executors import run_all
-from phyloformula.inference.draws import MOST_THREADS
-from phyloformula.inference.settings import available_cores
+from phyloformula.inference.settings import array_threads
 
 
 def in_threads[Job, Result](function: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
-    threads = min(available_cores(), MOST_THREADS)
+    threads = array_threads()
     with ThreadPoolExecutor(threads) as pool:
         return run_all(function, jobs, pool, 2 * threads)

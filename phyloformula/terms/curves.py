@@ -11,7 +11,7 @@ from phyloformula.families.additions import one_column
 from phyloformula.formula import algebra
 from phyloformula.ops import Floats
 from phyloformula.rlang.nodes import Call, Node
-from phyloformula.rlang.values import as_factor, is_factor, is_logical, is_text
+from phyloformula.rlang.values import as_factor, is_labelled, is_logical
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Multiplier:
 
 
 def learn_multipliers(node: Node | None, frame: Frame) -> list[Multiplier]:
-    if node is None or not (is_text(frame[node]) or is_factor(frame[node]) or is_logical(frame[node])):
+    if node is None or not (is_labelled(frame[node]) or is_logical(frame[node])):
         return [Multiplier(node)]
     levels = tuple(as_factor(frame[node]).categories)
     return [Multiplier(node, levels, level) for level in levels]

@@ -15,7 +15,7 @@ from phyloformula.formula import algebra
 from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.parameter import Element, Naming, Parameter
 from phyloformula.rlang.nodes import Call, Name, Node, is_call, walk
-from phyloformula.rlang.values import as_factor, is_factor, is_text
+from phyloformula.rlang.values import as_factor, is_factor, is_labelled
 from phyloformula.terms import population
 from phyloformula.terms.arithmetic import Arithmetic, Covariates
 from phyloformula.terms.base import Context, Term, register
@@ -52,7 +52,7 @@ class Ladder:
         if is_factor(value) and value.ordered:
             levels = tuple(as_factor(value).categories)
             ladder = cls(variable, len(levels) - 1, levels)
-        elif is_factor(value) or is_text(value) or (one_column(variable, frame) % 1).any():
+        elif is_labelled(value) or (one_column(variable, frame) % 1).any():
             raise variable.error(f"mo() needs whole numbers or an ordered factor. Convert {variable} to one of them.")
         else:
             numbers = one_column(variable, frame)
