@@ -1,4 +1,5 @@
 from . import datasets as datasets
+from .comparison.ranking import loo_compare as loo_compare
 from .errors import PhyloformulaError as PhyloformulaError
 from .errors import PhyloformulaWarning as PhyloformulaWarning
 from .families.base import Family as Family
@@ -16,7 +17,6 @@ from .model import brm as brm
 from .plots.trees import plot_covariance as plot_covariance
 from .plots.trees import plot_tree as plot_tree
 from .priors.user import prior as prior
-from .results.comparison import loo_compare as loo_compare
 from .storage.files import load as load
 from .translation.calls import from_r as from_r
 from .translation.script import translate as translate

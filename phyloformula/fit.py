@@ -1,4 +1,4 @@
-"""A fitted model. Its methods are written in `results` and `plots`, one topic a file."""
+"""A fitted model. Its methods are written in `summaries`, `prediction`, `comparison` and `plots`, one topic a file."""
 
 import os
 from collections.abc import Sequence
@@ -6,28 +6,26 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from phyloformula.comparison import kfold, loo
 from phyloformula.inference.draws import Draws
 from phyloformula.inference.settings import Settings
 from phyloformula.plots.methods import Plots
 from phyloformula.pooling.draws import pool
 from phyloformula.pooling.transfer import Packed, pack
-from phyloformula.results import (
-    ancestors,
+from phyloformula.prediction import ancestors, fitted, posterior_draws
+from phyloformula.summaries import (
     convergence,
-    fitted,
     group_effects,
     hypothesis,
     outliers,
-    posterior_draws,
     prior_influence,
     r_squared,
     signal,
     summary,
     variables,
 )
-from phyloformula.results.display import as_html, as_text
-from phyloformula.results.printed import fit_page
-from phyloformula.results.validation import kfold, loo
+from phyloformula.summaries.display import as_html, as_text
+from phyloformula.summaries.printed import fit_page
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -92,7 +90,7 @@ class Fit(Plots):
 
         `log_likelihood`, `log_prior`, `posterior_predictive` and effects that were integrated out are made when read.
         """
-        from phyloformula.results.inference_data import inference_data
+        from phyloformula.summaries.inference_data import inference_data
 
         return inference_data(self)
 

@@ -18,11 +18,11 @@ from phyloformula.formula.spec import Spec, as_spec
 from phyloformula.inference.settings import Settings, whole_number
 from phyloformula.pooling.parts import Part, bind_parts, describe_pooling
 from phyloformula.pooling.sampling import cores_for_a_job, plan_jobs, run_jobs, with_seed
+from phyloformula.posterior.imported import read_draws
 from phyloformula.priors.parameter import Naming
 from phyloformula.priors.user import Prior, as_priors
-from phyloformula.results.convergence import convergence_problems
-from phyloformula.results.describe import model_html, model_text
-from phyloformula.results.imported import read_draws
+from phyloformula.summaries.convergence import convergence_problems
+from phyloformula.summaries.describe import model_html, model_text
 from phyloformula.updating import updated_parts
 
 if TYPE_CHECKING:

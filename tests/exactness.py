@@ -3,7 +3,7 @@
 import numpy as np
 import pytensor
 
-from phyloformula.inference.pilot import run_pilot
+from phyloformula.inference.pilot.run import run_pilot
 from phyloformula.inference.sampling import prepare
 from phyloformula.native.lowering import lower
 from phyloformula.native.tape import Tape

@@ -2,12 +2,14 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from phyloformula import ops
-from phyloformula.ops import Array, Floats, Indices, Values
+from phyloformula.gaussian.dense import semidefinite_cholesky
+from phyloformula.gaussian.process import Process
+from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.parameter import Parameter
 
 if TYPE_CHECKING:
@@ -15,24 +17,6 @@ if TYPE_CHECKING:
 
 # Lets a matrix that depends on parameters be factorised where it is singular, as with zero-length sisters.
 JITTER = 1e-10
-
-
-class Process(NamedTuple):
-    """A covariance as steps along a tree: `v = carry * v_parent + scale * e`, from 0 at the root, node 0.
-
-    The levels' values are those of the nodes `levels`; or, with a `basis`, that matrix times them.
-    """
-
-    parent: Indices
-    scale: Array  # (*draws, nodes)
-    carry: Array  # (*draws, nodes)
-    levels: Indices
-    basis: Floats | None = None
-
-
-def star(size: int, basis: Floats | None = None) -> Process:
-    """Return independent steps from the root."""
-    return Process(np.zeros(size + 1, np.int64), np.ones(size + 1), np.ones(size + 1), np.arange(1, size + 1), basis)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,21 +108,3 @@ class Covariance:
     def process(self, values: Values) -> Process | None:
         """Return the form that the passes take, or None if there is none. Only its floats may vary with `values`."""
         return None
-
-
-def square_root(matrix: Floats) -> Floats:
-    """Return `F` with `F @ F.T == matrix`, and as many columns as the matrix has rank."""
-    scale = np.sqrt(np.diag(matrix).clip(0))
-    divisor = np.where(scale > 0, scale, 1)
-    eigenvalues, vectors = np.linalg.eigh(matrix / np.outer(divisor, divisor))
-    kept = eigenvalues > len(matrix) * np.finfo(float).eps * eigenvalues[-1]
-    return scale[:, None] * vectors[:, kept] * np.sqrt(eigenvalues[kept])
-
-
-def semidefinite_cholesky(matrix: Floats) -> Floats:
-    """Return a lower-triangular factor, also of a singular matrix such as zero-length sisters give."""
-    try:
-        return np.linalg.cholesky(matrix)
-    except np.linalg.LinAlgError:
-        triangle = np.linalg.qr(square_root(matrix).T, mode="r").T
-        return np.pad(triangle * np.where(np.diag(triangle) < 0, -1, 1), ((0, 0), (0, len(matrix) - triangle.shape[1])))

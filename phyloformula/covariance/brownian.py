@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from phyloformula.covariance.base import Process
 from phyloformula.covariance.matched import Matched
+from phyloformula.gaussian.process import Process
 from phyloformula.ops import Array, Floats, Values
 
 

@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from phyloformula.covariance.base import Process, square_root, star
 from phyloformula.covariance.matched import Matched
+from phyloformula.gaussian.dense import square_root
+from phyloformula.gaussian.process import Process, star
 from phyloformula.ops import Array, Floats, Indices, Values
 
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from phyloformula.covariance.base import Covariance, Process, star
+from phyloformula.covariance.base import Covariance
+from phyloformula.gaussian.process import Process, star
 from phyloformula.ops import Array, Values
 
 

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phyloformula import ops
+from phyloformula.gaussian.passes import run
 from phyloformula.native.kernel import helper, kernel
 from phyloformula.ops import Array, Floats, Indices
-from phyloformula.trees.passes import run
 
 NEIGHBOURS = 40
 STEP = 0.25  # between the ladder's log ranges

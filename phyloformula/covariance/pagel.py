@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from phyloformula import ops
-from phyloformula.covariance.base import Process, star
 from phyloformula.covariance.brownian import Brownian
 from phyloformula.covariance.choose import STRUCTURES
 from phyloformula.covariance.dense import by_community
 from phyloformula.covariance.grouping import Grouping
 from phyloformula.covariance.matched import read_members
+from phyloformula.gaussian.process import Process, star
 from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.parameter import Parameter
 from phyloformula.rlang.nodes import Call

@@ -9,10 +9,12 @@ import numpy as np
 from scipy.linalg import cho_solve
 
 from phyloformula import ops
-from phyloformula.covariance.base import Covariance, Process, semidefinite_cholesky
-from phyloformula.covariance.leaves import Observation, observe
+from phyloformula.covariance.base import Covariance
+from phyloformula.gaussian import passes
+from phyloformula.gaussian.dense import semidefinite_cholesky
+from phyloformula.gaussian.leaves import Observation, observe
+from phyloformula.gaussian.process import Process
 from phyloformula.ops import Array, Floats, Indices, Values
-from phyloformula.trees import passes
 
 
 class Scales(NamedTuple):

@@ -21,7 +21,7 @@ from phyloformula.terms.base import KINDS, Term
 from phyloformula.terms.grouping import require_supported
 from phyloformula.terms.groups import group_variables
 from phyloformula.terms.imputation import imputed_variable
-from phyloformula.terms.stand_ins import by_first_mention
+from phyloformula.terms.placeholder_columns import by_first_mention
 
 ROW_ADDITIONS = ("subset", "index")  # they pick and name rows, and leave the distribution alone
 _IN_TIME = "Use ar(), or a smooth or gp() of time."

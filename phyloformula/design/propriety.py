@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phyloformula.design.cones import find_direction
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import State
 from phyloformula.design.response import Predictor, Response, extra_naming
+from phyloformula.design.separation import find_direction
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.families.base import Given
 from phyloformula.families.scale import Scale

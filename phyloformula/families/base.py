@@ -10,7 +10,7 @@ import numpy as np
 
 from phyloformula.errors import PhyloformulaError, listing, suggestion
 from phyloformula.families import ranges
-from phyloformula.families.given import Given
+from phyloformula.families.dpar_values import Given
 from phyloformula.families.links import LINKS, POSITIVE_LINKS
 from phyloformula.ops import Array, Floats
 from phyloformula.priors.parameter import Parameter

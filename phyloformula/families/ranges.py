@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from phyloformula import ops
-from phyloformula.families.given import Given
+from phyloformula.families.dpar_values import Given
 from phyloformula.ops import Array, Floats, Indices
 
 EVERYTHING, ABOVE, BELOW, BETWEEN, NOTHING = range(5)

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from phyloformula import ops
+from phyloformula.gaussian.passes import run
 from phyloformula.native.kernel import Kernel, helper, kernel
 from phyloformula.ops import Array, Floats
-from phyloformula.trees.passes import run
 
 STEP = 1e-5
 PRECISION = 1e-15

@@ -13,9 +13,9 @@ import numpy as np
 from numba import types
 
 from phyloformula.errors import PhyloformulaError
-from phyloformula.inference import warp
+from phyloformula.inference.pilot import reparametrisation
+from phyloformula.inference.pilot.whitening import Whitening
 from phyloformula.inference.target import Target
-from phyloformula.inference.whitening import Whitening
 from phyloformula.native.kernel import RUNNER, compile_entry
 from phyloformula.ops import Floats
 
@@ -61,7 +61,7 @@ def callbacks() -> tuple[Any, Any]:
     from phyloformula.native import intrinsics
 
     _nutpie_core()
-    warp.forward.address, warp.backward.address  # noqa: B018 (compiling them is not to be timed as sampling)
+    reparametrisation.forward.address, reparametrisation.backward.address  # noqa: B018 (compiling them is not to be timed as sampling)
     names: dict[str, Any] = {word.upper(): position for position, word in enumerate(WORDS.split())}
     names |= {"at": intrinsics.float64_at, "words_at": intrinsics.int64_at, "call": intrinsics.call}
     signature = types.int64(*[types.int64] * 4, types.CPointer(types.int64))
@@ -87,8 +87,8 @@ class Chain:
         machine, constants = target.machine(), [np.zeros((3, len(whitening.matrix))), *whitening.arrays]
         position, result = machine["position"], machine["density"]
         arrays = {
-            "forward": warp.forward.calls(position, position, *constants),
-            "backward": warp.backward.calls(position, position, result, *constants),
+            "forward": reparametrisation.forward.calls(position, position, *constants),
+            "backward": reparametrisation.backward.calls(position, position, result, *constants),
             "density_call": machine.runner_words["density"],
             "values_call": machine.runner_words["values"],
             "density": result,

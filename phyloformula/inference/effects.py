@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from phyloformula.design.design import Design
+from phyloformula.gaussian import passes
 from phyloformula.inference.draws import Deferred, Draws
-from phyloformula.inference.fields import plan_fields
 from phyloformula.inference.settings import Settings
+from phyloformula.latent.fields import plan_fields
 from phyloformula.ops import Floats
 from phyloformula.priors.simulate import draw_prior, require_proper
-from phyloformula.trees import passes
 
 
 def deferred_effects(design: Design, stored: dict[str, Floats], settings: Settings) -> Deferred | None:

@@ -12,15 +12,15 @@ import pytensor.tensor as pt
 from phyloformula.design.design import Design, add_effects
 from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.design.plain import plain_design
-from phyloformula.inference.fields import Field
+from phyloformula.gaussian import passes
 from phyloformula.inference.regression import condensed_log_likelihood
-from phyloformula.inference.sites import Settable, Sites
-from phyloformula.inference.stand_in import StandIn
 from phyloformula.inference.variables import Variables, safe_name
+from phyloformula.latent.fields import Field
+from phyloformula.latent.pseudo_observations import Settable, Sites
+from phyloformula.latent.surrogate_covariance import StandIn
 from phyloformula.ops import Array
 from phyloformula.priors.parameter import Naming
 from phyloformula.terms.groups import Block
-from phyloformula.trees import passes
 
 
 @dataclass

@@ -13,23 +13,23 @@ import psutil
 from phyloformula.design.design import Design
 from phyloformula.errors import PhyloformulaError
 from phyloformula.executors import ONE_BLAS_THREAD
+from phyloformula.gaussian import passes
 from phyloformula.inference.chain import Chain, Tuning, callbacks
 from phyloformula.inference.draws import Attempt, Draws
 from phyloformula.inference.effects import deferred_effects, sample_prior
-from phyloformula.inference.fields import Field, plan_fields, starting_state
 from phyloformula.inference.models import accelerated_model, plain_model
-from phyloformula.inference.pilot import refit_sites, run_pilot
+from phyloformula.inference.pilot.run import refit_sites, run_pilot
+from phyloformula.inference.pilot.whitening import Whitening, whitening_from_draws
 from phyloformula.inference.progress import progress_bar
 from phyloformula.inference.retries import Plan
 from phyloformula.inference.settings import Settings
-from phyloformula.inference.site_fitting import SiteFitter, starting_precisions
-from phyloformula.inference.substitution import with_stand_ins
 from phyloformula.inference.target import Target
-from phyloformula.inference.whitening import Whitening, whitening_from_draws
+from phyloformula.latent.fields import Field, plan_fields, starting_state
+from phyloformula.latent.site_fitting import SiteFitter, starting_precisions
+from phyloformula.latent.substitution import with_stand_ins
 from phyloformula.native.program import building_graphs
 from phyloformula.ops import Floats
 from phyloformula.priors.simulate import draw_proper_priors
-from phyloformula.trees import passes
 
 APPROACH = Tuning(warmup=150, draws=60, nuts={"maxdepth": 8})
 EXPLORATION = Tuning(warmup=150, draws=200)

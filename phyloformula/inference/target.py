@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pytensor
 
-from phyloformula.inference.fields import Field
 from phyloformula.inference.models import Built
-from phyloformula.inference.sites import Settable
+from phyloformula.latent.fields import Field
+from phyloformula.latent.pseudo_observations import Settable
 from phyloformula.native.lowering import lower
 from phyloformula.native.program import Machine, Program
 from phyloformula.native.tape import Tape

@@ -23,9 +23,9 @@ from phyloformula.many.fits import Fits, key_names, listed_keys
 from phyloformula.model import SETTINGS, Model, refuse_unknown
 from phyloformula.pooling.sampling import Job, cores_for_a_job, plan_jobs, with_seed
 from phyloformula.pooling.transfer import Packed
-from phyloformula.results.convergence import convergence_problems
 from phyloformula.storage.archive import as_path
 from phyloformula.storage.files import reusable, save_or_warn
+from phyloformula.summaries.convergence import convergence_problems
 
 SUFFIX = ".pfit"
 

@@ -10,8 +10,8 @@ import pandas as pd
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.fit import Fit
 from phyloformula.plots.across_fits import Entry, plot_across
-from phyloformula.results.arguments import as_names
-from phyloformula.results.convergence import convergence_problems
+from phyloformula.posterior.arguments import as_names
+from phyloformula.summaries.convergence import convergence_problems
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

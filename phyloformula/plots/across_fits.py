@@ -10,9 +10,9 @@ from phyloformula.ops import Floats
 from phyloformula.plots import canvas
 from phyloformula.plots.intervals import Intervals, describe, draw_intervals, mark_reference
 from phyloformula.plots.parameters import CURE, Names, chosen_parameters
-from phyloformula.results.arguments import as_names
-from phyloformula.results.posterior import Posterior
-from phyloformula.results.variables import Catalogue
+from phyloformula.posterior.arguments import as_names
+from phyloformula.posterior.posterior import Posterior
+from phyloformula.summaries.variables import Catalogue
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

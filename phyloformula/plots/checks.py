@@ -12,12 +12,12 @@ from phyloformula.ops import Floats
 from phyloformula.plots import canvas
 from phyloformula.plots.densities import POINTS, bulk, density, padded
 from phyloformula.plots.intervals import Intervals, describe, draw_intervals
-from phyloformula.results.arguments import probability
-from phyloformula.results.convergence import is_prior_only
-from phyloformula.results.estimates import Estimator
-from phyloformula.results.posterior import Posterior
-from phyloformula.results.posterior_draws import posterior_predict
-from phyloformula.results.selection import Resp, generator, response_label, response_named, select_responses
+from phyloformula.posterior.arguments import probability
+from phyloformula.posterior.estimates import Estimator
+from phyloformula.posterior.posterior import Posterior
+from phyloformula.posterior.selection import Resp, generator, response_label, response_named, select_responses
+from phyloformula.prediction.posterior_draws import posterior_predict
+from phyloformula.summaries.convergence import is_prior_only
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -16,13 +16,10 @@ from phyloformula.ops import Floats
 from phyloformula.plots import canvas
 from phyloformula.plots.conditions import GRID_CURE, LABEL, Condition, Grouped, read_conditions
 from phyloformula.plots.covariates import Covariates
-from phyloformula.results import quantities
-from phyloformula.results.arguments import as_names, refuse_unknown, require_choice, require_flags
-from phyloformula.results.estimates import Estimator
-from phyloformula.results.posterior import Posterior
-from phyloformula.results.re_formula import excludes_groups
-from phyloformula.results.scene import Request
-from phyloformula.results.selection import (
+from phyloformula.posterior.arguments import as_names, refuse_unknown, require_choice, require_flags
+from phyloformula.posterior.estimates import Estimator
+from phyloformula.posterior.posterior import Posterior
+from phyloformula.posterior.selection import (
     Resp,
     Selection,
     generator,
@@ -31,6 +28,9 @@ from phyloformula.results.selection import (
     select_draws,
     select_responses,
 )
+from phyloformula.prediction import quantities
+from phyloformula.prediction.prediction_context import Request
+from phyloformula.prediction.re_formula import excludes_groups
 from phyloformula.terms.autoregression import Autoregression
 from phyloformula.terms.measurement import read_measurement
 

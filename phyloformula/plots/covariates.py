@@ -13,7 +13,7 @@ from phyloformula.columns.frame import Frame
 from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError, suggestion
 from phyloformula.ops import Floats, Indices
-from phyloformula.results.posterior import Posterior
+from phyloformula.posterior.posterior import Posterior
 from phyloformula.rlang.nodes import Call, Name, Node, is_call, walk
 from phyloformula.rlang.values import Dates, as_factor, as_text, is_text, label
 from phyloformula.terms.measurement import read_measurement

@@ -11,17 +11,17 @@ from phyloformula.formula.spec import MAIN
 from phyloformula.ops import Floats
 from phyloformula.plots import canvas
 from phyloformula.plots.intervals import Intervals, describe, draw_intervals, mark_reference
-from phyloformula.plots.relatives import Related, related_terms
+from phyloformula.plots.tree_terms import Related, related_terms
 from phyloformula.plots.trees import Layout, draw_branches, label_tips
 from phyloformula.plots.unpooled import loading_of
-from phyloformula.results.ancestors import ancestral_states, choose_predictor
-from phyloformula.results.arguments import require_flags
-from phyloformula.results.estimates import Estimator
-from phyloformula.results.fitted import residuals
-from phyloformula.results.group_effects import Coefficient, coefficient_draws
-from phyloformula.results.posterior import Posterior
-from phyloformula.results.posterior_draws import posterior_linpred
-from phyloformula.results.selection import response_label, response_named, select_draws
+from phyloformula.posterior.arguments import require_flags
+from phyloformula.posterior.estimates import Estimator
+from phyloformula.posterior.posterior import Posterior
+from phyloformula.posterior.selection import response_label, response_named, select_draws
+from phyloformula.prediction.ancestors import ancestral_states, choose_predictor
+from phyloformula.prediction.fitted import residuals
+from phyloformula.prediction.posterior_draws import posterior_linpred
+from phyloformula.summaries.group_effects import Coefficient, coefficient_draws
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

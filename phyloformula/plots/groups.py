@@ -12,12 +12,12 @@ from phyloformula.plots import canvas
 from phyloformula.plots.intervals import Intervals, describe, draw_intervals, mark_reference
 from phyloformula.plots.level_regression import level_regression
 from phyloformula.plots.unpooled import naming_of, unpooled_effects
-from phyloformula.results.arguments import chosen, require_flags
-from phyloformula.results.estimates import Estimator
-from phyloformula.results.group_effects import Coefficient, coefficient_draws, group_coefficients
-from phyloformula.results.posterior import Posterior
-from phyloformula.results.selection import select_draws
-from phyloformula.results.summary import coefficient_names
+from phyloformula.posterior.arguments import chosen, require_flags
+from phyloformula.posterior.estimates import Estimator
+from phyloformula.posterior.posterior import Posterior
+from phyloformula.posterior.selection import select_draws
+from phyloformula.summaries.group_effects import Coefficient, coefficient_draws, group_coefficients
+from phyloformula.summaries.summary import coefficient_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,7 +6,7 @@ import numpy as np
 
 from phyloformula.ops import Floats
 from phyloformula.plots import canvas
-from phyloformula.results.estimates import Estimator
+from phyloformula.posterior.estimates import Estimator
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

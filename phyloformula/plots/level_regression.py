@@ -11,9 +11,9 @@ from phyloformula.errors import PhyloformulaError
 from phyloformula.ops import Floats
 from phyloformula.plots.covariates import Column, Covariates
 from phyloformula.plots.unpooled import loading_of, naming_of
-from phyloformula.results.group_effects import Coefficient, coefficient_draws
-from phyloformula.results.posterior import Posterior
-from phyloformula.results.selection import response_named
+from phyloformula.posterior.posterior import Posterior
+from phyloformula.posterior.selection import response_named
+from phyloformula.summaries.group_effects import Coefficient, coefficient_draws
 
 RESOLUTION = 25
 

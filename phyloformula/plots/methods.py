@@ -1,7 +1,7 @@
 """The methods of `Fit` for: pictures."""
 
 from phyloformula.plots import checks, conditional, fitted_tree, groups, pairs, parameters, ribbons
-from phyloformula.results.posterior import Posterior
+from phyloformula.posterior.posterior import Posterior
 
 
 class Plots(Posterior):

@@ -12,11 +12,11 @@ from phyloformula.errors import PhyloformulaError
 from phyloformula.ops import Floats
 from phyloformula.plots import canvas
 from phyloformula.plots.densities import bulk, padded
-from phyloformula.plots.relatives import related_terms
-from phyloformula.results.arguments import require_flags
-from phyloformula.results.posterior import Posterior
-from phyloformula.results.posterior_draws import posterior_epred, posterior_predict
-from phyloformula.results.selection import Resp, response_label, response_named, select_responses
+from phyloformula.plots.tree_terms import related_terms
+from phyloformula.posterior.arguments import require_flags
+from phyloformula.posterior.posterior import Posterior
+from phyloformula.posterior.selection import Resp, response_label, response_named, select_responses
+from phyloformula.prediction.posterior_draws import posterior_epred, posterior_predict
 from phyloformula.rlang.values import label
 from phyloformula.trees.labels import match_labels, require_labels
 

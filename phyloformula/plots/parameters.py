@@ -11,13 +11,13 @@ from phyloformula.ops import Floats
 from phyloformula.plots import canvas
 from phyloformula.plots.densities import POINTS, bulk, curve, density, padded
 from phyloformula.plots.intervals import Intervals, describe, draw_intervals, mark_reference
+from phyloformula.posterior.posterior import Posterior
 from phyloformula.priors.distributions import Distribution
 from phyloformula.priors.simulate import draw_proper_priors
-from phyloformula.results.convergence import is_prior_only
-from phyloformula.results.posterior import Posterior
-from phyloformula.results.prior_draws import prior_columns
-from phyloformula.results.prior_influence import PRIOR_DRAWS
-from phyloformula.results.variables import Catalogue, reported_names
+from phyloformula.summaries.convergence import is_prior_only
+from phyloformula.summaries.prior_draws import prior_columns
+from phyloformula.summaries.prior_influence import PRIOR_DRAWS
+from phyloformula.summaries.variables import Catalogue, reported_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -11,8 +11,8 @@ from phyloformula.ops import Floats
 from phyloformula.plots import canvas
 from phyloformula.plots.conditional import Curves, Effects, Options, conditional_curves
 from phyloformula.plots.conditions import GRID_CURE
-from phyloformula.results.arguments import require_flags
-from phyloformula.results.posterior import Posterior
+from phyloformula.posterior.arguments import require_flags
+from phyloformula.posterior.posterior import Posterior
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,7 +8,7 @@ from phyloformula.covariance.source import Source, as_source
 from phyloformula.errors import PhyloformulaError
 from phyloformula.ops import Floats, Indices
 from phyloformula.plots import canvas
-from phyloformula.results.arguments import require_flags
+from phyloformula.posterior.arguments import require_flags
 from phyloformula.trees.editing import count_below
 from phyloformula.trees.read import read_tree
 from phyloformula.trees.tree import Tree

@@ -7,10 +7,10 @@ import numpy as np
 
 from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.ops import Floats, Indices
+from phyloformula.posterior.posterior import Posterior
+from phyloformula.posterior.selection import response_named
 from phyloformula.priors.parameter import Naming
-from phyloformula.results.group_effects import Coefficient
-from phyloformula.results.posterior import Posterior
-from phyloformula.results.selection import response_named
+from phyloformula.summaries.group_effects import Coefficient
 
 # Coefficients are measured in their posterior standard deviations, in which these are small.
 DIFFERENCE, SETTLED, FLAT = 1e-2, 1e-4, 1e-5

@@ -21,9 +21,9 @@ from phyloformula.rlang.evaluate import constant, option
 from phyloformula.rlang.nodes import Call, Node
 from phyloformula.terms.base import Context, Term, register
 from phyloformula.terms.curves import Multiplier, curve_variables, learn_multipliers, points, read_curve
-from phyloformula.terms.informed import Guide
 from phyloformula.terms.kernels import KERNELS, Kernel, diameter, length_prior
 from phyloformula.terms.latent import fresh_noise, indexed
+from phyloformula.terms.preconditioning import Guide
 
 SECTION = "Gaussian Process Hyperparameters"
 SIGNATURE = ("by", "k", "cov", "iso", "gr", "cmc", "scale", "c")

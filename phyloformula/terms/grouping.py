@@ -19,7 +19,7 @@ from phyloformula.terms.base import KINDS, Context
 from phyloformula.terms.group_scales import SECTION, Strata, Tails
 from phyloformula.terms.groups import Block, Part
 from phyloformula.terms.levels import learn_levels, member_codes
-from phyloformula.terms.stand_ins import learn_with_stand_ins
+from phyloformula.terms.placeholder_columns import learn_with_stand_ins
 
 type Written = tuple[GroupSpec, Context]
 type Member = tuple[GroupSpec, Context, ModelMatrix]

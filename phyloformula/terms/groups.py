@@ -19,14 +19,14 @@ from phyloformula.covariance.independent import Independent
 from phyloformula.covariance.source import Source
 from phyloformula.families.additions import one_column
 from phyloformula.formula.groups import GroupSpec
+from phyloformula.gaussian import passes
 from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.parameter import Naming, Parameter
 from phyloformula.rlang.evaluate import option
 from phyloformula.rlang.nodes import Call, Node
 from phyloformula.terms.group_scales import Strata, Tails, strata_variables
 from phyloformula.terms.levels import level_labels, member_codes
-from phyloformula.terms.stand_ins import StandIn, recode
-from phyloformula.trees import passes
+from phyloformula.terms.placeholder_columns import StandIn, recode
 
 
 class Membership(Coding):

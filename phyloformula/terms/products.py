@@ -22,7 +22,7 @@ from phyloformula.terms.base import Context, Term, register
 from phyloformula.terms.imputation import imputed_index
 from phyloformula.terms.latent import Latent, indexed
 from phyloformula.terms.measurement import read_measurement
-from phyloformula.terms.stand_ins import StandIn, by_first_mention, learn_with_stand_ins
+from phyloformula.terms.placeholder_columns import StandIn, by_first_mention, learn_with_stand_ins
 
 SECTION = "Monotonic Simplex Parameters"
 SPECIAL = ("mo", "me", "mi")

@@ -22,8 +22,8 @@ from phyloformula.rlang.values import is_factor
 from phyloformula.terms import population, smooth_bases
 from phyloformula.terms.base import Context, Term, register
 from phyloformula.terms.curves import Multiplier, curve_variables, learn_multipliers, points, read_curve
-from phyloformula.terms.informed import Evidence, Guide
 from phyloformula.terms.latent import indexed
+from phyloformula.terms.preconditioning import Evidence, Guide
 from phyloformula.terms.splines import SPLINES, Keep
 
 SECTION = "Smoothing Spline Hyperparameters"

@@ -6,7 +6,7 @@ from scipy import stats
 import phyloformula as pf
 from phyloformula.columns.frame import Frame
 from phyloformula.design.plain import plain_design
-from phyloformula.results.residual_prediction import at_new_rows
+from phyloformula.prediction.residual_prediction import at_new_rows
 from tests.covariance.plain import PARAMETERS, evolved, not_a_tree
 from tests.exactness import assert_gradient_is_right
 from tests.support import AWKWARD_TREES, assert_same_posterior, outside_data

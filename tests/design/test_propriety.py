@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import phyloformula as pf
-from phyloformula.design.cones import find_direction
 from phyloformula.design.propriety import require_posterior
+from phyloformula.design.separation import find_direction
 from tests.support import conformance_cases, conformance_objects
 
 WIDE = 'prior(normal(0, 1), class = "b"{})'

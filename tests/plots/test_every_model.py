@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import phyloformula as pf
-from phyloformula.plots.relatives import related_terms
+from phyloformula.plots.tree_terms import related_terms
 from tests.plots.looking import marks, points
 from tests.support import conformance_cases, conformance_objects
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from phyloformula.fit import assemble
-from phyloformula.results.effects import effect_names
+from phyloformula.posterior.effects import effect_names
 
 
 def repeated_draw(model, values, count, seed=0):

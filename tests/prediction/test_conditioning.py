@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from phyloformula.covariance.base import Process
-from phyloformula.results.conditioning import condition_nodes, dense_conditional
+from phyloformula.gaussian.conditioning import condition_nodes, dense_conditional
+from phyloformula.gaussian.process import Process
 
 
 def random_process(rng, size):

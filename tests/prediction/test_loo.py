@@ -6,8 +6,8 @@ import pytest
 from scipy import special, stats
 
 import phyloformula as pf
-from phyloformula.results.validation.densities import log_densities, plan_integration
-from phyloformula.results.validation.psis import smooth
+from phyloformula.comparison.densities import log_densities, plan_integration
+from phyloformula.comparison.psis import smooth
 from tests.prediction.helpers import repeated_draw
 from tests.reports.fits import with_draws
 from tests.support import AWKWARD_TREES, conformance_objects
@@ -156,8 +156,8 @@ def poisson(rows, linear):
     ],
 )
 def test_quadrature_converges_to_the_integral(formula, log_density, data, is_refit, monkeypatch):
-    monkeypatch.setattr("phyloformula.results.validation.quadrature.RULES", [(987, 2)])
-    monkeypatch.setattr("phyloformula.results.validation.quadrature.HELD_OUT_RULE", (987, 0))
+    monkeypatch.setattr("phyloformula.comparison.quadrature.RULES", [(987, 2)])
+    monkeypatch.setattr("phyloformula.comparison.quadrature.HELD_OUT_RULE", (987, 0))
     fit, values = at_one_draw(formula, log_density.__name__, data, sd_phylo__Intercept=1.5)
     # The rule's nodes go through the drawn effects, so those must be a draw from the posterior of these data.
     data = data.assign(**{formula.split()[0]: fit.posterior_predict(seed=1)[0, 0].to_numpy()})
@@ -191,7 +191,7 @@ def test_constant_and_impossible_rows():
 
 @pytest.mark.parametrize(("response", "family"), [("y", "hurdle_poisson"), ("y | trunc(lb = 1)", "poisson")])
 def test_nodes_at_which_the_mean_underflows_count_for_nothing(response, family, monkeypatch):
-    monkeypatch.setattr("phyloformula.results.validation.quadrature.RULES", [(987, 0)])  # some lie very far out
+    monkeypatch.setattr("phyloformula.comparison.quadrature.RULES", [(987, 0)])  # some lie very far out
     data = pd.DataFrame({"y": [1, 1, 1, 1, 1, 1], "g": list("abcdef")})
     fit = with_draws(pf.Model(f"{response} ~ (1|g)", data, family), 200, sd_g=20.0, b_Intercept=0.0)
     densities = log_densities(fit, plan_integration(fit, [""]), np.arange(6))

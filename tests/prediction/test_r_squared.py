@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import phyloformula as pf
-from phyloformula.results.effects import effect_names
+from phyloformula.posterior.effects import effect_names
 from tests.prediction.helpers import flat
 
 

@@ -9,12 +9,12 @@ import pandas as pd
 import pytest
 
 import phyloformula as pf
-from phyloformula.results.validation.densities import log_densities, plan_integration
-from phyloformula.results.validation.folds import assign_folds
-from phyloformula.results.validation.psis import log_mean_exp
-from phyloformula.results.validation.quadrature import plan_quadrature
-from phyloformula.results.validation.refits import Refit
-from phyloformula.results.validation.units import plan_units
+from phyloformula.comparison.densities import log_densities, plan_integration
+from phyloformula.comparison.folds import assign_folds
+from phyloformula.comparison.psis import log_mean_exp
+from phyloformula.comparison.quadrature import plan_quadrature
+from phyloformula.comparison.refits import Refit
+from phyloformula.comparison.units import plan_units
 from tests.prediction.helpers import flat
 from tests.support import CONFORMANCE, conformance_objects
 

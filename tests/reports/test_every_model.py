@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import phyloformula as pf
-from phyloformula.results.summary import coefficient_names
+from phyloformula.summaries.summary import coefficient_names
 from tests.support import conformance_cases, conformance_objects
 
 CASES = [

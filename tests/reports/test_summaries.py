@@ -12,8 +12,8 @@ from scipy import signal, stats
 import phyloformula as pf
 from phyloformula.inference.draws import Deferred
 from phyloformula.inference.mixing import mixing
-from phyloformula.results import effects
-from phyloformula.results.estimates import Estimator
+from phyloformula.posterior import effects
+from phyloformula.posterior.estimates import Estimator
 from tests.reports.fits import PHYLO, PROPER, changed, slopes_fit, tips_table, with_draws
 from tests.support import ROOT, conformance_model
 

@@ -3,8 +3,8 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 
+from phyloformula.gaussian import passes
 from phyloformula.native.program import Machine, Program
-from phyloformula.trees import passes
 
 
 def random_field(k, seed, size=9):

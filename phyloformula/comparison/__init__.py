@@ -1,0 +1,1 @@
+"""Comparing models: cross-validation, evidence and weights."""

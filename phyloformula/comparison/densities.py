@@ -1,0 +1,177 @@
+"""Each row's log density for each draw, with as many of its group effects integrated out as can be."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from phyloformula.comparison import small_matrices as small
+from phyloformula.comparison.gaussian import Exact, exact_fields
+from phyloformula.comparison.held_out import at_rows, to_frame_rows
+from phyloformula.comparison.quadrature import Quadrature, plan_quadrature
+from phyloformula.comparison.units import Units, plan_units
+from phyloformula.design.design import Design
+from phyloformula.design.likelihood import Likelihood, State
+from phyloformula.design.missing import ERRORS
+from phyloformula.errors import PhyloformulaError, listing
+from phyloformula.executors import ONE_BLAS_THREAD
+from phyloformula.ops import Floats, Indices, Values
+from phyloformula.posterior.posterior import Posterior
+from phyloformula.posterior.selection import select_draws
+from phyloformula.posterior.threads import in_threads
+from phyloformula.summaries.convergence import is_prior_only
+from phyloformula.terms.groups import Block
+
+PROBE_DRAWS = 40
+
+
+class OnRows(NamedTuple):
+    """A quadrature over the rows of `design`, which are some of the whole frame's. The others get zeros."""
+
+    quadrature: Quadrature
+    design: Design
+    rows: Indices
+    size: int
+
+    @property
+    def blocks(self) -> list[Block]:
+        return self.quadrature.blocks
+
+    @property
+    def likelihoods(self) -> list[Likelihood]:
+        return self.quadrature.likelihoods
+
+    def log_density(self, state: State) -> Floats:
+        own = state if len(self.rows) == self.size else self.design.state(self.design.rows, state.values)
+        return to_frame_rows(self.quadrature.log_density(own), self.rows, self.size)
+
+
+class Integration(NamedTuple):
+    """How the wanted likelihoods are evaluated."""
+
+    exact: list[Exact]
+    quadratures: list[OnRows]
+    conditional: list[Likelihood]
+
+    @property
+    def integrals(self) -> list[Exact | OnRows]:
+        return [*self.exact, *self.quadratures]
+
+    @property
+    def integrated(self) -> set[str]:
+        """The keys of the blocks whose drawn effects are not needed."""
+        return {block.key for each in self.exact for block in each.blocks}
+
+
+def left_out_likelihoods(design: Design, responses: list[str]) -> list[Likelihood]:
+    found = [each for each in design.likelihoods if any(response.name in responses for response in each.responses)]
+    if others := [response.name for each in found for response in each.responses if response.name not in responses]:
+        raise PhyloformulaError(
+            f"{listing(responses)} cannot be left out alone, since the residuals are correlated with those of "
+            f"{listing(others)}. Leave out resp=, or fit with set_rescor(FALSE)."
+        )
+    return found
+
+
+def scored_rows(fit: Posterior, responses: list[str]) -> Indices:
+    """Return the frame's rows that have any of these responses, and in which none of them is imputed."""
+    if is_prior_only(fit):
+        raise PhyloformulaError('This fit ignored the data, so nothing can be left out. Drop sample_prior="only".')
+    fit.require_same_rows()
+    rows, missing = [], []
+    for observed in (fit.design.rows.observed[name] for name in responses):
+        assert observed.y is not None
+        rows.append(observed.positions)
+        missing.append(observed.positions[np.isnan(observed.y).reshape(len(observed.y), -1).any(axis=1)])
+    return np.setdiff1d(np.concatenate(rows), np.concatenate(missing))
+
+
+def plan_integration(
+    part: Posterior, responses: list[str], training: np.ndarray | None = None, integrate: bool = True
+) -> Integration:
+    design, wanted = part.design, left_out_likelihoods(part.design, responses)
+    if not integrate or not design.blocks:
+        return Integration([], [], wanted)
+
+    def among(likelihoods: Iterable[Likelihood], chosen: Iterable[Likelihood]) -> list[Likelihood]:
+        return [each for each in likelihoods if id(each) in set(map(id, chosen))]
+
+    draws = select_draws(part, min(PROBE_DRAWS, part.sampled.count)).draws
+    direct = [each for each in design.likelihoods if not _has_latent_errors(each, design)]
+    fields = exact_fields(design, part.sampled.at(draws, with_effects=False), training)
+    fields = [each for each in fields if len(among(each.exact, direct)) == len(each.exact)]
+    taken = {id(each) for field in fields for each in field.exact}
+    exact = [Exact(each, among(wanted, each.exact), len(design.frame), training) for each in fields]
+    quadratures = []
+    for units in plan_units(design, [each for each in direct if id(each) not in taken]):
+        taken |= set(map(id, units.likelihoods))
+        if own := among(wanted, units.likelihoods):
+            quadratures.append(_quadrature(design, units, own, training, part.sampled.at(draws)))
+    return Integration(
+        [each for each in exact if each.likelihoods], quadratures, [e for e in wanted if id(e) not in taken]
+    )
+
+
+def _quadrature(
+    design: Design, units: Units, likelihoods: list[Likelihood], training: np.ndarray | None, probe: Values
+) -> OnRows:
+    """After a refit, only the units with held-out rows matter. Latent values and other responses need all rows."""
+    size, first = len(design.frame), design.responses[0]
+    rows, is_plain = np.arange(size), len(design.responses) == 1 and not design.latents and first.imputation is None
+    if training is not None and is_plain and units.is_used.all():
+        rows = np.flatnonzero(np.isin(units.codes, units.codes[~training]))
+        design, units, training = replace(design, frame=design.frame.take(rows)), units.of_rows(rows), training[rows]
+    with np.errstate(all="ignore"):
+        return OnRows(
+            plan_quadrature(units, likelihoods, training, design.state(design.rows, probe)), design, rows, size
+        )
+
+
+def _has_latent_errors(likelihood: Likelihood, design: Design) -> bool:
+    """Tell whether it is the density of latent true values, and not of the measurements that are to be predicted."""
+    return any(
+        not each.imputation.is_absorbed and design.rows.observed[each.name].data[ERRORS].any()
+        for each in likelihood.responses
+        if each.imputation is not None
+    )
+
+
+def log_densities(part: Posterior, integration: Integration, rows: Indices) -> Floats:
+    """Return an array of shape (draws, rows), for these rows of the frame."""
+    design, sampled = part.design, part.sampled
+    found = np.empty((sampled.count, len(rows)))
+
+    def compute(job: tuple[slice, dict[str, Floats]]) -> None:
+        where, values = job
+        state = design.state(design.rows, {key: each for key, each in values.items() if key not in integrated})
+        with np.errstate(all="ignore"):
+            terms = [each.log_density(state) for each in integration.integrals]
+            for each in integration.conditional:
+                positions = state.observed[each.responses[0].name].positions
+                terms.append(to_frame_rows(each.log_lik(state), positions, len(design.frame)))
+        found[where] = at_rows(small.total(terms), None if len(rows) == len(design.frame) else rows)
+
+    integrated = integration.integrated
+    with_effects = any(block.key not in sampled.stored and block.key not in integrated for block in design.blocks)
+    numbers = max([len(design.frame), *(2 * e.quadrature.rule[0] * len(e.rows) for e in integration.quadratures)])
+    with ONE_BLAS_THREAD:
+        in_threads(compute, sampled.chunks(np.arange(sampled.count), numbers, with_effects))
+    return found
+
+
+def describe(integration: Integration, design: Design) -> tuple[str, str]:
+    """Return a word for the method, and a sentence or two."""
+    exact = [block.name for each in integration.exact for block in each.blocks]
+    numeric = [block.name for each in integration.quadratures for block in each.blocks]
+    done = {block.key for each in integration.integrals for block in each.blocks}
+    wanted = [*integration.conditional, *(e for each in integration.integrals for e in each.likelihoods)]
+    names = {response.name for each in wanted for response in each.responses}
+    kept = [b.name for b in design.blocks if b.key not in done and any(part.naming.resp in names for part in b.parts)]
+    sentences = {
+        "The effects of {} were integrated out exactly.": exact,
+        "Each row's own effects of {} were integrated out by quadrature, given those of the other levels.": numeric,
+        "The densities are conditional on the effects of {}.": kept,
+    }
+    note = " ".join(text.format(listing(dict.fromkeys(groups))) for text, groups in sentences.items() if groups)
+    return "quadrature" if numeric else "exact" if exact else "conditional", note

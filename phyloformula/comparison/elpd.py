@@ -1,0 +1,75 @@
+"""ArviZ's result objects, which here also say how they were computed and for which data."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray
+from arviz_stats.utils import ELPDDataLOO, ELPDDataLOOKFold
+
+from phyloformula.design.design import Design
+from phyloformula.ops import Floats, Indices
+from phyloformula.posterior.selection import response_label, response_named
+
+
+class Scored(NamedTuple):
+    """The rows and responses that a result is for."""
+
+    rows: pd.DataFrame
+    outcomes: dict[str, Floats]  # by the response's label
+
+    @classmethod
+    def of(cls, design: Design, responses: list[str], rows: Indices) -> "Scored":
+        outcomes: dict[str, Any] = {}
+        for name in responses:
+            observed = design.rows.observed[name]
+            assert observed.y is not None
+            outcomes[response_label(response_named(design, name))] = observed.y[np.isin(observed.positions, rows)]
+        return cls(design.frame.scope.data.iloc[design.frame.rows[rows]], outcomes)
+
+    def labelled(self, values: np.ndarray, name: str) -> xarray.DataArray:
+        return xarray.DataArray(values, {"obs": self.rows.index.to_flat_index().to_numpy()}, ["obs"], name)
+
+    def totals(self, elpd: Floats, lppd: Floats) -> dict[str, Any]:
+        """Return the fields that both kinds of result have."""
+        return {
+            "elpd": float(elpd.sum()),
+            "se": float(np.sqrt(len(elpd) * elpd.var())),
+            "p": float((lppd - elpd).sum()),
+            "n_data_points": len(elpd),
+            "scale": "log",
+            "elpd_i": self.labelled(elpd, "elpd_i"),
+            "scored": self,
+        }
+
+
+@dataclass(kw_only=True, repr=False)
+class Loo(ELPDDataLOO):
+    """Leave-one-out cross-validation.
+
+    Attributes
+    ----------
+    method
+        How group effects were integrated out: `"exact"`, `"quadrature"`, or not at all, `"conditional"`.
+    note
+        The same in words, with the groups' names.
+    refitted
+        The index of the rows whose estimates come from refits.
+    """
+
+    method: str
+    note: str
+    refitted: pd.Index
+    scored: Scored
+
+    def __str__(self) -> str:
+        return "\n".join(filter(None, [super().__str__(), self.note]))
+
+
+@dataclass(kw_only=True, repr=False)
+class KFold(ELPDDataLOOKFold):
+    """K-fold cross-validation. `folds` has each row's fold, counted from 1."""
+
+    folds: xarray.DataArray
+    scored: Scored

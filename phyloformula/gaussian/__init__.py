@@ -1,0 +1,1 @@
+"""The algebra of Gaussian fields, which sampling, cross-validation and prediction share."""

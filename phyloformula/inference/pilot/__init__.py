@@ -1,0 +1,1 @@
+"""Finds where the posterior lies and its shape there, before NUTS starts."""

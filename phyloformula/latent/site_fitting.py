@@ -1,0 +1,206 @@
+"""Fits Gaussian sites to a likelihood: each row's slope and curvature, averaged over its predictor's posterior."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from phyloformula.design.design import Design, add_effects
+from phyloformula.design.likelihood import State
+from phyloformula.gaussian import passes
+from phyloformula.latent.fields import Field
+from phyloformula.latent.pseudo_observations import (
+    Motion,
+    MovingSites,
+    RowSites,
+    Settable,
+    Sites,
+    from_origin,
+    log_scales,
+    origins,
+    scale_places,
+)
+from phyloformula.ops import Floats, Values
+from phyloformula.priors.parameter import Naming
+from phyloformula.priors.simulate import starting_values
+
+NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(13)
+# By Stein's lemma these give the expected slope and curvature from values alone, also at a kink.
+SLOPE = _WEIGHTS / _WEIGHTS.sum() * NODES
+CURVATURE = _WEIGHTS / _WEIGHTS.sum() * (1 - NODES**2)
+LONGEST_MOVE = 1.5  # of a predictor in one step, in units of its spread
+DAMPING = 0.8
+STEEPEST = 4  # slope of a site's log variance in a log scale
+ONE_SIDED_SHARE = 0.15
+
+
+class Approximation(NamedTuple):
+    """The predictors' means, and their variances under the leading fields."""
+
+    state: State
+    variance: dict[Naming, Floats]
+
+
+class SiteFitter:
+    def __init__(self, design: Design, fields: Sequence[Field]) -> None:
+        self.design, self.fields, self.origins = design, list(fields), origins(design)
+        sizes = {naming: len(attachment.places) for each in fields for naming, attachment in each.attachments.items()}
+        self.rows = {naming: RowSites(np.zeros(size), np.zeros(size)) for naming, size in sizes.items()}
+        self.spread = {naming: design.predictors[naming].context.spread for naming in sizes}
+
+    def _leading_sites(self, each: Field, rows: dict[Naming, RowSites]) -> Sites:
+        return each.no_sites()._replace(rows={naming: rows[naming] for naming in each.approximated})
+
+    def _approximate(self, state: State, rows: dict[Naming, RowSites]) -> Approximation:
+        variance = {naming: np.zeros(len(site.precision)) for naming, site in rows.items()}
+        for each in self.fields:
+            if each.role != "trailing":
+                mean, variances = passes.moments(each.conditioned(state, self._leading_sites(each, rows)))
+                state = add_effects(state, self.design.rows, each.effects(mean))
+                variance |= each.row_variances(variances)
+        return Approximation(state, variance)
+
+    def _densities(self, at: Approximation, naming: Naming, shifts: Floats) -> Floats:
+        """Return each row's log-likelihood with one predictor moved, in that row alone, by each of `shifts`."""
+        moved = at.state._replace(linear={**at.state.linear, naming: at.state.linear[naming] + shifts})
+        likelihood = next(each for each in self.design.likelihoods if naming in each.predictors)
+        return likelihood.each_row_moved(at.state, moved)
+
+    def _linearise(self, at: Approximation, naming: Naming) -> RowSites:
+        mean = from_origin(at.state, naming, self.origins)
+        width = np.sqrt(at.variance[naming].clip(0) + (1e-4 * self.spread[naming]) ** 2)
+        density = self._densities(at, naming, width * NODES[:, None])
+        density = density - density[len(NODES) // 2]
+        precision, slope = (CURVATURE @ density / width**2).clip(0), SLOPE @ density / width
+        is_usable = np.isfinite(precision) & np.isfinite(slope)
+        return RowSites(np.where(is_usable, precision, 0), np.where(is_usable, slope + precision * mean, 0))
+
+    def refine(self, values: Values, steps: int, least: int = 1) -> Approximation:
+        """Improve the rows' sites for these parameters and trailing effects."""
+        leading = {block.key for each in self.fields if each.role != "trailing" for block in each.blocks}
+        base = self.design.state(self.design.rows, {key: value for key, value in values.items() if key not in leading})
+        current = self._approximate(base, self.rows)
+        is_exact = not any(each.approximated for each in self.fields if each.role != "trailing")
+        for step in range(1, 2 if is_exact else steps + 1):
+            wanted = {naming: self._linearise(current, naming) for naming in self.rows}
+            for share in (1.0 if is_exact else DAMPING) / 3.0 ** np.arange(30):
+                rows = {
+                    naming: RowSites(
+                        *(old + share * (new - old) for old, new in zip(site, wanted[naming], strict=True))
+                    )
+                    for naming, site in self.rows.items()
+                }
+                proposed = self._approximate(base, rows)
+                moves = {
+                    naming: np.abs(proposed.state.linear[naming] - current.state.linear[naming]) for naming in rows
+                }
+                widths = {naming: np.sqrt(proposed.variance[naming].clip(0)) for naming in rows}
+                if all(
+                    (moves[naming] <= LONGEST_MOVE * (widths[naming] + self.spread[naming])).all() for naming in rows
+                ):
+                    self.rows, current = rows, proposed
+                    break
+            if (
+                step >= least
+                and share >= DAMPING
+                and all(np.mean(moves[naming] > 0.03 * widths[naming]) < 0.01 for naming in rows)
+            ):
+                break
+        return current
+
+    def settings(self, at: Approximation, trust_effects: bool) -> Settable:
+        """Return sites that do not move. Without `trust_effects`, trailing fields are given no information."""
+        still = Settable.blank(self.design, self.fields)
+        trailing = {
+            each.key: self._trailing_sites(each, at, trust_effects)
+            for each in self.fields
+            if each.key in still.trailing
+        }
+        rows = {naming: site._replace(**self.rows[naming]._asdict()) for naming, site in still.rows.items()}
+        return Settable(still.motion, rows, trailing)
+
+    def set_in_motion(self, still: Settable, centre: Values, pairs: list[tuple[Values, Values]]) -> Settable:
+        """Fit how the sites change between the two values in `pairs[i]`, which differ in the `i`-th scale."""
+        at = self.refine(centre, steps=10, least=4)
+        home, slopes = self.rows, self._slopes(pairs, list(still.rows))
+        power = _powers(
+            np.concatenate([each[0] for each in slopes.values()]),
+            np.concatenate([home[naming].precision for naming in slopes]),
+        )
+        logs, sds = log_scales(self.design, centre), {block.sd.key: block for block in self.design.blocks}
+        owners = [
+            sds[key].columns[position][0] if key in sds else None for key, position, _ in scale_places(self.design)
+        ]
+        power[[owner is not None for owner in owners]] = 2
+        rows = {}
+        for naming, each in slopes.items():
+            variances = np.exp(2 * logs) * [owner == naming for owner in owners]
+            least = np.outer(self._is_one_sided(at, naming), ONE_SIDED_SHARE * variances / (variances.sum() or 1))
+            rows[naming] = MovingSites.through(home[naming], each, power, least)
+        return still._replace(motion=Motion(logs, power), rows=rows)
+
+    def _slopes(self, pairs: list[tuple[Values, Values]], namings: list[Naming]) -> dict[Naming, Floats]:
+        """Return the slopes, (2, rows, scales), of the sites' log variances and pseudo-responses in the log scales."""
+        home = self.rows
+
+        def refitted(values: Values) -> dict[Naming, Floats]:
+            self.refine(values, steps=10, least=4)
+            rows, self.rows = self.rows, home
+            return {
+                naming: np.array([-np.log(site.precision), site.information / site.precision])
+                for naming, site in rows.items()
+            }
+
+        changes = [(refitted(low), refitted(high)) for low, high in pairs]
+        steps = np.diag([log_scales(self.design, high) - log_scales(self.design, low) for low, high in pairs])
+        slopes = {
+            naming: np.nan_to_num(
+                np.stack([high[naming] - low[naming] for low, high in changes], -1) / steps, posinf=0, neginf=0
+            )
+            for naming in namings
+        }
+        for each in slopes.values():
+            # These rows' curvature was clipped at one end, so their slopes mean nothing.
+            each[:, np.abs(each[0]) > STEEPEST] = 0
+        return slopes
+
+    def _is_one_sided(self, at: Approximation, naming: Naming) -> np.ndarray:
+        low, here, high = self._densities(at, naming, 30 * self.spread[naming] * np.array([[-1], [0], [1]]))
+        return np.fmax(low, high) >= here
+
+    def marginal_precision(self, at: Approximation) -> dict[Naming, Floats]:
+        """Return what each row's precision is worth to a trailing field, once the leading one has had its share."""
+        return {
+            naming: site.precision * (1 - site.precision * at.variance[naming]).clip(0)
+            for naming, site in self.rows.items()
+        }
+
+    def _trailing_sites(self, each: Field, at: Approximation, trust_effects: bool) -> Sites:
+        """The information keeps the field's mean at its present effects, if those are at their mode."""
+        weights = self.marginal_precision(at)
+        information = {}
+        for naming in each.attachments if trust_effects else ():
+            loadings = [
+                (block.key, loading) for block in each.blocks for loading in self.design.rows.loadings[block.key]
+            ]
+            own = sum(loading.contribute(at.state.values[key]) for key, loading in loadings if loading.naming == naming)
+            site = self.rows[naming]
+            slope = site.information - site.precision * from_origin(at.state, naming, self.origins)
+            information[naming] = slope + weights[naming] * own
+        precision = each.gather_precision({(naming, naming): weight for naming, weight in weights.items()})
+        return Sites(precision, each.gather_information(information), {})
+
+
+def starting_precisions(design: Design, fields: Sequence[Field]) -> dict[str, dict[Naming, Floats]]:
+    """Return, by field key, what each row's precision is worth to that field at the parameters' guesses."""
+    fitter = SiteFitter(design, fields)
+    with np.errstate(all="ignore"):
+        at = fitter.refine(starting_values(design.parameters, design.priors), steps=10)
+    own = {naming: site.precision for naming, site in fitter.rows.items()}
+    return {each.key: fitter.marginal_precision(at) if each.role == "trailing" else own for each in fields}
+
+
+def _powers(slopes: Floats, weights: Floats) -> Floats:
+    """Return the power of each scale that the sites' variances follow: 2 for a standard deviation, -1 for a shape."""
+    typical = weights @ slopes / (weights.sum() or 1)
+    return np.where(typical >= 0, 2.0, np.where(typical < -1.3, -2.0, -1.0))

@@ -1,0 +1,54 @@
+"""Gives a stand-in to each covariance that has no `Process`, so that it can be transported like any other."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from phyloformula.covariance.base import Covariance
+from phyloformula.design.design import Design
+from phyloformula.latent.fields import MOST_EFFECTS, plan_fields
+from phyloformula.latent.site_fitting import starting_precisions
+from phyloformula.latent.surrogate_covariance import StandIn
+from phyloformula.ops import Floats
+from phyloformula.priors.simulate import starting_values
+
+# The basis is dense, so past this it costs more than it saves.
+MOST_LEVELS = 2_000
+
+
+def with_stand_ins(design: Design) -> Design:
+    """Return the design to sample. Its stand-ins are no covariances to compute results from."""
+    rows = {
+        block.key: np.bincount(design.rows.loadings[block.key][0].codes, minlength=len(block.levels)).astype(float)
+        for block in design.blocks
+        if _takes_stand_in(block.covariance)
+        and block.is_tree_shaped
+        and len(block.levels) <= MOST_LEVELS
+        and len(block.columns) <= MOST_EFFECTS
+    }
+    return _replaced(design, _precisions(_replaced(design, rows, is_fixed=True))) if rows else design
+
+
+def _takes_stand_in(covariance: Covariance) -> bool:
+    bounds = [element.lb for parameter in covariance.parameters for element in parameter.elements]
+    return bounds == [0] and covariance.process(covariance.guesses) is None
+
+
+def _replaced(design: Design, weights: Mapping[str, Floats], is_fixed: bool = False) -> Design:
+    start = starting_values(design.parameters, design.priors)
+    blocks = []
+    for block in design.blocks:
+        if block.key in weights:
+            typical = start[block.covariance.parameters[0].key].item()
+            block = replace(block, covariance=StandIn.of(block.covariance, typical, weights[block.key], is_fixed))
+        blocks.append(block)
+    return replace(design, blocks=tuple(blocks))
+
+
+def _precisions(design: Design) -> dict[str, Floats]:
+    """Return what the rows of each level of each stand-in are worth, at the starting values."""
+    fields = plan_fields(design)
+    weights = starting_precisions(design, fields)
+    stand_ins = [each for each in fields if isinstance(each.blocks[0].covariance, StandIn)]
+    return {each.key: each.precision_by_level(weights[each.key]) for each in stand_ins}

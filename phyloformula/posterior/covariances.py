@@ -1,0 +1,91 @@
+"""What results ask of a covariance: how its levels are related, and the variance that each has of its own."""
+
+from collections.abc import Callable
+from typing import TypeGuard
+
+import numpy as np
+
+from phyloformula.covariance.base import Covariance
+from phyloformula.covariance.independent import Independent
+from phyloformula.covariance.matched import Matched
+from phyloformula.design.residual_term import Fcor
+from phyloformula.design.response import Response
+from phyloformula.gaussian.process import Process
+from phyloformula.ops import Floats, Indices, Values
+
+
+def is_related(covariance: Covariance) -> bool:
+    return not isinstance(covariance, Independent)
+
+
+def has_tree(covariance: Covariance) -> TypeGuard[Matched]:
+    return isinstance(covariance, Matched) and covariance.source.vcv is not None
+
+
+def is_stepwise(covariance: Covariance) -> bool:
+    """Tell whether its levels are nodes of its `process`, so that a pass takes the place of dense algebra."""
+    if isinstance(covariance, Matched) and not has_tree(covariance):
+        return False  # without factorising the matrix to find out
+    process = covariance.process(covariance.guesses)
+    return process is not None and process.basis is None
+
+
+def residual_term(response: Response) -> Fcor | None:
+    terms = [term for predictor in response.predictors.values() for term in predictor.special]
+    return next((term for term in terms if isinstance(term, Fcor)), None)
+
+
+def _stem(process: Process, levels: Indices) -> list[int]:
+    """Return the nodes that are ancestors of all these levels."""
+    parent = process.parent.tolist()
+    below = np.bincount(process.levels[levels], minlength=len(parent)).tolist()
+    for node in range(len(parent) - 1, 0, -1):
+        below[parent[node]] += below[node]
+    return [node for node, count in enumerate(below) if count == len(levels)]
+
+
+def related_variances(covariance: Covariance, levels: Indices) -> Callable[[Values], Floats]:
+    """Return a function that gives these levels' variances, (*draws, levels), without the stem that all share.
+
+    It leaves out `unrelated_variances` too.
+    """
+    variances = _below_stem(covariance, levels)
+    if not covariance.has_own_variation:
+        return variances
+    # Its parameter only shrinks all that is due to descent by one factor, so the stem is measured once.
+    unrelated, guesses = unrelated_variances(covariance, levels), covariance.guesses
+
+    def descent(values: Values) -> Floats:
+        return (covariance.variances(values)[..., levels] - unrelated(values)).sum(axis=-1, keepdims=True)
+
+    shares = (variances(guesses) - unrelated(guesses)).clip(0) / descent(guesses)
+    return lambda values: shares * descent(values)
+
+
+def _below_stem(covariance: Covariance, levels: Indices) -> Callable[[Values], Floats]:
+    process = covariance.process(covariance.guesses) if has_tree(covariance) else None
+    if process is None:
+        # What all entries of a given matrix share is its stem, even if no tree gives it, as for a mean over trees.
+        has_stem = is_related(covariance) and (covariance.has_own_variation or not covariance.parameters)
+        shared = max(0.0, covariance.dense(covariance.guesses)[np.ix_(levels, levels)].min()) if has_stem else 0.0
+        return lambda values: covariance.variances(values)[..., levels] - shared
+    if (stem := _stem(process, levels)) == [0]:
+        return lambda values: covariance.variances(values)[..., levels]
+    from phyloformula.gaussian import passes
+
+    is_own, nothing = np.ones(len(process.parent)), np.zeros((len(process.parent), 1, 1))
+    is_own[stem] = 0
+
+    def variances(values: Values) -> Floats:
+        steps = covariance.process(values)
+        assert steps is not None
+        scale = (steps.scale * is_own)[..., None, None]
+        field = passes.Field(steps.parent, scale, steps.carry, nothing, nothing[..., 0])
+        return passes.moments(field)[1][..., steps.levels[levels], 0, 0]
+
+    return variances
+
+
+def unrelated_variances(covariance: Covariance, levels: Indices) -> Callable[[Values], Floats]:
+    """The part that a parameter makes independent between levels."""
+    return lambda values: covariance.unrelated_variances(values)[..., levels]

@@ -1,0 +1,1 @@
+"""Predictions: for the fitted rows, for new data and new levels, and at ancestors."""

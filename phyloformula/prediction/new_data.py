@@ -1,0 +1,130 @@
+"""Checks `newdata`, and finds each block's levels in it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from phyloformula.columns.frame import Frame, as_data_frame
+from phyloformula.covariance.source import Source, as_source
+from phyloformula.design.design import Design
+from phyloformula.design.residual_term import Fcor
+from phyloformula.design.response import Response, subset_rows
+from phyloformula.errors import PhyloformulaError, listing
+from phyloformula.formula.groups import GroupSpec
+from phyloformula.posterior.covariances import is_related
+from phyloformula.prediction.new_levels import Placement, are_alike, place_beside, place_by_covariance
+from phyloformula.rlang.nodes import Name, Node, walk
+from phyloformula.terms.groups import Block, group_variables
+
+UNNAMED_LEVEL = "(new level)"
+
+
+def new_sources(design: Design, data2: Any) -> dict[str, Source]:
+    """Return the training sources, with those of `data2` in their places."""
+    sources = {
+        name: each for predictor in design.predictors.values() for name, each in predictor.context.sources.items()
+    }
+    if not isinstance(data2, Mapping | None):
+        raise PhyloformulaError('`data2` must be a dict, such as {"A": pf.vcv(tree)}.')
+    if unknown := [name for name in data2 or () if name not in sources]:
+        raise PhyloformulaError(
+            f"The model's data2 has no {listing(unknown)}. Use its own names: {listing(sources) or 'none'}."
+        )
+    return sources | {name: as_source(name, value) for name, value in (data2 or {}).items()}
+
+
+class Needs(NamedTuple):
+    """What new data must supply, besides the population-level predictors."""
+
+    blocks: Sequence[Block]
+    outcomes: Sequence[str]  # the responses whose values are compared with
+    uses_relatives: bool  # whether fcor() counts
+
+
+def new_frame(design: Design, newdata: Any, needs: Needs, allow_new_levels: bool) -> Frame:
+    """Return new rows that reuse what was learned from the training rows, or refuse them."""
+    data = as_data_frame(newdata, "newdata")
+    if not len(data):
+        raise PhyloformulaError("`newdata` has no rows.")
+    frame = Frame.whole(_with_groups(design, data, needs, allow_new_levels), dict(design.frame.scope.memory))
+    for response in design.responses:
+        _refuse_missing(frame, [*filter(None, [response.plan.subset])])
+        _refuse_missing(frame.take(subset_rows(response.plan, frame)), _variables(response, needs))
+    return frame
+
+
+def _with_groups(design: Design, data: pd.DataFrame, needs: Needs, allow_new_levels: bool) -> pd.DataFrame:
+    """Refuse absent columns. As in brms, an absent grouping may stand for one new level."""
+
+    def absent(needs: Needs) -> list[str]:
+        nodes = [node for each in design.responses for node in (each.plan.subset, *_variables(each, needs)) if node]
+        return _absent(nodes, design.frame.scope.data, data)
+
+    members = [node for block in needs.blocks for member in block.spec.members for node in member]
+    groups = set(_absent(members, design.frame.scope.data, data)) - set(absent(needs._replace(blocks=())))
+    if names := [name for name in absent(needs) if not (allow_new_levels and name in groups)]:
+        hint = ', or leave out group effects with re_formula="NA"' if groups.intersection(names) else ""
+        raise PhyloformulaError(f"`newdata` lacks the columns {listing(names)}. Add them{hint}.")
+    return data.assign(**dict.fromkeys(groups, UNNAMED_LEVEL))
+
+
+def _variables(response: Response, needs: Needs) -> list[Node]:
+    is_compared = response.name in needs.outcomes
+    nodes = [response.plan.spec.variable] if is_compared and response.imputation is None else []
+    nodes += [
+        node for each in response.additions if is_compared or each.is_needed_to_predict for node in each.variables
+    ]
+    for plan in response.plan.predictors.values():
+        groups = [spec for spec in plan.groups if any(_belongs(spec, block, response) for block in needs.blocks)]
+        special = {kind: terms for kind, terms in plan.special.items() if needs.uses_relatives or kind is not Fcor}
+        nodes += replace(plan, groups=groups, special=special).variables
+    return nodes
+
+
+def _belongs(spec: GroupSpec, block: Block, response: Response) -> bool:
+    is_used = any(part.naming.resp == response.name for part in block.parts)
+    return is_used and (spec == block.spec or (spec.id is not None and spec.id == block.spec.id))
+
+
+def _absent(nodes: Iterable[Node], training: pd.DataFrame, data: pd.DataFrame) -> list[str]:
+    names = dict.fromkeys(each.name for node in nodes for each in walk(node) if isinstance(each, Name))
+    return [name for name in names if name in training.columns and name not in data.columns]
+
+
+def _refuse_missing(frame: Frame, nodes: Sequence[Node]) -> None:
+    if missing := frame.missing(nodes):
+        places = "; ".join(f"{text} in {frame.describe(mask)}" for text, mask in missing.items())
+        raise PhyloformulaError(f"`newdata` has missing values: {places}. Fill them in, or drop those rows.")
+
+
+def with_imputed(design: Design, names: Sequence[str]) -> Design:
+    """Return the design cut down to these responses, and those whose values their `mi()` terms read."""
+    kept = {each.plan.spec.variable for each in design.responses if each.name in names}
+    for _ in design.responses:
+        kept |= {node for e in design.responses if e.plan.spec.variable in kept for node in e.plan.imputed_predictors}
+    return replace(design, responses=tuple(each for each in design.responses if each.plan.spec.variable in kept))
+
+
+def rows_using(block: Block, design: Design, frame: Frame) -> Frame:
+    names = {part.naming.resp for part in block.parts}
+    rows = [subset_rows(response.plan, frame) for response in design.responses if response.name in names]
+    return frame.take(np.unique(np.concatenate(rows)) if rows else np.arange(len(frame)))
+
+
+def place_levels(block: Block, design: Design, frame: Frame, sources: Mapping[str, Source]) -> Placement:
+    """Sort out the labels in `frame` that the block was not fitted to."""
+    placement = place_by_covariance(block, frame, sources)
+    for other in design.blocks if not is_related(block.covariance) else ():
+        nodes = group_variables(other.spec)
+        if (
+            placement.strangers
+            and is_related(other.covariance)
+            and not _absent(nodes, design.frame.scope.data, frame.scope.data)
+            and not frame.missing(nodes)
+            and are_alike(block, other, design.frame)
+        ):
+            placement = place_beside(block, placement, other, place_by_covariance(other, frame, sources), frame)
+    return placement

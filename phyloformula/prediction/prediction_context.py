@@ -1,0 +1,154 @@
+"""The rows that results are computed for, and the state of the model at them, a chunk of draws at a time."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from phyloformula.design.design import Design, Rows
+from phyloformula.design.likelihood import Likelihood, State
+from phyloformula.errors import PhyloformulaError
+from phyloformula.ops import Floats
+from phyloformula.posterior.posterior import Posterior
+from phyloformula.posterior.selection import Selection
+from phyloformula.prediction.new_data import Needs, new_frame, new_sources, place_levels, rows_using, with_imputed
+from phyloformula.prediction.new_levels import Levels, learn_levels, refuse_strangers
+from phyloformula.prediction.re_formula import chosen_columns, excludes_groups
+from phyloformula.prediction.residual_prediction import RelatedRows, at_new_rows
+from phyloformula.trees.read import TreeSample
+
+
+class Request(NamedTuple):
+    """What the user asked for. `responses` are names in the design."""
+
+    responses: list[str]
+    with_response: bool = False
+    newdata: Any = None
+    re_formula: Any = None
+    allow_new_levels: bool = False
+    sample_new_levels: str = "gaussian"
+    data2: Any = None
+
+
+@dataclass(frozen=True)
+class Scene:
+    design: Design
+    rows: Rows
+    likelihoods: list[Likelihood]  # of the wanted responses
+    columns: dict[str, np.ndarray]  # by block key: a mask of the effects that are included
+    levels: dict[str, Levels] | None = None  # by block key, for new data
+    training: Design | None = None  # the whole design, if the residuals of new rows follow the fitted ones
+
+    @property
+    def index(self) -> pd.Index:
+        return self.rows.frame.scope.data.index[self.rows.frame.rows]
+
+    @property
+    def needs_fitted_effects(self) -> bool:
+        if self.levels is None:
+            return bool(self.columns)
+        return self.training is not None or any(each.needs_fitted_effects for each in self.levels.values())
+
+    @property
+    def numbers_a_draw(self) -> int:
+        sizes = [len(block.levels) * len(block.columns) for block in self.design.blocks]
+        return max(
+            len(self.rows.frame) + (len(self.training.frame) if self.training else 0),
+            sum(sizes) * self.needs_fitted_effects,
+        )
+
+    def state(self, values: dict[str, Floats], draws: int, rng: np.random.Generator) -> State:
+        keys = {block.key for block in self.design.blocks}
+        own: dict[str, Any] = {key: value for key, value in values.items() if key not in keys}
+        for key, mask in self.columns.items():
+            effects = values[key] if self.levels is None else self.levels[key].effects(values, draws, rng)
+            own[key] = effects if mask.all() else effects * mask
+        state = self.design.state(self.rows, own | {".rng": rng, ".draws": draws})
+        if self.training is not None:
+            fitted = self.training.state(self.training.rows, values)
+            for likelihood in self.likelihoods:
+                state = likelihood.given_training(state, fitted) if isinstance(likelihood, RelatedRows) else state
+        return state
+
+
+def set_scene(design: Design, request: Request, rng: np.random.Generator) -> Scene:
+    columns = chosen_columns(design, request.re_formula)
+    likelihoods = wanted_likelihoods(design, request.responses)
+    if request.newdata is None:
+        if request.data2 is not None:
+            raise PhyloformulaError("`data2` only serves to place the species in `newdata`. Pass that too.")
+        return Scene(design, design.rows, likelihoods, columns)
+    wanted = with_imputed(design, request.responses)
+    names = {response.name for response in wanted.responses}
+    blocks = [
+        block
+        for block in design.blocks
+        if block.key in columns and any(part.naming.resp in names for part in block.parts)
+    ]
+    uses_relatives = not excludes_groups(request.re_formula)
+    needs = Needs(blocks, request.responses if request.with_response else [], uses_relatives)
+    frame = new_frame(wanted, request.newdata, needs, request.allow_new_levels)
+    sources, levels = new_sources(design, request.data2), {}
+    for block in blocks:
+        own = rows_using(block, wanted, frame)
+        placement = place_levels(block, design, own, sources)
+        if placement.strangers and not request.allow_new_levels:
+            refuse_strangers(block, placement.strangers, sources)
+        levels[block.key] = learn_levels(block, placement, own, sources, request.sample_new_levels, rng)
+    rows = wanted.encode(frame, request.with_response, [each.encoder for each in levels.values()])
+    likelihoods = [at_new_rows(each, rows.observed, sources, uses_relatives) for each in likelihoods]
+    training = design if any(isinstance(each, RelatedRows) for each in likelihoods) else None
+    return Scene(wanted, rows, likelihoods, {key: columns[key] for key in levels}, levels, training)
+
+
+def wanted_likelihoods(design: Design, names: list[str]) -> list[Likelihood]:
+    """One of several responses with correlated residuals has its marginal distribution, as in brms."""
+    found = []
+    for likelihood in design.likelihoods:
+        wanted = tuple(response for response in likelihood.responses if response.name in names)
+        if len(wanted) == len(likelihood.responses):
+            found.append(likelihood)
+        elif wanted:
+            found.append(Likelihood(wanted))
+    return found
+
+
+class Chunk(NamedTuple):
+    scene: Scene
+    state: State
+    where: slice  # among the selected draws
+    rng: np.random.Generator  # for outcomes
+
+    @property
+    def size(self) -> int:
+        return self.where.stop - self.where.start
+
+
+def _data2_of(data2: Any, part: Posterior, parts: Sequence[Posterior]) -> Any:
+    """As in fitting, a list has a tree or matrix for each part."""
+    if not isinstance(data2, Mapping):
+        return data2
+    lists = {name: value for name, value in data2.items() if isinstance(value, list | tuple | TreeSample)}
+    for name, value in lists.items():
+        if len(value) != len(parts):
+            raise PhyloformulaError(
+                f"data2['{name}'] has {len(value):,} items, but the fit has {len(parts):,}. "
+                "Give one for each tree or data set that was fitted, in the same order."
+            )
+    return {**data2, **{name: value[parts.index(part)] for name, value in lists.items()}}
+
+
+def chunks(fit: Posterior, request: Request, selection: Selection, rng: np.random.Generator) -> Iterator[Chunk]:
+    # With streams of their own, one seed gives new levels the same effects in every method.
+    for_levels, for_outcomes, for_donors = rng.spawn(3)
+    for part, draws, first in selection.by_part(fit):
+        own = request._replace(data2=_data2_of(request.data2, part, fit.parts))
+        # Under "old_levels", every part must choose the same fitted levels.
+        scene = set_scene(part.design, own, deepcopy(for_donors))
+        for where, values in part.sampled.chunks(draws, scene.numbers_a_draw, scene.needs_fitted_effects):
+            size = len(draws[where])
+            where = slice(first + where.start, first + where.start + size)
+            yield Chunk(scene, scene.state(values, size, for_levels), where, for_outcomes)

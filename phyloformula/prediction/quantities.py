@@ -1,0 +1,180 @@
+"""What can be computed for each draw and row: predictors, means, outcomes and log-likelihoods."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from phyloformula.design.response import Response
+from phyloformula.errors import PhyloformulaError, suggestion
+from phyloformula.families.base import Given
+from phyloformula.ops import Floats, Indices
+from phyloformula.posterior.arguments import require_flags
+from phyloformula.posterior.posterior import Posterior
+from phyloformula.posterior.selection import Selection, response_label, response_named
+from phyloformula.prediction.prediction_context import Chunk, Request, chunks
+from phyloformula.priors.parameter import Naming
+
+if TYPE_CHECKING:
+    import xarray
+
+
+class Piece(NamedTuple):
+    """A quantity for one response. `array` broadcasts to (draws, rows), or has a last axis for `categories`."""
+
+    response: Response
+    array: Floats
+    categories: Sequence[str] = ()
+
+
+type Quantity = Callable[[Chunk, list[str]], list[Piece]]
+
+
+def _given(chunk: Chunk, response: Response) -> Given:
+    return response.given(chunk.state.observed[response.name], chunk.state.linear, chunk.state.values)
+
+
+def _with_categories(response: Response, array: Floats) -> Piece:
+    return Piece(response, array, response.family.categories if np.ndim(array) == 3 else ())
+
+
+def means(chunk: Chunk, names: list[str]) -> list[Piece]:
+    responses = [response_named(chunk.scene.design, name) for name in names]
+    return [_with_categories(each, each.distribution.mean(_given(chunk, each))) for each in responses]
+
+
+def predictor(dpar: str | None, nlpar: str | None, transform: bool) -> Quantity:
+    """Return the quantity that is one parameter's predictor; by default the main one, or one for each category."""
+    require_flags(transform=transform)
+    if dpar is not None and nlpar is not None:
+        raise PhyloformulaError("Give `dpar` or `nlpar`, not both.")
+
+    def compute(chunk: Chunk, name: str) -> Piece:
+        response = response_named(chunk.scene.design, name)
+        if nlpar is not None:
+            known = [naming.nlpar for naming in chunk.state.linear if naming.resp == name and naming.nlpar]
+            _require(nlpar, known, "non-linear", response)
+            return Piece(response, chunk.state.linear[Naming(name, "", nlpar)])
+        given, dpars = _given(chunk, response), response.family.dpars
+        if dpar is not None:
+            _require(dpar, [each.name for each in dpars if each.name in given], "distributional", response)
+        wanted = [each.name for each in dpars if each.is_main] if dpar is None else [dpar]
+        arrays = [given[each] if transform else given.linear[each] for each in wanted]
+        if len(arrays) == 1:
+            return Piece(response, arrays[0])
+        return Piece(response, np.stack(np.broadcast_arrays(*arrays), -1), [each.removeprefix("mu") for each in wanted])
+
+    return lambda chunk, names: [compute(chunk, name) for name in names]
+
+
+def expected(dpar: str | None, nlpar: str | None) -> Quantity:
+    """Return the quantity that is the mean response, or else one parameter on its own scale."""
+    return means if dpar is None and nlpar is None else predictor(dpar, nlpar, True)
+
+
+def _require(name: str, known: list[str], kind: str, response: Response) -> None:
+    if name not in known:
+        raise PhyloformulaError(
+            f"The response {response_label(response)} has no {kind} parameter {name!r}. {suggestion(str(name), known)}"
+        )
+
+
+def outcomes(chunk: Chunk, names: list[str]) -> list[Piece]:
+    pieces = {}
+    for likelihood in chunk.scene.likelihoods:
+        drawn = likelihood.simulate(chunk.state, (chunk.size,), chunk.rng)
+        for position, response in enumerate(likelihood.responses):
+            own = drawn[..., position] if len(likelihood.responses) > 1 else drawn
+            pieces[response.name] = _with_categories(response, own)
+    return [pieces[name] for name in names]
+
+
+def errors(prediction: Quantity) -> Quantity:
+    """Return the quantity that is the response minus a prediction."""
+
+    def compute(chunk: Chunk, names: list[str]) -> list[Piece]:
+        for response in chunk.scene.design.responses:
+            if response.name in names and response.family.kind == "category":
+                raise PhyloformulaError(
+                    f"The response {response_label(response)} is a category, so it has no residuals. "
+                    "Compare posterior_epred() with the data instead."
+                )
+        return [
+            piece._replace(array=chunk.state.observed[piece.response.name].y - piece.array)
+            for piece in prediction(chunk, names)
+        ]
+
+    return compute
+
+
+def log_likelihoods(chunk: Chunk, names: list[str]) -> list[Piece]:
+    return [Piece(each.responses[0], each.log_lik(chunk.state)) for each in chunk.scene.likelihoods]
+
+
+class Evaluated(NamedTuple):
+    """A quantity of shape (draws, rows), and then a last axis if there are several categories or responses."""
+
+    array: Floats
+    selection: Selection
+    index: pd.Index
+    last: dict[str, list[str]]  # the name and labels of the last axis, if there is one
+
+    def labelled(self, name: str | None = None) -> "xarray.DataArray":
+        import xarray
+
+        draws, chains, order = self.selection
+        coords = {
+            "chain": np.arange(chains),
+            "draw": draws[order] if chains == 1 else np.arange(len(draws) // chains),
+            "obs": self.index.to_flat_index().to_numpy(),
+            **self.last,
+        }
+        return xarray.DataArray(self.array.reshape(*map(len, coords.values())), coords, list(coords), name)
+
+
+def collect(fit: Posterior, quantity: Quantity, request: Request, selection: Selection, rng: Any) -> Evaluated:
+    if request.newdata is None:
+        fit.require_same_rows()
+    is_summed, result = quantity is log_likelihoods, None
+    for chunk in chunks(fit, request, selection, rng):
+        pieces = quantity(chunk, request.responses)
+        if result is None:
+            positions = [chunk.state.observed[piece.response.name].positions for piece in pieces]
+            rows, last = np.unique(np.concatenate(positions)), {} if is_summed else _last_axis(pieces)
+            result = np.empty((len(selection.draws), len(rows), *map(len, last.values())))
+            places = [slice(None) if len(each) == len(rows) else np.searchsorted(rows, each) for each in positions]
+            index = chunk.scene.index[rows]
+        (_add_up if is_summed else _lay_out)(result[chunk.where], pieces, places)
+    assert result is not None
+    return Evaluated(result[selection.order], selection, index, last)
+
+
+def evaluate(
+    fit: Posterior, quantity: Quantity, request: Request, selection: Selection, rng: Any
+) -> "xarray.DataArray":
+    """Return a quantity with dimensions chain, draw, obs, and then category or response if there are several."""
+    return collect(fit, quantity, request, selection, rng).labelled()
+
+
+def _last_axis(pieces: list[Piece]) -> dict[str, list[str]]:
+    if len(pieces) == 1:
+        return {"category": list(pieces[0].categories)} if pieces[0].categories else {}
+    labels = [[f"{each.response.name}_{label}" for label in each.categories] or [each.response.name] for each in pieces]
+    return {"response": [label for each in labels for label in each]}
+
+
+def _add_up(out: Floats, pieces: list[Piece], places: list[slice | Indices]) -> None:
+    out[:] = 0
+    for piece, place in zip(pieces, places, strict=True):
+        out[:, place] += piece.array
+
+
+def _lay_out(out: Floats, pieces: list[Piece], places: list[slice | Indices]) -> None:
+    """A row that `subset()` leaves out of one response, but not of all, is NaN there."""
+    out, start = np.atleast_3d(out), 0
+    for piece, place in zip(pieces, places, strict=True):
+        columns = slice(start, start := start + (len(piece.categories) or 1))
+        if not isinstance(place, slice):
+            out[:, :, columns] = np.nan
+        out[:, place, columns] = piece.array if piece.categories else np.asarray(piece.array)[..., None]

@@ -1,1 +1,0 @@
-"""What can be asked of draws. Nothing here knows how they were sampled."""

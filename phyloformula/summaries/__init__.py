@@ -1,0 +1,1 @@
+"""Tables, diagnostics, signal, hypotheses and printing."""

@@ -1,0 +1,159 @@
+"""Each level's effects: alone, or added to the population-level coefficients."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from phyloformula.errors import PhyloformulaError
+from phyloformula.ops import Floats
+from phyloformula.posterior.arguments import chosen, require_flags
+from phyloformula.posterior.effects import effect_batches, gather_effects
+from phyloformula.posterior.estimates import PROBS, Estimator
+from phyloformula.posterior.posterior import Posterior
+from phyloformula.summaries.summary import coefficient_names, labelled_index
+from phyloformula.terms.groups import Block
+
+_THRESHOLD = re.compile(r"(.*Intercept)\[.*\]")
+
+
+class Coefficient(NamedTuple):
+    """At each of a group's levels, `shift` plus `sign` times one column of a block's effects."""
+
+    group: str
+    label: str
+    levels: tuple[str, ...]
+    block: Block | None = None
+    column: int = 0
+    shift: Floats | None = None
+    sign: float = 1.0
+
+    def places(self) -> np.ndarray:
+        assert self.block is not None
+        return np.arange(len(self.levels)) * len(self.block.columns) + self.column
+
+    def from_effects(self, effects: Floats) -> Floats:
+        if self.shift is None:
+            return effects
+        return self.shift[:, None] + effects if self.sign > 0 else self.shift[:, None] - effects
+
+
+def group_coefficients(fit: Posterior, groups: str | Sequence[str] | None, adds_population: bool) -> list[Coefficient]:
+    if not fit.design.blocks:
+        raise PhyloformulaError("The model has no group terms. fit.fixef() has its coefficients.")
+    found = []
+    for group in chosen("groups", groups, [block.name for block in fit.design.blocks]):
+        own = [
+            Coefficient(group, naming.name(coef=coef), block.levels, block, column)
+            for block in fit.design.blocks
+            if block.name == group
+            for column, (naming, coef) in enumerate(block.columns)
+        ]
+        found += _with_population(fit, own) if adds_population else own
+    return found
+
+
+def _with_population(fit: Posterior, own: list[Coefficient]) -> list[Coefficient]:
+    by_label, found, used = {each.label: each for each in own}, [], set()
+    for label, name in coefficient_names(fit).items():
+        threshold = _THRESHOLD.fullmatch(label)
+        if label in by_label:
+            varying = by_label[label]
+        elif threshold and threshold[1] in by_label:
+            # A threshold is compared with the predictor, so what raises the predictor lowers the threshold.
+            varying = by_label[threshold[1]]._replace(sign=-1.0)
+        else:
+            varying = Coefficient(own[0].group, label, own[0].levels)
+        used.add(varying.label)
+        found.append(varying._replace(label=label, shift=fit.columns[name]))
+    return found + [each for each in own if each.label not in used]
+
+
+def coefficient_draws(fit: Posterior, coefficients: Sequence[Coefficient]) -> list[Floats]:
+    """Return an array of shape (draws, levels) for each."""
+    places, owners = _places(coefficients)
+    effects, found = gather_effects(fit.sampled, places), []
+    for number, each in enumerate(coefficients):
+        if each.block is None:
+            found.append(np.broadcast_to(np.asarray(each.shift)[:, None], (fit.sampled.count, len(each.levels))))
+        else:
+            found.append(each.from_effects(effects[each.block.key][:, owners[each.block.key] == number]))
+    return found
+
+
+def _places(coefficients: Sequence[Coefficient]) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """Return the effects needed from each block, and the number of the coefficient that each is for."""
+    numbers: dict[str, list[int]] = {}
+    for number, each in enumerate(coefficients):
+        if each.block is not None:
+            numbers.setdefault(each.block.key, []).append(number)
+    places = {key: np.concatenate([coefficients[i].places() for i in own]) for key, own in numbers.items()}
+    return places, {key: np.repeat(own, len(coefficients[own[0]].levels)) for key, own in numbers.items()}
+
+
+def _estimates(fit: Posterior, coefficients: Sequence[Coefficient], estimator: Estimator) -> Floats:
+    places, owners = _places(coefficients)
+    found = [
+        [] if each.block else [estimator.numbers(np.asarray(each.shift)[:, None]).repeat(len(each.levels), axis=0)]
+        for each in coefficients
+    ]
+    for key, span, effects in effect_batches(fit.sampled, places):
+        for number, start, count in zip(*np.unique(owners[key][span], True, return_counts=True), strict=True):
+            found[number].append(estimator.numbers(coefficients[number].from_effects(effects[:, start:][:, :count])))
+        del effects  # or it would be held while the next batch is made
+    return np.concatenate([piece for pieces in found for piece in pieces])
+
+
+def _table(
+    fit: Posterior, coefficients: list[Coefficient], pars: str | Sequence[str] | None, how: Estimator, summary: bool
+) -> pd.DataFrame:
+    require_flags(summary=summary)
+    labels = chosen("pars", pars, [each.label for each in coefficients])
+    kept = [each for each in coefficients if each.label in labels]
+    if not kept:
+        raise PhyloformulaError("`groups` or `pars` is empty. Name at least one, or leave it out.")
+    index = labelled_index(
+        {
+            "group": [each.group for each in kept for _ in each.levels],
+            "level": [level for each in kept for level in each.levels],
+            "coef": [each.label for each in kept for _ in each.levels],
+        }
+    )
+    order = np.lexsort(index.codes[::-1])
+    if not summary:
+        return pd.DataFrame(np.hstack(coefficient_draws(fit, kept))[:, order], columns=index[order], copy=False)
+    return pd.DataFrame(_estimates(fit, kept, how)[order], index=index[order], columns=how.names)
+
+
+def ranef(
+    fit: Posterior,
+    summary: bool = True,
+    robust: bool = False,
+    probs: Sequence[float] = PROBS,
+    pars: str | Sequence[str] | None = None,
+    groups: str | Sequence[str] | None = None,
+    hdi: bool = False,
+) -> pd.DataFrame:
+    """Return the group-level effects, indexed by `group`, `level` and `coef`.
+
+    `groups` picks the groups to keep, by default all. The other arguments are those of `fixef`.
+    """
+    return _table(fit, group_coefficients(fit, groups, False), pars, Estimator(probs, robust, hdi), summary)
+
+
+def coef(
+    fit: Posterior,
+    summary: bool = True,
+    robust: bool = False,
+    probs: Sequence[float] = PROBS,
+    pars: str | Sequence[str] | None = None,
+    groups: str | Sequence[str] | None = None,
+    hdi: bool = False,
+) -> pd.DataFrame:
+    """Return each level's coefficients: the population-level ones plus that group's effects, draw by draw.
+
+    The arguments and the index are those of `ranef`. A level's intercept is subtracted from ordinal thresholds.
+    """
+    return _table(fit, group_coefficients(fit, groups, True), pars, Estimator(probs, robust, hdi), summary)

@@ -1,0 +1,199 @@
+"""A fit as ArviZ's `DataTree`. Whatever is large or slow to make stays lazy until it is read."""
+
+import math
+import re
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import xarray
+from xarray.backends import BackendArray
+from xarray.core import indexing
+
+from phyloformula.design.response import Response
+from phyloformula.ops import Floats, Indices
+from phyloformula.posterior.effects import effect_stem, gather_effects
+from phyloformula.posterior.posterior import Posterior
+from phyloformula.posterior.selection import response_label
+from phyloformula.prediction.posterior_draws import log_lik, posterior_predict
+from phyloformula.summaries.prior_draws import log_prior, parameters_with_priors
+from phyloformula.summaries.variables import Catalogue
+from phyloformula.terms.groups import Block
+
+SAMPLE = ("chain", "draw")
+RESERVED = (*SAMPLE, "obs", "sample")
+# nutpie's names -> ArviZ's.
+STATISTICS = {
+    "depth": "tree_depth",
+    "maxdepth_reached": "reached_max_treedepth",
+    "logp": "lp",
+    "mean_tree_accept": "acceptance_rate",
+}
+
+
+class _OnDemand(BackendArray):
+    """`read` takes the positions wanted along each axis."""
+
+    def __init__(self, shape: tuple[int, ...], read: Callable[..., Floats]) -> None:
+        self.shape, self.dtype, self.read = shape, np.dtype(float), read
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._outer)
+
+    def _outer(self, key: tuple[Any, ...]) -> Floats:
+        positions = [np.arange(size)[each] for size, each in zip(self.shape, key, strict=True)]
+        shape = [len(each) for each in positions if each.ndim]
+        return self.read(*map(np.atleast_1d, positions)).reshape(shape) if all(shape) else np.empty(shape)
+
+
+def _lazy(sizes: dict[str, int], read: Callable[..., Floats]) -> xarray.Variable:
+    array: Any = indexing.LazilyIndexedArray(_OnDemand(tuple(sizes.values()), read))
+    return xarray.Variable(list(sizes), indexing.MemoryCachedArray(indexing.CopyOnWriteArray(array)))
+
+
+def _made_once(fit: Posterior, sizes: dict[str, int], make: Callable[[], Any]) -> xarray.Variable:
+    sizes = _sample_sizes(fit) | sizes
+
+    @cache
+    def whole() -> Floats:
+        return np.asarray(make(), dtype=float).reshape(*sizes.values())
+
+    def read(*positions: Indices) -> Floats:
+        is_all = all(
+            np.array_equal(each, np.arange(size)) for each, size in zip(positions, sizes.values(), strict=True)
+        )
+        return whole() if is_all else whole()[np.ix_(*positions)]
+
+    return _lazy(sizes, read)
+
+
+def _sample_sizes(fit: Posterior) -> dict[str, int]:
+    return {"chain": fit.sampled.chains, "draw": fit.sampled.count // fit.sampled.chains}
+
+
+def _safe(name: str) -> str:
+    """A slash would make a path in the tree. brms spells it D."""
+    return name.replace("/", "D")
+
+
+def _read_effects(fit: Posterior, block: Block, own: Indices, *positions: Indices) -> Floats:
+    chains, draws, levels, columns = positions
+    numbers = chains[:, None] * _sample_sizes(fit)["draw"] + draws
+    places = levels[:, None] * len(block.columns) + own[columns]
+    return _read_only(gather_effects(fit.sampled, {block.key: places.ravel()}, numbers.ravel())[block.key])
+
+
+def _effects(fit: Posterior, taken: set[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return an array for each group and predictor, and their coordinates."""
+    pieces: dict[str, list[tuple[Block, Indices]]] = {}
+    for block in fit.design.blocks:
+        stems = np.array([effect_stem(block, naming) for naming, _ in block.columns])
+        for stem in dict.fromkeys(stems.tolist()):
+            pieces.setdefault(_safe(stem), []).append((block, np.flatnonzero(stems == stem)))
+    arrays: dict[str, Any] = {}
+    coords: dict[str, Any] = {}
+    for stem, own in pieces.items():
+        block, columns = own[0]
+        group = _safe(block.name) + "_level" * (block.name in taken or block.name in pieces)
+        labels = {group: list(block.levels), f"{stem}_coef": [each.columns[i][1] for each, at in own for i in at]}
+        sizes = _sample_sizes(fit) | {name: len(each) for name, each in labels.items()}
+        if len(own) == 1 and block.key in fit.sampled.stored and len(columns) == len(block.columns):
+            arrays[stem] = xarray.Variable(list(sizes), _read_only(fit.by_chain(fit.sampled.stored[block.key])))
+        else:
+            arrays[stem] = _lazy(sizes, partial(_read_side_by_side, fit, own))
+        coords |= labels
+    return arrays, coords
+
+
+def _read_side_by_side(fit: Posterior, own: list[tuple[Block, Indices]], *positions: Indices) -> Floats:
+    """Several terms may give effects to one group, as `(x||g)` written out does."""
+    *others, columns = positions
+    if len(own) == 1:
+        return _read_effects(fit, *own[0], *positions)
+    shape = [*map(len, others), -1]
+    pieces = [_read_effects(fit, block, at, *others, np.arange(len(at))).reshape(shape) for block, at in own]
+    return np.concatenate(pieces, axis=-1)[..., columns]
+
+
+def _read_only(array: Floats) -> Floats:
+    """The tree shares the fit's memory, so writing to it must not change the fit."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _parameters(fit: Posterior, columns: dict[str, Floats]) -> dict[str, Any]:
+    """Each number stands under its own name, except that a long unreported vector is one array."""
+    found: dict[str, Any] = {name: (SAMPLE, _read_only(fit.by_chain(column))) for name, column in columns.items()}
+    for parameter in fit.design.parameters:
+        stems = {re.sub(r"\[\d+\]$", "", name) for name in parameter.names}
+        is_latent = not parameter.section and not parameter.elements and len(parameter.names) > 1
+        if is_latent and len(stems) == 1 and set(parameter.names) <= set(found):
+            stem, numbers = stems.pop(), [int(name[:-1].rpartition("[")[2]) for name in parameter.names]
+            vector = np.stack([found.pop(name)[1] for name in parameter.names], axis=-1)
+            found[stem] = xarray.DataArray(vector, {f"{stem}_index": numbers}, [*SAMPLE, f"{stem}_index"])
+    return {_safe(name): array for name, array in found.items()}
+
+
+def _outcome(fit: Posterior, response: Response) -> tuple[str, xarray.DataArray]:
+    observed, name = fit.design.rows.observed[response.name], _safe(response_label(response))
+    name += "_response" * (name in RESERVED)
+    rows = "obs" if len(observed.frame) == len(fit.design.frame) else f"{name}_obs"
+    coords: dict[str, Any] = {rows: _row_labels(fit)[observed.positions]}
+    if np.asarray(observed.y).ndim == 2:
+        coords[f"{name}_category"] = list(response.family.categories)
+    return name, xarray.DataArray(np.array(observed.y), coords, list(coords))
+
+
+def _row_labels(fit: Posterior) -> np.ndarray:
+    """The data's index, or positions in the data where that does not tell rows apart."""
+    frame = fit.design.frame
+    index = frame.scope.data.index[frame.rows]
+    return index.to_numpy() if index.is_unique and index.nlevels == 1 else frame.rows
+
+
+def _one_response(joint: Callable[[], xarray.DataArray], rows: Indices | slice, columns: slice) -> Floats:
+    return joint().to_numpy().reshape(*joint().shape[:3], -1)[:, :, rows, columns]
+
+
+def _data_groups(fit: Posterior, sample: dict[str, Any]) -> dict[str, xarray.Dataset]:
+    outcomes = dict(_outcome(fit, response) for response in fit.design.responses)
+    observed = xarray.Dataset(outcomes)
+    seed = fit.sampled.settings.seed if fit.sampled.settings else None
+    # One call makes all the responses, so that their residuals are correlated as the model says and no more.
+    joint = cache(partial(posterior_predict, fit, seed=seed or 0))
+    rows = np.unique(np.concatenate([each.positions for each in fit.design.rows.observed.values()]))
+    replicates, start = {}, 0
+    for (name, outcome), each in zip(outcomes.items(), fit.design.rows.observed.values(), strict=True):
+        columns = slice(start, start := start + math.prod(outcome.shape[1:]))
+        own = slice(None) if len(each.positions) == len(rows) else np.searchsorted(rows, each.positions)
+        sizes = {str(dim): size for dim, size in outcome.sizes.items()}
+        replicates[name] = _made_once(fit, sizes, partial(_one_response, joint, own, columns))
+    pointwise = _made_once(fit, {"obs": len(rows)}, partial(log_lik, fit))
+    return {
+        "observed_data": observed,
+        "log_likelihood": xarray.Dataset({"_".join(outcomes): pointwise}, sample | {"obs": _row_labels(fit)[rows]}),
+        "posterior_predictive": xarray.Dataset(replicates, sample | dict(observed.coords)),
+    }
+
+
+def inference_data(fit: Posterior) -> xarray.DataTree:
+    catalogue = Catalogue(fit)
+    sample = {name: np.arange(size) for name, size in _sample_sizes(fit).items()}
+    parameters = _parameters(fit, catalogue.scalars)
+    effects, coords = _effects(fit, {*parameters, *RESERVED})
+    statistics = {
+        STATISTICS.get(name, name): (SAMPLE, _read_only(each)) for name, each in fit.sampled.statistics.items()
+    }
+    densities = {
+        _safe(each.key): _made_once(fit, {}, partial(log_prior, fit, each)) for each in parameters_with_priors(fit)
+    }
+    groups = {
+        "posterior": xarray.Dataset(parameters | effects, sample | coords),
+        "sample_stats": xarray.Dataset(statistics, sample),
+        **_data_groups(fit, sample),
+        "log_prior": xarray.Dataset(densities, sample),
+        "prior": xarray.Dataset(_parameters(fit, catalogue.priors), sample),
+    }
+    return xarray.DataTree.from_dict({name: group for name, group in groups.items() if group.data_vars})

@@ -1,0 +1,192 @@
+"""The share of variance that a model explains: in all, and at each level."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Unpack
+
+import numpy as np
+import pandas as pd
+
+from phyloformula.columns.matrix import INTERCEPT
+from phyloformula.design.design import Design
+from phyloformula.design.response import Response
+from phyloformula.errors import PhyloformulaError, warn
+from phyloformula.ops import Floats, Indices
+from phyloformula.posterior.estimates import PROBS, Estimator
+from phyloformula.posterior.posterior import Posterior
+from phyloformula.posterior.selection import response_label, response_named
+from phyloformula.prediction import quantities
+from phyloformula.prediction.new_levels import are_alike
+from phyloformula.prediction.posterior_draws import Options, read_options
+from phyloformula.prediction.prediction_context import Chunk, Request, chunks
+from phyloformula.priors.parameter import Naming
+from phyloformula.terms.groups import Block
+
+
+def bayes_r2(
+    fit: Posterior,
+    newdata: Any = None,
+    re_formula: Any = None,
+    *,
+    summary: bool = True,
+    robust: bool = False,
+    probs: Any = PROBS,
+    hdi: bool = False,
+    **options: Unpack[Options],
+) -> pd.DataFrame:
+    """Return brms's Bayesian R²: in each draw, the variance of the means over itself plus that of the residuals.
+
+    The row `R2` is conditional on the group effects that `re_formula` chooses. Without `re_formula`, a model with
+    group effects also gets `R2_marginal`, which leaves them all out. Several responses add their names, as in `R2y`.
+    See `posterior_epred` and `fitted` for the arguments.
+    """
+    estimator = Estimator(probs, robust, hdi)
+    request, selection, rng = read_options(fit, newdata, re_formula, options, with_response=True)
+    for response in (response_named(fit.design, name) for name in request.responses):
+        if not _has_r2(response):
+            raise PhyloformulaError(
+                f"R² is not defined for {response_label(response)}, whose categories have no order."
+            )
+        if response.family.categories:
+            warn(f"R² treats the categories of {response_label(response)} as consecutive numbers.")
+    requests = {"": request}
+    if re_formula is None and fit.design.blocks:
+        requests["_marginal"] = request._replace(re_formula="NA")
+    found = {f"R2{name}{suffix}": np.empty(len(selection.draws)) for name in request.responses for suffix in requests}
+    for suffix, each in requests.items():
+        for chunk in chunks(fit, each, selection, rng):
+            for name, y, mean in _means(chunk, request.responses):
+                if len(y) < 2:
+                    raise PhyloformulaError("R² compares variances over rows, so each response needs at least two.")
+                explained = mean.var(axis=-1)
+                found[f"R2{name}{suffix}"][chunk.where] = explained / (explained + (y - mean).var(axis=-1))
+    return estimator.table(np.column_stack(list(found.values()))[selection.order], list(found), summary)
+
+
+def _has_r2(response: Response) -> bool:
+    return not response.family.categories or (
+        response.family.kind == "category" and sum(dpar.is_main for dpar in response.family.dpars) == 1
+    )
+
+
+def _means(chunk: Chunk, names: list[str]) -> Iterator[tuple[str, Floats, Floats]]:
+    """Yield each response's name, its observed values, and their means in each draw."""
+    for response, mean, categories in quantities.means(chunk, names):
+        y = chunk.state.observed[response.name].y
+        assert y is not None
+        mean = np.broadcast_to(
+            mean @ (np.arange(len(categories)) + response.family.first_code) if categories else mean,
+            (chunk.size, len(y)),
+        )
+        is_known = ~np.isnan(y)
+        yield (response.name, y, mean) if is_known.all() else (response.name, y[is_known], mean[:, is_known])
+
+
+class Level(NamedTuple):
+    """One effect of a grouping: the coefficient of each group is `predicted + errors`."""
+
+    naming: Naming
+    errors: list[tuple[str, int, Indices]]  # block key, column, and each group's level in that block
+    above: list[tuple[str, int, Indices]]  # the same for coarser groupings
+    predictors: Floats  # (groups, population-level columns), with zeros for those that are not of this level
+    special: list[int]  # positions of the predictor's other terms that are constant within groups
+    rows: Indices  # one for each group
+
+    def parts(self, chunk: Chunk) -> tuple[Floats, Floats]:
+        """Return the groups' coefficients, up to a constant, and their errors."""
+        values = chunk.state.values
+        errors, above = (
+            sum(values[key][:, levels, column] for key, column, levels in each) for each in (self.errors, self.above)
+        )
+        terms, encoded = chunk.scene.design.predictors[self.naming].terms, chunk.scene.rows.terms[self.naming]
+        predicted = terms[0].contribute(self.predictors, values)
+        predicted = predicted + sum(terms[i].contribute(encoded[i], values)[..., self.rows] for i in self.special)
+        return predicted + above + errors, errors  # type: ignore[return-value]
+
+
+def r2_levels(fit: Posterior, *, resp: Any = None, ndraws: int | None = None) -> pd.DataFrame:
+    """Return R² and the pooling factor for the data and for each group-level effect (Gelman & Pardoe 2006).
+
+    A group's coefficient is its effect plus what is predicted of it. A predictor that is constant within groups
+    counts at their level, and its interaction with `x` at the level of their slopes on `x`.
+
+    Returns
+    -------
+    A row `data` and rows such as `site__Intercept`. `R2` is `1 - E var(errors) / E var(coefficients)`. `pooling`
+    is `1 - var(E errors) / E var(errors)`: 0 where each group is estimated alone, and 1 where all are pooled.
+    """
+    request, selection, rng = read_options(fit, None, None, {"resp": resp, "ndraws": ndraws}, with_response=True)
+    fit.require_same_rows()
+    totals: dict[str, list[Any]] = {}
+    for label, size, (whole, errors) in _coefficients_and_errors(chunks(fit, request, selection, rng), request):
+        added: list[Any] = [whole.var(axis=-1).mean() * size, errors.var(axis=-1).sum(), errors.sum(axis=0)]
+        totals[label] = [
+            old + new / len(selection.draws) for old, new in zip(totals.get(label, [0] * 3), added, strict=True)
+        ]
+    table = {label: [1 - spread / whole, 1 - mean.var() / spread] for label, (whole, spread, mean) in totals.items()}
+    return pd.DataFrame.from_dict(table, orient="index", columns=["R2", "pooling"])
+
+
+def _coefficients_and_errors(
+    all_chunks: Iterator[Chunk], request: Request
+) -> Iterator[tuple[str, int, tuple[Floats, Floats]]]:
+    """Yield, for each chunk and level, its label, the number of draws, what varies there, and what is unexplained."""
+    scene = None
+    for chunk in all_chunks:
+        if chunk.scene is not scene:
+            scene, levels = chunk.scene, _levels(chunk, request)
+            numeric = [name for name in request.responses if not response_named(scene.design, name).family.categories]
+        for name, y, mean in _means(chunk, numeric):
+            yield f"data_{name}" if name else "data", chunk.size, (y[None], y - mean)
+        for label, level in levels.items():
+            yield label, chunk.size, level.parts(chunk)
+
+
+def _levels(chunk: Chunk, request: Request) -> dict[str, Level]:
+    design, levels = chunk.scene.design, {}
+    blocks = [block for block in design.blocks if len(block.spec.members) == 1]
+    for block in blocks:
+        for effect in (each for each in block.columns if each[0].resp in request.responses):
+            peers = [each for each in blocks if effect in each.columns]
+            alike = [each for each in peers if each is block or are_alike(block, each, design.frame)]
+            if alike[0] is block:
+                label = f"{' + '.join(each.name for each in alike)}__{effect[0].name(coef=effect[1])}"
+                levels[label] = _level(chunk, effect, alike, [each for each in peers if each not in alike])
+    return levels
+
+
+def _column(design: Design, block: Block, effect: tuple[Naming, str]) -> tuple[int, Indices, Floats]:
+    """Return the effect's column in the block, and each row's level and covariate."""
+    column = block.columns.index(effect)
+    loading = next(each for each in design.rows.loadings[block.key] if column in each.columns)
+    return column, loading.codes, loading.matrix[:, column - loading.columns.start]
+
+
+def _level(chunk: Chunk, effect: tuple[Naming, str], alike: list[Block], others: list[Block]) -> Level:
+    design, (naming, coef) = chunk.scene.design, effect
+    _, codes, covariate = _column(design, alike[0], effect)
+    # A group whose covariate is always zero has no slope to speak of.
+    used = np.flatnonzero(covariate != 0)
+    _, first, groups = np.unique(codes[used], return_index=True, return_inverse=True)
+    rows = used[first]
+
+    def is_constant(values: Floats) -> np.ndarray:
+        """Along the first axis, which has the `used` rows."""
+        return np.isclose(values, values[first][groups], rtol=1e-9, atol=1e-12 * np.abs(values).max(axis=0)).all(axis=0)
+
+    def effects(blocks: list[Block]) -> list[tuple[str, int, Indices]]:
+        columns = [(block.key, *_column(design, block, effect)[:2]) for block in blocks]
+        return [(key, column, own[rows]) for key, column, own in columns if is_constant(own[used])]
+
+    predictor, encoded = design.predictors[naming], design.rows.terms[naming]
+    ratios = encoded[0][used] / covariate[used, None]
+    has_covariate = [
+        coef == INTERCEPT or {*coef.split(":")} <= {*name.split(":")} for name in predictor.population.names
+    ]
+    special = [
+        i
+        for i, term in enumerate(predictor.terms)
+        if i and coef == INTERCEPT
+        if np.ndim(share := term.contribute(encoded[i], chunk.state.values)) and is_constant(share.T).all()
+    ]
+    predictors = ratios[first] * (is_constant(ratios) & np.array(has_covariate, bool))
+    return Level(naming, effects(alike), effects(others), predictors, special, rows)

@@ -1,0 +1,105 @@
+"""The share of variance that is due to the tree, to each other group, and to the residuals."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from phyloformula.design.response import Response
+from phyloformula.errors import PhyloformulaError, warn
+from phyloformula.ops import Floats
+from phyloformula.posterior.covariances import is_related
+from phyloformula.posterior.estimates import PROBS, Estimator
+from phyloformula.posterior.posterior import Posterior
+from phyloformula.summaries.variance_components import RESIDUAL, Undefined, variance_components
+
+MOST_INFINITE = 0.5
+
+
+def _shares(fit: Posterior, position: int, needs_tree: bool) -> dict[str, Floats]:
+    each = [variance_components(part, part.design.responses[position], needs_tree) for part in fit.parts]
+    variances = {name: np.concatenate([own[name] for own in each]) for name in each[0]}
+    total = sum(variances.values())
+    if not np.all(total > 0):
+        raise Undefined("nothing makes it vary in some draws")
+    # Student's t with nu <= 2 and a series that is not stationary have no finite variance. The limit gives them all.
+    is_infinite = np.isinf(total)
+    if is_infinite.mean() > MOST_INFINITE:
+        raise Undefined(f"its variance is infinite in {is_infinite.mean():.0%} of the draws")
+    sizes = {name: np.where(is_infinite, np.isinf(each), each) for name, each in variances.items()}
+    return {name: size / sum(sizes.values()) for name, size in sizes.items()}
+
+
+def _correlations(fit: Posterior, needs_tree: bool) -> dict[str, Floats]:
+    """Return the correlations between different responses' effects."""
+    found: dict[str, Floats] = {}
+    for block in fit.design.blocks:
+        responses = np.array([naming.resp for naming, _ in block.columns])
+        differs = np.not_equal(*responses[np.array(np.tril_indices(len(responses), -1))])
+        for cor in block.cors if is_related(block.covariance) or not needs_tree else ():
+            found |= {name: fit.columns[name] for name in itertools.compress(cor.names, differs)}
+    return found
+
+
+def _row(name: str, response: Response) -> str:
+    return f"{name}__{response.name}" if response.name else name
+
+
+def _table(fit: Posterior, estimator: Estimator, summary: bool, needs_tree: bool) -> pd.DataFrame:
+    found: dict[str, Floats] = {}
+    sources, remarks = {}, []
+    for position, response in enumerate(fit.design.responses):
+        label = response.plan.spec.variable.text
+        try:
+            shares = _shares(fit, position, needs_tree)
+        except Undefined as reason:
+            remarks.append(f"No share of variance is given for {label}: {reason}.")
+            continue
+        if len(shares) == 2 and not shares[RESIDUAL].any():
+            remarks.append(
+                f"The share of 1 for {label} is an assumption, not an estimate: the model has no other source of "
+                "variance. Add one, with pagel() in fcor() or with sigma = TRUE in se()."
+            )
+        found |= {_row(name, response): share for name, share in shares.items()}
+        sources[_row(RESIDUAL, response)] = response.distribution.latent_variance_source
+    correlations = _correlations(fit, needs_tree)
+    if not found and not correlations:
+        raise PhyloformulaError(" ".join(remarks))
+    if remarks:
+        warn(" ".join(remarks))
+    found |= correlations
+    table = estimator.table(np.column_stack([*found.values()]), list(found), summary)
+    table.attrs["sources"] = sources
+    return table
+
+
+def signal(
+    fit: Posterior, summary: bool = True, robust: bool = False, probs: Sequence[float] = PROBS, hdi: bool = False
+) -> pd.DataFrame:
+    """Return the posterior share of variance that is due to the tree, and the other shares.
+
+    Variances are on the link scale and averaged over the rows. They allow for the diagonal of each covariance, and
+    leave out the population-level effects and the stem that all fitted tips share. The arguments are those of `fixef`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each group, the tree's first, and then `residual`; in each draw they add up to 1. With several
+        responses the rows are named like `phylo__y`, and the phylogenetic correlations between responses follow.
+        `attrs["sources"]` says how each residual variance is defined.
+
+    Raises
+    ------
+    PhyloformulaError
+        If the model has no tree, or no accepted definition of the share. If that is so of only some responses, they
+        are left out with a warning.
+    """
+    return _table(fit, Estimator(probs, robust, hdi), summary, needs_tree=True)
+
+
+def variance_shares(
+    fit: Posterior, summary: bool = True, robust: bool = False, probs: Sequence[float] = PROBS, hdi: bool = False
+) -> pd.DataFrame:
+    """Return the shares of `signal` for any multilevel model. Without a tree, they are intraclass correlations."""
+    return _table(fit, Estimator(probs, robust, hdi), summary, needs_tree=False)

@@ -1,0 +1,181 @@
+"""How much each group term, and the residuals, make one response vary on its link scale."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from phyloformula.design.residual_term import Fcor
+from phyloformula.design.response import Response
+from phyloformula.formula.spec import MAIN
+from phyloformula.ops import Floats, Indices, Values
+from phyloformula.posterior.covariances import (
+    has_tree,
+    is_related,
+    related_variances,
+    residual_term,
+    unrelated_variances,
+)
+from phyloformula.posterior.posterior import Posterior
+from phyloformula.priors.parameter import Naming
+from phyloformula.terms.groups import Block, Loading
+
+RESIDUAL = "residual"
+CHUNK_NUMBERS = 2**16
+
+type Moments = Callable[[Values], Floats]  # the mean over rows of z z' times the level's variance
+
+
+class Undefined(Exception):
+    """There is no accepted definition. The message is a clause that says why."""
+
+
+def _by_draw(part: Posterior, size: int, compute: Callable[[Values], Floats]) -> Floats:
+    """Compute a number from each draw of the parameters, in chunks that allow for `size` numbers a draw."""
+    stored, count = part.sampled.stored, part.sampled.count
+    keys = [each.key for each in part.design.parameters if each.key in stored]
+    chunks = np.array_split(np.arange(count), min(count, 1 + count * size // CHUNK_NUMBERS))
+    return np.concatenate(
+        [np.broadcast_to(compute({key: stored[key][draws] for key in keys}), len(draws)) for draws in chunks]
+    )
+
+
+def _level_products(loading: Loading, is_counted: np.ndarray) -> tuple[Indices, Floats]:
+    """Return the levels that the rows have, and what each adds to the mean of `z z'` over the rows."""
+    levels, codes = np.unique(loading.codes, return_inverse=True)
+    matrix = loading.matrix * is_counted[loading.codes, None]
+    products = np.zeros((len(levels), matrix.shape[1], matrix.shape[1]))
+    np.add.at(products, codes, matrix[:, :, None] * matrix[:, None, :] / len(matrix))
+    return levels, products
+
+
+def _one_membership(block: Block, loading: Loading, is_counted: np.ndarray, variances_of: Any) -> Moments:
+    levels, products = _level_products(loading, is_counted)
+    variances = variances_of(block.covariance, levels)
+    if block.covariance.parameters:
+        return lambda values: np.tensordot(variances(values), products, 1)
+    fixed = np.tensordot(variances({}), products, 1)
+    return lambda values: fixed
+
+
+def _several_memberships(block: Block, loadings: list[Loading]) -> Moments:
+    """A row's memberships covary as their levels do."""
+    if block.covariance.parameters or not block.has_one_factor:
+        raise Undefined(f"mm() is counted only under one fixed covariance, which {block.name} lacks")
+    matrix = block.covariance.dense({}) if is_related(block.covariance) else None
+    stem, total = 0 if matrix is None else max(0.0, matrix.min()), np.zeros(())
+    for one, other in itertools.product(loadings, repeat=2):
+        shared = one.codes == other.codes if matrix is None else matrix[one.codes, other.codes] - stem
+        total = total + one.matrix.T * shared @ other.matrix / len(shared)
+    return lambda values: total
+
+
+def _block_variance(part: Posterior, block: Block, naming: Naming, variances_of: Any) -> Floats:
+    """The mean over rows of `z' Sigma z` times the level's variance; for slopes, see Johnson (2014)."""
+    members = len(block.spec.members)
+    own = [each for each in part.design.rows.loadings[block.key] if each.naming == naming]
+    columns = [column for each in own[::members] for column in each.columns]
+    loadings = [own[i]._replace(matrix=np.hstack([each.matrix for each in own[i::members]])) for i in range(members)]
+    strata = block.strata.codes if block.strata else np.zeros(len(block.levels), int)
+    moments = {
+        stratum: _one_membership(block, loadings[0], strata == stratum, variances_of)
+        if members == 1
+        else _several_memberships(block, loadings)
+        for stratum in np.unique(strata).tolist()
+    }
+
+    def compute(values: Values) -> Floats:
+        factors = {stratum: block.factor(values, stratum)[..., columns, :] for stratum in moments}
+        total = np.sum([each @ each.mT * moments[key](values) for key, each in factors.items()], axis=(0, -2, -1))
+        if block.tails is None:
+            return total
+        df = values[block.tails.parameters[0].key][..., 0]
+        return np.divide(total * df, df - 2, out=np.full(len(df), np.inf), where=df > 2)
+
+    return _by_draw(part, len(block.columns) ** 2 + len(block.levels) * bool(block.covariance.parameters), compute)
+
+
+def _serial_inflation(coefficients: Floats) -> Floats:
+    """Return an autoregression's stationary variance over that of its innovations, from its partial correlations."""
+    inflation = np.ones(len(coefficients))
+    while coefficients.size:
+        last, rest = coefficients[:, -1:], coefficients[:, :-1]
+        with np.errstate(all="ignore"):
+            inflation = np.where(np.abs(last[:, 0]) < 1, inflation / (1 - last[:, 0] ** 2), np.inf)
+            coefficients = (rest + last * rest[:, ::-1]) / (1 - last**2)
+    return inflation
+
+
+def _residual_variance(part: Posterior, response: Response, scale: Callable[[Values], Floats] | None = None) -> Floats:
+    """Return the mean over rows of the family's variance, times each row's `scale` if there is one."""
+    design = part.design
+    observed, first = design.rows.observed[response.name], part.sampled.at(np.arange(1), with_effects=False)
+
+    def mean_over_rows(linear: Mapping[Naming, Floats], values: Values) -> Floats:
+        variance = response.distribution.latent_variance(response.given(observed, linear, values))
+        if variance is None:
+            raise Undefined(
+                f"the family {response.family.name} has no accepted residual variance on the link scale in this "
+                f"model (link {response.family.link()}). fit.var_corr() has the standard deviations"
+            )
+        return np.atleast_2d(variance if scale is None else variance * scale(values)).mean(axis=-1)
+
+    # Most families' variance does not depend on the main predictor. If no other has a formula, no effects are needed.
+    if {*response.predictors, *response.nonlinear.formulas} == {MAIN}:
+        namings = design.state(design.rows, first).linear
+        low, high = (dict.fromkeys(namings, np.full(1, at)) for at in (1.0, 2.0))
+        if np.array_equal(mean_over_rows(low, first), mean_over_rows(high, first)):
+            size = len(observed.frame) if observed.data or scale else 1
+            return _by_draw(part, size, lambda values: mean_over_rows(low, values))
+    states = part.training_states()
+    return np.concatenate([np.broadcast_to(mean_over_rows(each.linear, each.values), count) for count, each in states])
+
+
+def _residual_variances(part: Posterior, response: Response, term: Fcor) -> dict[str, Floats]:
+    """Split the residuals of `fcor()` into what follows its covariance and what is independent."""
+    levels, codes = np.unique(term.codes, return_inverse=True)
+
+    def total(variances: Callable[[Values], Floats]) -> Floats:
+        return _residual_variance(part, response, lambda values: variances(values)[..., codes])
+
+    is_taken = term.name in (RESIDUAL, *(block.name for block in part.design.blocks))
+    name = "fcor" if not term.grouped_by else f"{term.name}_fcor" if is_taken else term.name
+    found = {name: total(related_variances(term.covariance, levels)), RESIDUAL: np.zeros(part.sampled.count)}
+    if term.covariance.has_own_variation:
+        found[RESIDUAL] = total(unrelated_variances(term.covariance, levels))
+    return found
+
+
+def _main_blocks(part: Posterior, response: Response) -> list[Block]:
+    loaded = {block: {each for each, _ in block.columns if each.resp == response.name} for block in part.design.blocks}
+    if any(each.nlpar for namings in loaded.values() for each in namings):
+        raise Undefined("group effects on non-linear parameters do not add up to a variance of the response")
+    if MAIN in response.nonlinear.formulas:
+        raise Undefined("its mean is non-linear, so it has no link scale on which variances add up")
+    if MAIN not in response.predictors:
+        raise Undefined(f"the family {response.family.name} has no single predictor whose variance could be shared")
+    blocks = [block for block, namings in loaded.items() if response.predictors[MAIN].naming in namings]
+    return sorted(blocks, key=lambda each: (not has_tree(each.covariance), not is_related(each.covariance)))
+
+
+def variance_components(part: Posterior, response: Response, needs_tree: bool) -> dict[str, Floats]:
+    """Return the draws of each component, trees first and residuals last. `part` is one of a fit's `parts`."""
+    blocks, term = _main_blocks(part, response), residual_term(response)
+    if needs_tree and term is None and not any(is_related(block.covariance) for block in blocks):
+        raise Undefined(
+            "its mean has no term with a tree, such as (1|gr(species, cov = A)). "
+            "fit.variance_shares() gives the shares of ordinary groups"
+        )
+    found = _residual_variances(part, response, term) if term else {RESIDUAL: _residual_variance(part, response)}
+    residual = found.pop(RESIDUAL)
+    if response.autoregression is not None:
+        residual = residual * _serial_inflation(part.sampled.stored[response.autoregression.parameters[0].key])
+    for block in blocks:
+        name = block.name + "_group" * (block.name == RESIDUAL)
+        kinds: dict[str, Any] = {name: related_variances}
+        if block.covariance.has_own_variation:
+            kinds[f"{name}_unrelated"] = unrelated_variances
+        for label, kind in kinds.items():
+            found[label] = found.get(label, 0.0) + _block_variance(part, block, response.predictors[MAIN].naming, kind)
+    return found | {RESIDUAL: residual}
