@@ -1,4 +1,4 @@
-"""Gives the caches of PyTensor and matplotlib a place when the home folder is read-only, as in many containers."""
+"""Gives the caches of PyTensor and matplotlib a place when the home folder is read-only or full."""
 
 import configparser
 import os
@@ -23,7 +23,8 @@ def _is_writable(folder: Path) -> bool:
     """Tell whether the folder can be written or made."""
     existing = next(each for each in (folder, *folder.absolute().parents) if os.path.exists(each))
     try:
-        tempfile.TemporaryFile(dir=existing).close()
+        with tempfile.TemporaryFile(dir=existing) as file:
+            file.write(b"0")  # at its quota, a folder still takes an empty file
     except OSError:
         return False
     return True

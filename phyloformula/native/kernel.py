@@ -5,12 +5,8 @@ and then its shape. A list of such calls can therefore be run without Python (se
 """
 
 import ctypes
-import hashlib
-import inspect
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,11 +21,6 @@ FASTMATH = {"arcp", "contract", "reassoc", "nsz"}
 INLINED: dict[str, Any] = {"fastmath": FASTMATH, "error_model": "numpy", "forceinline": True}
 _COMPILING = threading.RLock()
 _CALL = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-
-
-@cache
-def file_digest(path: str) -> str:
-    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
 
 
 def jit(function: Callable[..., Any]) -> Any:
@@ -49,17 +40,17 @@ def helper[F: Callable[..., Any]](function: F) -> F:
 
 
 def compile_entry(source: str, names: dict[str, Any], signature: Any, key: str) -> Any:
-    """Compile the function `entry` in `source` as a C callback, cached under `key` and the source."""
+    """Compile the function `entry` in `source` as a C callback, cached under `key` and all the code that it reaches."""
     import numba
     from pytensor.link.numba.cache import compile_numba_function_src
 
     from phyloformula.native import intrinsics
+    from phyloformula.native.cache import cached_callback
 
-    digest = hashlib.sha256(f"{key} {source} {file_digest(__file__)} {file_digest(intrinsics.__file__)}".encode())
     scope = {"__name__": __name__, "np": np, "carray": numba.carray, "intrinsics": intrinsics, **names}
     with _COMPILING:
-        function = compile_numba_function_src(source, "entry", scope, cache_key=digest.hexdigest()[:32])
-        return numba.cfunc(signature, cache=True, fastmath=FASTMATH, error_model="numpy")(function)
+        function = compile_numba_function_src(source, "entry", scope)
+        return cached_callback(function, signature, {"fastmath": FASTMATH, "error_model": "numpy"}, (key, INLINED))
 
 
 class Kernel:
@@ -72,7 +63,7 @@ class Kernel:
     layout
         One word an array: `f` (float64) or `i` (int64), then its number of dimensions.
     key
-        Anything besides the text of `make_body`'s file that the machine code depends on.
+        Identifies any function of PyTensor's that the body calls. Other code and constants are found by `fingerprint`.
     """
 
     def __init__(self, make_body: Callable[[], Callable[..., None]], layout: str, key: str = "") -> None:
@@ -99,13 +90,8 @@ class Kernel:
             word += 1 + ndim
         while _HELPERS:
             register_jitable(**INLINED)(_HELPERS.pop())
-        body = self.make_body()
-        origin = inspect.getfile(self.make_body)
-        key = f"{self.key} {body.__qualname__} {file_digest(origin)}"
-        if inspect.getfile(body).endswith(".py"):
-            key += file_digest(inspect.getfile(body))
         source = f"def entry(words): body({', '.join(arrays)})"
-        return compile_entry(source, {"body": jit(body)}, types.void(types.CPointer(types.int64)), key)
+        return compile_entry(source, {"body": jit(self.make_body())}, types.void(types.CPointer(types.int64)), self.key)
 
     def __call__(self, *arrays: np.ndarray) -> None:
         """Run on NumPy arrays. Arrays with one more axis than the layout says are looped over along it."""

@@ -9,7 +9,7 @@ import pytensor
 from pytensor.link.numba.cache import compile_numba_function_src
 
 from phyloformula.native import elementary
-from phyloformula.native.kernel import Kernel, file_digest, kernel
+from phyloformula.native.kernel import Kernel, kernel
 from phyloformula.ops import Floats, Indices
 
 VECTORISED = ("exp", "log", "log1p", "sigmoid", "softplus")
@@ -59,14 +59,14 @@ def _numba_form(node: Any) -> tuple[Any, str]:
     function, key = numba_funcify_and_cache_key(node.op, node=node)
     if key is None:
         raise NotImplementedError(f"PyTensor has no numba form of {node.op} that can be cached")
-    return function, f"{pytensor.__version__} {key}"
+    return function, f"{key} {pytensor.config.numba__fastmath}"
 
 
 def _generated(source: str, function: Any, layout: str, key: str) -> Kernel:
     def make_body() -> Callable[..., None]:
         return compile_numba_function_src(source, "body", {"np": np, "function": function})
 
-    return Kernel(make_body, layout, key + source)
+    return Kernel(make_body, layout, key)
 
 
 def _as(dtype: str) -> str:
@@ -78,7 +78,7 @@ def elementwise(scalar_op: Any, dtypes: tuple[str, ...], is_single: tuple[bool, 
     """Return a loop of a PyTensor scalar Op. Inputs marked `is_single` have one element, used throughout."""
     function, key = _numba_form(scalar_op.make_node(*(pytensor.scalar.get_scalar_type(dtype)() for dtype in dtypes)))
     if (name := type(scalar_op).__name__.lower()) in VECTORISED:
-        function, key = getattr(elementary, name), name + file_digest(elementary.__file__)
+        function, key = getattr(elementary, name), ""
     names = [f"x{i}" for i in range(len(dtypes))]
     singles = "".join(f"    {x}_0 = {x}[0]\n" for x, single in zip(names, is_single, strict=True) if single)
     arguments = ", ".join(
