@@ -5,11 +5,13 @@ import numpy as np
 from phyloformula import ops
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import Likelihood, State
+from phyloformula.latent.fields import starting_state
 from phyloformula.ops import Array
+from phyloformula.priors.parameter import Naming
 
 
 def condensed_log_likelihood(design: Design, likelihood: Likelihood, state: State) -> Array | None:
-    """Return the log-likelihood up to a constant, if it is normal with one variance and population-level terms only."""
+    """Return the log-likelihood, if it is normal with one variance and population-level terms only."""
     form = likelihood.normal_form(state)
     if form is None or len(form.target) != 1:
         return None
@@ -27,4 +29,13 @@ def condensed_log_likelihood(design: Design, likelihood: Likelihood, state: Stat
     mean_error = predictor.population.contribute(means[None], state.values) - level
     errors = ops.apply_matrix(triangle[:, :-1], state.values[naming.name("b")]) - triangle[:, -1]
     squares = ops.square(errors).sum() + len(target) * ops.square(mean_error)
-    return (len(target) * ops.log(precision) - precision * squares) / 2
+    return (len(target) * ops.log(precision) - precision * squares) / 2 + _constant(design, likelihood, naming)
+
+
+def _constant(design: Design, likelihood: Likelihood, naming: Naming) -> float:
+    """Return the terms that no parameter enters, such as a lognormal's Jacobian, from rows that are fitted exactly."""
+    state = starting_state(design)
+    form = likelihood.normal_form(state)
+    assert form is not None
+    peaks = likelihood.pointwise(likelihood.outcome(state), state._replace(linear={**state.linear, **form.target}))
+    return float(np.sum(peaks - np.log(form.precision[naming, naming]) / 2))

@@ -71,11 +71,12 @@ class StandIn(Covariance):
         return star(len(self.levels), self.basis)._replace(scale=ops.exp(self._log_scale(values)))
 
     def log_ratio(self, values: Values, nodes: Array, effects: Array, factor: Array) -> Array:
-        """Return the true log prior of the `effects` less the stand-in's of their `nodes`, up to a constant."""
+        """Return the true log prior of the `effects` less the stand-in's of their `nodes`."""
         log_scale = self._log_scale(values)
         white, log_volume = self.true.whiten(values, effects)
         distance = _distance(white, factor) - _distance(nodes * ops.exp(-log_scale)[:, None], factor)
-        return factor.type.shape[-1] * (log_scale.sum() - log_volume.sum()) - distance / 2
+        log_jacobian = np.linalg.slogdet(self.basis)[1]
+        return factor.type.shape[-1] * (log_jacobian + log_scale.sum() - log_volume.sum()) - distance / 2
 
 
 def _distance(rows: Array, factor: Array) -> Array:

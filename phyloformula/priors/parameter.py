@@ -87,7 +87,8 @@ class Parameter:
     derive
         For the kind "derived": computes the value from the parameters before it.
     density
-        Any further log density that belongs to the prior, given all parameters.
+        Any further log density that belongs to the prior, given all parameters. Marginal likelihoods need it to
+        include every constant.
     draw
         Returns independent draws from its prior given the earlier parameters, where `derive` or `density` only
         re-express that prior for the sampler.

@@ -86,7 +86,7 @@ class Tails:
 
         def density(values: Values) -> Array:
             half, logged = values[df.key] / 2, log_precision(values)
-            constant = (half - 0.5) * ops.log(half) - ops.gammaln(half)
+            constant = (half - 0.5) * ops.log(half) - ops.gammaln(half) + np.log(2 * np.pi) / 2
             return constant + half * (logged - ops.exp(logged)) + ops.square(values[noise]) / 2
 
         scales = Parameter(

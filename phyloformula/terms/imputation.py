@@ -132,11 +132,12 @@ class Imputation(Latent):
         )
         measured, precision = np.nan_to_num(y), is_measured / np.where(is_measured, errors, 1) ** 2
         noise = f"z{self.key}"
+        constant = np.log(spread) + np.where(is_measured, -np.log(errors + ~is_measured), np.log(2 * np.pi) / 2)
 
         def density(values: Values) -> Array:
             # The true values are flat but for their measurements, so the noise's own density is taken back.
             true, log_slope = bounds.constrain(centre + spread * values[noise])
-            return log_slope + (ops.square(values[noise]) - precision * ops.square(true - measured)) / 2
+            return constant + log_slope + (ops.square(values[noise]) - precision * ops.square(true - measured)) / 2
 
         true = Parameter(
             self.key,

@@ -165,5 +165,5 @@ def _given_measurements(
         surprise = (x - expected) / total
         steps.append((sd * surprise + error * noise[..., j, :]) / total)
         true.append(expected + sd * steps[j])
-        density = density - ops.square(surprise) / 2 - ops.log(total)
+        density = density - (ops.square(surprise) + np.log(2 * np.pi)) / 2 - ops.log(total)
     return true, density
