@@ -10,7 +10,8 @@ from phyloformula.comparison.held_out import HeldOut, at_rows, to_frame_rows
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import Likelihood, NormalForm, State
 from phyloformula.gaussian import passes
-from phyloformula.latent.fields import Field, plan_fields
+from phyloformula.latent.planning import plan_fields
+from phyloformula.latent.tree_field import TreeField as Field
 from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.parameter import Naming
 from phyloformula.terms.groups import Block

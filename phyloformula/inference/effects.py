@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from phyloformula.design.design import Design
-from phyloformula.gaussian import passes
 from phyloformula.inference.draws import Deferred, Draws
 from phyloformula.inference.settings import Settings
-from phyloformula.latent.fields import plan_fields
+from phyloformula.latent.planning import plan_fields
 from phyloformula.ops import Floats
 from phyloformula.priors.simulate import draw_prior, require_proper
 
@@ -55,8 +54,9 @@ def _drawing(design: Design, stored: dict[str, Floats], sees_data: bool) -> Call
         state = design.state(design.rows, values) if sees_data else None
         effects: dict[str, Any] = {}
         for each, noise in zip(fields, noises, strict=True):
-            given = each.prior(values) if state is None else each.conditioned(state, each.no_sites())
-            effects |= each.effects(passes.transport(given, noise)[0])
+            effects |= (
+                each.from_prior(values, noise) if state is None else each.transport(state, each.no_sites(), noise)[0]
+            )
         groups = {"values": values.values(), "noise": noises}
         inputs = {name: {tensor: tensor.type.shape for tensor in group} for name, group in groups.items()}
         outputs = [effects[block.key] for block in design.blocks if block.key not in stored]

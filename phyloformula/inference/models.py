@@ -12,12 +12,10 @@ import pytensor.tensor as pt
 from phyloformula.design.design import Design, add_effects
 from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.design.plain import plain_design
-from phyloformula.gaussian import passes
 from phyloformula.inference.regression import condensed_log_likelihood
 from phyloformula.inference.variables import Variables, safe_name
-from phyloformula.latent.fields import Field
+from phyloformula.latent.field import Field
 from phyloformula.latent.pseudo_observations import Settable, Sites
-from phyloformula.latent.surrogate_covariance import StandIn
 from phyloformula.ops import Array
 from phyloformula.priors.parameter import Naming
 from phyloformula.terms.groups import Block
@@ -147,15 +145,11 @@ def _declare_sites(built: Built, design: Design, fields: Sequence[Field]) -> dic
 def _draw_field(built: Built, each: Field, state: State, sites: Sites) -> dict[str, Array]:
     name = safe_name(each.key)
     if each.role == "integrated":
-        nodes, density = passes.integrate(each.conditioned(state, sites))
+        effects, density = each.integrate(state)
         pm.Potential(f"{name}_density", density)
-        return each.effects(nodes)
+        return effects
     built.noise[each.key] = pm.Flat(f"{name}_noise", shape=each.shape)
-    nodes, density = passes.transport(each.conditioned(state, sites), built.noise[each.key])
+    effects, density = each.transport(state, sites, built.noise[each.key])
     pm.Potential(f"{name}_density", density)
-    effects = each.effects(nodes)
-    if isinstance((block := each.blocks[0]).covariance, StandIn):
-        ratio = block.covariance.log_ratio(state.values, nodes, effects[block.key], block.factor(state.values))
-        pm.Potential(f"{name}_true_prior", ratio)
     built.values.update(effects)
     return effects

@@ -24,7 +24,8 @@ from phyloformula.inference.progress import progress_bar
 from phyloformula.inference.retries import Plan
 from phyloformula.inference.settings import Settings
 from phyloformula.inference.target import Target
-from phyloformula.latent.fields import Field, plan_fields, starting_state
+from phyloformula.latent.field import Field
+from phyloformula.latent.planning import plan_fields, starting_state
 from phyloformula.latent.site_fitting import SiteFitter, starting_precisions
 from phyloformula.latent.substitution import with_stand_ins
 from phyloformula.native.program import building_graphs

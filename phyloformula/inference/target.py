@@ -8,7 +8,7 @@ import numpy as np
 import pytensor
 
 from phyloformula.inference.models import Built
-from phyloformula.latent.fields import Field
+from phyloformula.latent.field import Field
 from phyloformula.latent.pseudo_observations import Settable
 from phyloformula.native.lowering import lower
 from phyloformula.native.program import Machine, Program

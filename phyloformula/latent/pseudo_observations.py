@@ -32,17 +32,13 @@ class Sites(NamedTuple):
     rows: Mapping[Naming, RowSites]
 
 
-def origins(design: Design) -> dict[Naming, str]:
-    """Return the key of the parameter, such as thresholds, that each predictor is measured against, if any."""
-    with_origin = [each for each in design.responses if each.family.origin and MAIN in each.predictors]
-    return {each.predictors[MAIN].naming: each.own[str(each.family.origin)].key for each in with_origin}
-
-
-def from_origin(state: State, naming: Naming, keys: Mapping[Naming, str]) -> Array:
+def from_origin(design: Design, state: State, naming: Naming) -> Array:
     """Return a predictor as its sites see it, so that they follow thresholds as they would an intercept."""
-    if naming not in keys:
+    response = next(each for each in design.responses if each.name == naming.resp)
+    if not response.family.origin or MAIN not in response.predictors or response.predictors[MAIN].naming != naming:
         return state.linear[naming]
-    return state.linear[naming] - state.values[keys[naming]].mean(axis=-1, keepdims=True)
+    thresholds = state.values[response.own[str(response.family.origin)].key]
+    return state.linear[naming] - thresholds.mean(axis=-1, keepdims=True)
 
 
 def scale_places(design: Design) -> list[tuple[str, int, float]]:
@@ -125,10 +121,7 @@ class Settable(NamedTuple):
     def blank(cls, design: Design, fields: Sequence[Any]) -> "Settable":
         scales = max(1, len(scale_places(design)))
         sizes = {
-            naming: len(each.attachments[naming].places)
-            for each in fields
-            if each.role == "leading"
-            for naming in each.approximated
+            naming: each.sizes[naming] for each in fields if each.role == "leading" for naming in each.approximated
         }
         rows = {
             naming: MovingSites(np.zeros(size), np.zeros(size), np.zeros(size), np.ones(size), np.zeros((scales, size)))

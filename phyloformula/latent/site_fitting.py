@@ -7,8 +7,7 @@ import numpy as np
 
 from phyloformula.design.design import Design, add_effects
 from phyloformula.design.likelihood import State
-from phyloformula.gaussian import passes
-from phyloformula.latent.fields import Field
+from phyloformula.latent.field import Field
 from phyloformula.latent.pseudo_observations import (
     Motion,
     MovingSites,
@@ -17,7 +16,6 @@ from phyloformula.latent.pseudo_observations import (
     Sites,
     from_origin,
     log_scales,
-    origins,
     scale_places,
 )
 from phyloformula.ops import Floats, Values
@@ -43,8 +41,8 @@ class Approximation(NamedTuple):
 
 class SiteFitter:
     def __init__(self, design: Design, fields: Sequence[Field]) -> None:
-        self.design, self.fields, self.origins = design, list(fields), origins(design)
-        sizes = {naming: len(attachment.places) for each in fields for naming, attachment in each.attachments.items()}
+        self.design, self.fields = design, list(fields)
+        sizes = {naming: size for field in fields for naming, size in field.sizes.items()}
         self.rows = {naming: RowSites(np.zeros(size), np.zeros(size)) for naming, size in sizes.items()}
         self.spread = {naming: design.predictors[naming].context.spread for naming in sizes}
 
@@ -55,9 +53,9 @@ class SiteFitter:
         variance = {naming: np.zeros(len(site.precision)) for naming, site in rows.items()}
         for each in self.fields:
             if each.role != "trailing":
-                mean, variances = passes.moments(each.conditioned(state, self._leading_sites(each, rows)))
-                state = add_effects(state, self.design.rows, each.effects(mean))
-                variance |= each.row_variances(variances)
+                means, variances = each.moments(state, self._leading_sites(each, rows))
+                state = add_effects(state, self.design.rows, means)
+                variance |= variances
         return Approximation(state, variance)
 
     def _densities(self, at: Approximation, naming: Naming, shifts: Floats) -> Floats:
@@ -67,7 +65,7 @@ class SiteFitter:
         return likelihood.each_row_moved(at.state, moved)
 
     def _linearise(self, at: Approximation, naming: Naming) -> RowSites:
-        mean = from_origin(at.state, naming, self.origins)
+        mean = from_origin(self.design, at.state, naming)
         width = np.sqrt(at.variance[naming].clip(0) + (1e-4 * self.spread[naming]) ** 2)
         density = self._densities(at, naming, width * NODES[:, None])
         density = density - density[len(NODES) // 2]
@@ -179,13 +177,13 @@ class SiteFitter:
         """The information keeps the field's mean at its present effects, if those are at their mode."""
         weights = self.marginal_precision(at)
         information = {}
-        for naming in each.attachments if trust_effects else ():
+        for naming in each.sizes if trust_effects else ():
             loadings = [
                 (block.key, loading) for block in each.blocks for loading in self.design.rows.loadings[block.key]
             ]
             own = sum(loading.contribute(at.state.values[key]) for key, loading in loadings if loading.naming == naming)
             site = self.rows[naming]
-            slope = site.information - site.precision * from_origin(at.state, naming, self.origins)
+            slope = site.information - site.precision * from_origin(self.design, at.state, naming)
             information[naming] = slope + weights[naming] * own
         precision = each.gather_precision({(naming, naming): weight for naming, weight in weights.items()})
         return Sites(precision, each.gather_information(information), {})

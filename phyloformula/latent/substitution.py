@@ -7,7 +7,7 @@ import numpy as np
 
 from phyloformula.covariance.base import Covariance
 from phyloformula.design.design import Design
-from phyloformula.latent.fields import MOST_EFFECTS, plan_fields
+from phyloformula.latent.planning import MOST_EFFECTS, plan_fields
 from phyloformula.latent.site_fitting import starting_precisions
 from phyloformula.latent.surrogate_covariance import StandIn
 from phyloformula.ops import Floats

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import phyloformula as pf
-from phyloformula.latent.fields import plan_fields
+from phyloformula.latent.planning import plan_fields
 from tests.exactness import assert_gradient_is_right, assert_same_density, piloted, random_position
 from tests.support import AWKWARD_TREES, as_reference, assert_same_posterior
 

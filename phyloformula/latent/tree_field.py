@@ -1,30 +1,22 @@
-"""Arranges group blocks into fields: trees of effects that one run of the passes can handle."""
+"""A field whose effects form one tree: a phylogeny or a star, with any nested groups as further branches."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from phyloformula import ops
-from phyloformula.covariance.independent import Independent
 from phyloformula.design.design import Design
-from phyloformula.design.likelihood import Likelihood, State
+from phyloformula.design.likelihood import State
 from phyloformula.gaussian import passes
 from phyloformula.gaussian.process import Process
-from phyloformula.latent.pseudo_observations import Sites, from_origin, origins
+from phyloformula.latent.field import Effects, Field, FieldMoments
+from phyloformula.latent.pseudo_observations import Sites
+from phyloformula.latent.surrogate_covariance import StandIn
 from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.parameter import Naming
-from phyloformula.priors.simulate import starting_values
 from phyloformula.terms.groups import Block
-
-# The passes cost the cube of this at each node, so wider blocks stay in the plain form.
-MOST_EFFECTS = 12
-
-# integrated: its rows are Gaussian, and it is integrated out.
-# leading: the largest field of its predictors; it is transported given everything else.
-# trailing: a crossed field, transported with information that the pilot fixed.
-type Role = Literal["integrated", "leading", "trailing"]
 
 
 class Layer(NamedTuple):
@@ -44,19 +36,12 @@ class Attachment(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Field:
+class TreeField(Field):
     layers: tuple[Layer, ...]
     slots: list[tuple[Naming, str]]  # the k effects at each node
     parent: Indices
     attachments: dict[Naming, Attachment]
     basis: Floats | None
-    origins: Mapping[Naming, str]
-    role: Role = "trailing"
-    exact: tuple[Likelihood, ...] = ()  # those whose normal form takes the place of sites
-
-    @property
-    def key(self) -> str:
-        return self.layers[0].blocks[0].key
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -67,10 +52,8 @@ class Field:
         return [block for layer in self.layers for block in layer.blocks]
 
     @property
-    def approximated(self) -> list[Naming]:
-        """The predictors that need sites."""
-        exact = {naming for likelihood in self.exact for naming in likelihood.predictors}
-        return [naming for naming in self.attachments if naming not in exact]
+    def can_integrate(self) -> bool:
+        return self.basis is None
 
     def no_sites(self) -> Sites:
         return Sites(np.zeros((*self.shape, self.shape[1])), np.zeros(self.shape), {})
@@ -103,7 +86,7 @@ class Field:
 
     def prior(self, values: Values) -> passes.Field:
         """Return the field before it has seen any data."""
-        process = _process(self.layers[0].blocks[0], values)
+        process = process_of(self.layers[0].blocks[0], values)
         scales, carries = [], [process.carry]
         for layer in self.layers:
             places = [np.eye(len(self.slots))[:, self._slots_of(block)] for block in layer.blocks]
@@ -119,21 +102,29 @@ class Field:
     def conditioned(self, state: State, sites: Sites) -> passes.Field:
         """Return the field given its rows. `state` has every other term, but not this field's effects."""
         precision, information = sites.precision, sites.information
-        rows = {
-            naming: site.information - site.precision * from_origin(state, naming, self.origins)
-            for naming, site in sites.rows.items()
-        }
-        if rows:
-            precision = self.gather_precision({(naming, naming): site.precision for naming, site in sites.rows.items()})
-        for likelihood in self.exact:
-            form = likelihood.normal_form(state)
-            assert form is not None
-            precision = precision + self.gather_precision(form.precision)
-            for (one, other), weight in form.precision.items():
-                rows[one] = rows.get(one, 0.0) + weight * (form.target[other] - state.linear[other])
-        if rows:
-            information = information + self.gather_information(rows)
+        rows = self.row_information(state, sites)
+        if rows.precision:
+            precision, information = self.gather_precision(rows.precision), self.gather_information(rows.information)
         return self.prior(state.values)._replace(precision=precision, information=information)
+
+    def transport(self, state: State, sites: Sites, noise: Array) -> tuple[Effects, Array]:
+        nodes, density = passes.transport(self.conditioned(state, sites), noise)
+        effects, block = self.effects(nodes), self.blocks[0]
+        if isinstance(block.covariance, StandIn):
+            values = state.values
+            density = density + block.covariance.log_ratio(values, nodes, effects[block.key], block.factor(values))
+        return effects, density
+
+    def integrate(self, state: State) -> tuple[Effects, Array]:
+        nodes, density = passes.integrate(self.conditioned(state, self.no_sites()))
+        return self.effects(nodes), density
+
+    def moments(self, state: State, sites: Sites) -> FieldMoments:
+        means, variances = passes.moments(self.conditioned(state, sites))
+        return FieldMoments(self.effects(means), self.row_variances(variances))
+
+    def from_prior(self, values: Values, noise: Array) -> Effects:
+        return self.effects(passes.transport(self.prior(values), noise)[0])
 
     def _slots_of(self, block: Block) -> list[int]:
         return [self.slots.index(column) for column in block.columns]
@@ -166,7 +157,7 @@ class Field:
             for naming, (places, _, matrix) in self.attachments.items()
         )
 
-    def rotated(self, weights: Mapping[Naming, Floats]) -> "Field":
+    def rotated(self, weights: Mapping[Naming, Floats]) -> "TreeField":
         """Turn a fixed basis so that rows with these precisions inform its nodes independently."""
         if self.basis is None or self.layers[0].blocks[0].covariance.parameters:
             return self
@@ -174,59 +165,17 @@ class Field:
         return replace(self, basis=self.basis @ np.linalg.eigh(self.basis.T * by_level @ self.basis)[1])
 
 
-def _process(block: Block, values: Values) -> Process:
+def process_of(block: Block, values: Values) -> Process:
     process = block.covariance.process(values)
     assert process is not None
     return process
 
 
-def starting_state(design: Design) -> State:
-    """Return the predictors at the parameters' guesses, with no group effects."""
-    return design.state(design.rows, starting_values(design.parameters, design.priors))
-
-
-def plan_fields(design: Design) -> list[Field]:
-    """Return the fields in the order they are drawn. Blocks that are in none keep the plain form."""
-    guess = starting_state(design)
-    layers = _side_by_side(design, guess)
-    fields = []
-    while layers:
-        chain = _longest_chain(layers, design, guess.values)
-        layers = [layer for layer in layers if layer not in chain]
-        fields.append(_build_field(chain, design, guess.values))
-    return _assign_roles(sorted(fields, key=lambda field: -len(field.parent)), design, guess)
-
-
-def _slots(blocks: Sequence[Block]) -> list[tuple[Naming, str]]:
+def slots_of(blocks: Sequence[Block]) -> list[tuple[Naming, str]]:
     return list(dict.fromkeys(column for block in blocks for column in block.columns))
 
 
-def _side_by_side(design: Design, guess: State) -> list[tuple[Block, ...]]:
-    # Predictors of one normal form, such as responses with correlated residuals, can only be integrated together.
-    forms, values = [each.normal_form(guess) for each in design.likelihoods], guess.values
-    coupling = {naming: next(iter(form.target)) for form in forms if form for naming in form.target}
-    layers: list[tuple[Block, ...]] = []
-    for block in design.blocks:
-        if not block.is_tree_shaped or len(block.columns) > MOST_EFFECTS or block.covariance.process(values) is None:
-            continue
-        reach = {coupling.get(naming, naming) for naming, _ in block.columns}
-        for position, layer in enumerate(layers):
-            first = layer[0]
-            is_alike = (first.spec.members, first.spec.options.get("cov")) == (
-                block.spec.members,
-                block.spec.options.get("cov"),
-            )
-            is_shared = not (first.covariance.parameters or block.covariance.parameters)
-            overlaps = any(coupling.get(naming, naming) in reach for naming, _ in _slots(layer))
-            if is_alike and is_shared and overlaps and len(_slots([*layer, block])) <= MOST_EFFECTS:
-                layers[position] = (*layer, block)
-                break
-        else:
-            layers.append((block,))
-    return layers
-
-
-def _level_above(lower: Block, upper: Block, design: Design) -> Indices | None:
+def level_above(lower: Block, upper: Block, design: Design) -> Indices | None:
     """Return the level of `upper` that holds each level of `lower`, or None if they are crossed."""
     below, above = lower.codes(design.frame), upper.codes(design.frame)
     found = np.zeros(len(lower.levels), np.int64)
@@ -234,33 +183,15 @@ def _level_above(lower: Block, upper: Block, design: Design) -> Indices | None:
     return found if (found[below] == above).all() else None
 
 
-def _longest_chain(layers: list[tuple[Block, ...]], design: Design, values: Values) -> list[tuple[Block, ...]]:
-    """Return the layers with the most nodes in all, among those where each is nested in the one before."""
-    sizes = {layer: len(_process(layer[0], values).parent) for layer in layers}
-    chains: list[list[tuple[Block, ...]]] = []
-    for layer in sorted(layers, key=lambda each: (isinstance(each[0].covariance, Independent), len(each[0].levels))):
-        options = [[layer]] + [
-            [*chain, layer]
-            for chain in chains
-            if isinstance(layer[0].covariance, Independent)
-            and _process(chain[0][0], values).basis is None
-            and {naming for naming, _ in _slots(layer)} & {naming for naming, _ in _slots(sum(chain, ()))}
-            and len(_slots(sum(chain, layer))) <= MOST_EFFECTS
-            and _level_above(layer[0], chain[-1][0], design) is not None
-        ]
-        chains.append(max(options, key=lambda chain: sum(map(sizes.__getitem__, chain))))
-    return max(chains, key=lambda chain: sum(map(sizes.__getitem__, chain)))
-
-
-def _build_field(chain: list[tuple[Block, ...]], design: Design, values: Values) -> Field:
-    process = _process(chain[0][0], values)
+def tree_field(chain: list[tuple[Block, ...]], design: Design, values: Values) -> TreeField:
+    process = process_of(chain[0][0], values)
     parent, layers = process.parent, [Layer(chain[0], process.levels, None)]
     for blocks in chain[1:]:
-        above = layers[-1].nodes[_level_above(blocks[0], layers[-1].blocks[0], design)]
+        above = layers[-1].nodes[level_above(blocks[0], layers[-1].blocks[0], design)]
         layers.append(Layer(blocks, len(parent) + np.arange(len(above)), above))
         parent = np.concatenate([parent, above])
     blocks = sum(chain, ())
-    slots = _slots(blocks)
+    slots = slots_of(blocks)
     columns = {
         block.columns[column]: loading.matrix[:, position]
         for block in blocks
@@ -273,26 +204,4 @@ def _build_field(chain: list[tuple[Block, ...]], design: Design, values: Values)
         codes = chain[-1][0].codes(design.rows.observed[naming.resp].frame)
         places = layers[-1].nodes[codes] if process.basis is None else codes
         attachments[naming] = Attachment(places, own, np.column_stack([columns[slots[slot]] for slot in own]))
-    return Field(tuple(layers), slots, parent, attachments, process.basis, origins(design))
-
-
-def _assign_roles(largest_first: list[Field], design: Design, guess: State) -> list[Field]:
-    forms = [(likelihood, likelihood.normal_form(guess)) for likelihood in design.likelihoods]
-    # Sites that follow the other terms row by row would mislead where a shift of all rows says little.
-    claimed = {naming for each in design.likelihoods if each.is_blind_to_shifts for naming in each.predictors}
-    fields = []
-    for field in largest_first:
-        if claimed.isdisjoint(field.attachments):
-            seen = set(field.attachments)
-            exact = [
-                (likelihood, form)
-                for likelihood, form in forms
-                if form is not None and set() < seen.intersection(likelihood.predictors) <= set(form.target)
-            ]
-            claimed |= seen.union(*(form.target for _, form in exact))
-            field = replace(field, role="leading", exact=tuple(likelihood for likelihood, _ in exact))
-            if not field.approximated and field.basis is None:
-                field = replace(field, role="integrated")
-        fields.append(field)
-    order = ["trailing", "leading", "integrated"]
-    return sorted(fields[::-1], key=lambda field: order.index(field.role))
+    return TreeField(tuple(layers), slots, parent, attachments, process.basis, design=design)

@@ -1,0 +1,107 @@
+"""A field: group effects that one solver handles together, given Gaussian information about the rows."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from phyloformula.design.design import Design
+from phyloformula.design.likelihood import Likelihood, State
+from phyloformula.latent.pseudo_observations import Sites, from_origin
+from phyloformula.ops import Array, Floats, Values
+from phyloformula.priors.parameter import Naming
+from phyloformula.terms.groups import Block
+
+# integrated: its rows are Gaussian, and it is integrated out.
+# leading: the largest field of its predictors; it is transported given everything else.
+# trailing: a crossed field, transported with information that the pilot fixed.
+type Role = Literal["integrated", "leading", "trailing"]
+type Pair = tuple[Naming, Naming]
+type Effects = dict[str, Array]  # by block key: (*draws, levels, columns)
+
+
+class RowInformation(NamedTuple):
+    """For each row, `exp(information' f - f' precision f / 2)` in a field's share `f` of its predictors."""
+
+    precision: dict[Pair, Array]
+    information: dict[Naming, Array]
+
+
+class FieldMoments(NamedTuple):
+    effects: Effects  # their means
+    variances: dict[Naming, Floats]  # of the field's share of each row's predictor
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Field:
+    """In all methods, `state` has every other term, but not this field's effects."""
+
+    design: Design
+    role: Role = "trailing"
+    exact: tuple[Likelihood, ...] = ()  # those whose normal form takes the place of pseudo-observations
+
+    @property
+    def blocks(self) -> list[Block]:
+        raise NotImplementedError
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the noise that `transport` takes."""
+        raise NotImplementedError
+
+    @property
+    def key(self) -> str:
+        return self.blocks[0].key
+
+    @property
+    def sizes(self) -> dict[Naming, int]:
+        """The number of rows of each predictor that the field enters."""
+        observed = self.design.rows.observed
+        return {part.naming: len(observed[part.naming.resp].frame) for block in self.blocks for part in block.parts}
+
+    @property
+    def approximated(self) -> list[Naming]:
+        """The predictors that need pseudo-observations."""
+        exact = {naming for likelihood in self.exact for naming in likelihood.predictors}
+        return [naming for naming in self.sizes if naming not in exact]
+
+    @property
+    def can_integrate(self) -> bool:
+        """Whether the solver is exact for the rows of `exact`, and not only a guide."""
+        return True
+
+    def no_sites(self) -> Sites:
+        return Sites(np.zeros(0), np.zeros(0), {})
+
+    def row_information(self, state: State, sites: Sites) -> RowInformation:
+        precision = {(naming, naming): site.precision for naming, site in sites.rows.items()}
+        information = {
+            naming: site.information - site.precision * from_origin(self.design, state, naming)
+            for naming, site in sites.rows.items()
+        }
+        for likelihood in self.exact:
+            form = likelihood.normal_form(state)
+            assert form is not None
+            precision |= form.precision
+            for (one, other), weight in form.precision.items():
+                information[one] = information.get(one, 0.0) + weight * (form.target[other] - state.linear[other])
+        return RowInformation(precision, information)
+
+    def transport(self, state: State, sites: Sites, noise: Array) -> tuple[Effects, Array]:
+        """Turn standard normal noise into effects, distributed as they are given the rows' Gaussian information.
+
+        Also returns their log prior density plus the log Jacobian, without the noise's constant.
+        """
+        raise NotImplementedError
+
+    def integrate(self, state: State) -> tuple[Effects, Array]:
+        """Return effects, and what turns the rows' log-likelihood at them into the log marginal likelihood."""
+        return self.transport(state, self.no_sites(), np.zeros(self.shape))
+
+    def moments(self, state: State, sites: Sites) -> FieldMoments:
+        """Return the moments given the rows' Gaussian information. Takes NumPy arrays only."""
+        raise NotImplementedError
+
+    def from_prior(self, values: Values, noise: Array) -> Effects:
+        """Turn standard normal noise into effects, distributed as they are before any data."""
+        raise NotImplementedError
