@@ -14,10 +14,10 @@ from .many.batch import fit_many as fit_many
 from .many.fits import Fits as Fits
 from .model import Model as Model
 from .model import brm as brm
+from .model import load as load
 from .plots.trees import plot_covariance as plot_covariance
 from .plots.trees import plot_tree as plot_tree
 from .priors.user import prior as prior
-from .storage.files import load as load
 from .translation.calls import from_r as from_r
 from .translation.script import translate as translate
 from .trees.join import join_trees as join_trees

@@ -4,15 +4,20 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from phyloformula.bound_model import BoundModel, FittedModel, from_parts, parts_of
 from phyloformula.comparison import kfold, loo
+from phyloformula.errors import PhyloformulaError, warn
 from phyloformula.inference.draws import Draws
 from phyloformula.inference.settings import Settings
 from phyloformula.plots.methods import Plots
 from phyloformula.pooling.draws import pool
 from phyloformula.pooling.transfer import Packed, pack
 from phyloformula.prediction import ancestors, fitted, posterior_draws
+from phyloformula.storage.archive import as_path
+from phyloformula.storage.files import SavedFit, write_fit
 from phyloformula.summaries import (
     convergence,
     group_effects,
@@ -26,18 +31,16 @@ from phyloformula.summaries import (
 )
 from phyloformula.summaries.display import as_html, as_text
 from phyloformula.summaries.printed import fit_page
+from phyloformula.updating import updated_model, updated_settings
 
 if TYPE_CHECKING:
     from xarray import DataTree
 
-    from phyloformula.model import Model
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Plots):
+class Fit(Plots, FittedModel):
     """The draws from a model's posterior, and everything that follows from them."""
 
-    model: "Model"
     pooled: tuple["Fit", ...] = ()
 
     fixef = summary.fixef
@@ -102,14 +105,22 @@ class Fit(Plots):
         """
         return dict(self.sampled.timings)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], keep: bool | str | Sequence[str] = False) -> None:
         """Write the model and its draws to one self-contained file, which `load` reads.
 
         An earlier fit at `path` is replaced only once the new file is whole. A file that is no fit is never replaced.
-        """
-        from phyloformula.storage.files import save
 
-        save(self, path)
+        Parameters
+        ----------
+        path
+            The file, to which no suffix is added.
+        keep
+            The file holds only the columns and the entries of `data2` that the model uses. Name any others to keep,
+            or give True for all.
+        """
+        draws = [part.sampled for part in self.parts]
+        saved = SavedFit(parts_of(self.model), self.model.fit_defaults, draws, self.sampled.settings)
+        write_fit(as_path(path), saved, keep)
 
     def update(
         self,
@@ -138,10 +149,11 @@ class Fit(Plots):
         settings
             As in `Model.fit`. `control` is merged with the earlier one, and a new `iter` resets `warmup`.
         """
-        return self.model.refit(self.sampled.settings, formula, newdata, family, prior, data2, settings)
+        settings = updated_settings(self, settings)
+        return updated_model(self.model, formula, newdata, family, prior, data2).fit(**settings)
 
 
-def assemble(model: "Model", sampled: Sequence[Draws], settings: Settings | None) -> Fit:
+def assemble(model: BoundModel, sampled: Sequence[Draws], settings: Settings | None) -> Fit:
     """Return the fit of a model from the draws of each of its parts."""
     if len(sampled) == 1:
         return Fit(model.design, sampled[0], model)
@@ -150,5 +162,22 @@ def assemble(model: "Model", sampled: Sequence[Draws], settings: Settings | None
     return Fit(model.design, pooled, model, parts)
 
 
-def _unpack(model: "Model", packed: Sequence[Packed], settings: Settings | None) -> Fit:
-    return assemble(model, [each.unpack(part.design) for each, part in zip(packed, model.bound, strict=True)], settings)
+def from_saved(model: BoundModel, saved: SavedFit) -> Fit:
+    """Return the fit of `model` that a file holds."""
+    if saved.parts is not parts_of(model):
+        model = from_parts(type(model), saved.parts, model.fit_defaults)
+    return assemble(model, saved.draws, saved.settings)
+
+
+def save_or_warn(fit: Fit, path: Path) -> None:
+    """A full disk must not cost the fit that has just been sampled."""
+    try:
+        fit.save(path)
+    except PhyloformulaError as error:
+        warn(f"The fit was not saved. {error} Use fit.save() on another path.")
+
+
+def _unpack(model: BoundModel, packed: Sequence[Packed], settings: Settings | None) -> Fit:
+    return assemble(
+        model, [each.unpack(part.design) for each, part in zip(packed, parts_of(model), strict=True)], settings
+    )

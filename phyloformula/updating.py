@@ -1,11 +1,13 @@
 """What `Fit.update` keeps of the old model."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
+from phyloformula.bound_model import BoundModel, FittedModel, from_parts, parts_of, warn_if_unidentified
 from phyloformula.design.design import Design
 from phyloformula.errors import PhyloformulaError
+from phyloformula.fit_arguments import FIT_ARGUMENTS, refuse_unknown
 from phyloformula.formula.algebra import OPERATORS, expand
 from phyloformula.formula.groups import is_group_term
 from phyloformula.formula.spec import MAIN, Formula, ResponseSpec, Spec, as_spec
@@ -17,12 +19,29 @@ from phyloformula.rlang.parser import parse
 DOT = Name(".")
 
 
-def updated_parts(
+def updated_settings(fit: FittedModel, given: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments of `Model.fit`: those given, and otherwise the fit's own."""
+    refuse_unknown("update", given, [*FIT_ARGUMENTS, "formula", "newdata", "family", "prior", "data2"])
+    kept = asdict(fit.sampled.settings) if fit.sampled.settings else dict(fit.model.fit_defaults)
+    if given.get("iter") is not None:
+        kept.pop("warmup", None)
+    if isinstance(given.get("control"), Mapping):
+        given = given | {"control": {**kept.get("control", {}), **given["control"]}}
+    return kept | {name: value for name, value in given.items() if value is not None}
+
+
+def updated_model(old: BoundModel, formula: Any, data: Any, family: Any, prior: Any, data2: Any) -> BoundModel:
+    model = from_parts(type(old), _updated_parts(parts_of(old), formula, data, family, prior, data2), {})
+    warn_if_unidentified(model)
+    return model
+
+
+def _updated_parts(
     parts: Sequence[Part], formula: Any, data: Any, family: Any, prior: Any, data2: Any
 ) -> tuple[Part, ...]:
     """Bind the model again. Arguments that are None keep their old value."""
     old, (old_data, old_data2) = parts[0], inputs_of(parts)
-    spec = old.formula if family is None else _without_families(old.formula)
+    spec = old.formula_as_written if family is None else _without_families(old.formula_as_written)
     spec = spec if formula is None else updated_formula(spec, formula, list(old.data.columns))
     family, priors = old.family if family is None else family, as_priors(prior)
     # Only a design can tell which of the old priors still have a parameter.

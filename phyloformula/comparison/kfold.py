@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from phyloformula.bound_model import FittedModel
 from phyloformula.comparison.densities import log_densities, plan_integration, scored_rows
 from phyloformula.comparison.folds import assign_folds
 from phyloformula.comparison.psis import log_mean_exp
@@ -12,11 +13,10 @@ from phyloformula.posterior.selection import Resp, generator, select_responses
 
 if TYPE_CHECKING:
     from phyloformula.comparison.elpd import KFold
-    from phyloformula.fit import Fit
 
 
 def kfold(
-    fit: "Fit",
+    fit: FittedModel,
     k: int | None = None,
     folds: Any = None,
     group: str | None = None,

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from phyloformula.bound_model import FittedModel
 from phyloformula.comparison.densities import (
     describe,
     log_densities,
@@ -22,13 +23,12 @@ from phyloformula.posterior.threads import in_threads
 
 if TYPE_CHECKING:
     from phyloformula.comparison.elpd import Loo
-    from phyloformula.fit import Fit
 
 SMOOTHED_NUMBERS = 2**18
 
 
 def loo(
-    fit: "Fit",
+    fit: FittedModel,
     *,
     resp: Resp = None,
     integrate: bool = True,

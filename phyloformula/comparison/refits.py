@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from phyloformula.bound_model import FittedModel, parts_of, sampler_settings
 from phyloformula.comparison.densities import log_densities, plan_integration
 from phyloformula.comparison.held_out import holding_out
 from phyloformula.comparison.psis import log_mean_exp
@@ -16,16 +17,13 @@ from phyloformula.executors import as_executor, run_each
 from phyloformula.inference.progress import progress_bar
 from phyloformula.inference.settings import Settings, available_cores, whole_number
 from phyloformula.ops import Floats, Indices
+from phyloformula.pooling.parts import Part
 from phyloformula.posterior.arguments import refuse_unknown
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.posterior.selection import response_label, response_named
 from phyloformula.prediction.posterior_draws import log_lik
 from phyloformula.priors.user import as_priors
 from phyloformula.summaries.convergence import convergence_problems
-
-if TYPE_CHECKING:
-    from phyloformula.fit import Fit
-    from phyloformula.pooling.parts import Part
 
 SAMPLER_SETTINGS = ("chains", "iter", "warmup", "thin", "control", "method")
 
@@ -34,7 +32,7 @@ SAMPLER_SETTINGS = ("chains", "iter", "warmup", "thin", "control", "method")
 class Refit:
     """One tree or data set, and the positions in its frame of the rows to hold out."""
 
-    part: "Part"
+    part: Part
     rows: Indices
     responses: list[str]
     settings: Settings
@@ -80,18 +78,18 @@ class Refit:
 
 @dataclass(frozen=True)
 class Refitter:
-    fit: "Fit"
+    fit: FittedModel
     settings: Settings
     cores: int
     executor: Any
     progress: bool | None
 
     @classmethod
-    def of(cls, fit: "Fit", seed: int | None, executor: Any, given: Mapping[str, Any]) -> "Refitter":
+    def of(cls, fit: FittedModel, seed: int | None, executor: Any, given: Mapping[str, Any]) -> "Refitter":
         """Check the arguments. Sampler settings that are not `given` are the fit's own."""
         refuse_unknown(given, [*SAMPLER_SETTINGS, "cores", "progress"])
         executor, cores = as_executor(executor), given.get("cores")
-        kept: dict[str, Any] = asdict(fit.sampled.settings or fit.model.settings()) | {"sample_prior": "no"}
+        kept: dict[str, Any] = asdict(fit.sampled.settings or sampler_settings(fit.model)) | {"sample_prior": "no"}
         changed = {name: given[name] for name in SAMPLER_SETTINGS if given.get(name) is not None}
         kept |= ({"warmup": None} if "iter" in changed else {}) | ({} if seed is None else {"seed": seed})
         cores = whole_number("cores", cores, 1) if cores is not None else 1 if executor else available_cores()
@@ -99,7 +97,7 @@ class Refitter:
 
     def score(self, folds: Sequence[Indices], responses: list[str]) -> list[Floats]:
         """Return, for each fold, its rows' log densities under a fit to the other rows."""
-        parts = self.fit.model.bound
+        parts = parts_of(self.fit.model)
         seeds = iter(np.random.SeedSequence(self.settings.seed).generate_state(len(folds) * len(parts)).tolist())
         jobs = [
             Refit(part, rows, responses, replace(self.settings, seed=next(seeds)), self.cores)

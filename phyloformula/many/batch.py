@@ -13,18 +13,20 @@ from typing import Any
 
 import numpy as np
 
+from phyloformula.bound_model import as_written, parts_of, sampler_settings
 from phyloformula.errors import PhyloformulaError, warn
 from phyloformula.executors import as_executor, run_each
-from phyloformula.fit import Fit, assemble
+from phyloformula.fit import Fit, assemble, from_saved, save_or_warn
+from phyloformula.fit_arguments import SETTINGS, refuse_unknown
 from phyloformula.inference.draws import Draws
 from phyloformula.inference.progress import progress_bar
 from phyloformula.inference.settings import Settings
 from phyloformula.many.fits import Fits, key_names, listed_keys
-from phyloformula.model import SETTINGS, Model, refuse_unknown
+from phyloformula.model import Model
 from phyloformula.pooling.sampling import Job, cores_for_a_job, plan_jobs, with_seed
 from phyloformula.pooling.transfer import Packed
 from phyloformula.storage.archive import as_path
-from phyloformula.storage.files import reusable, save_or_warn
+from phyloformula.storage.files import reusable
 from phyloformula.summaries.convergence import convergence_problems
 
 SUFFIX = ".pfit"
@@ -50,13 +52,15 @@ class _Task:
             self.error = self.error or error
 
     def plan(self, cores: int) -> None:
-        self.fit = reusable(self.model, self.settings, self.path) if self.path else None
-        if self.fit is None:
+        self.model = as_written(self.model)
+        if self.path and (saved := reusable(parts_of(self.model), self.settings, self.path)):
+            self.fit = from_saved(self.model, saved)
+        else:
             self.settings = with_seed(self.settings)
-            self.jobs = plan_jobs(self.model.bound, self.settings, cores)
+            self.jobs = plan_jobs(parts_of(self.model), self.settings, cores)
 
     def receive(self, number: int, result: Packed) -> None:
-        self.draws[number] = result.unpack(self.model.bound[number].design)
+        self.draws[number] = result.unpack(parts_of(self.model)[number].design)
         if len(self.draws) == len(self.jobs):
             self.fit = assemble(self.model, [self.draws.pop(each) for each in range(len(self.jobs))], self.settings)
             if self.path:
@@ -100,7 +104,7 @@ def fit_many(
     refuse_unknown("fit_many", settings, [*SETTINGS, "executor", "folder", "names", "cores", "progress"])
     keyed, executor = _keyed(models), as_executor(executor)
     names = key_names(names, keyed)
-    chosen = {key: model.settings(**settings) for key, model in keyed.items()}
+    chosen = {key: sampler_settings(model, **settings) for key, model in keyed.items()}
     cores = cores_for_a_job(cores, executor)
     paths = {} if folder is None else _paths(as_path(folder), list(keyed))
     tasks = {key: _Task(model, chosen[key], paths.get(key)) for key, model in keyed.items()}

@@ -13,7 +13,7 @@ from phyloformula.columns.frame import as_data_frame
 from phyloformula.covariance.source import Source, as_source
 from phyloformula.design.design import Design, build_design
 from phyloformula.errors import PhyloformulaError, listing
-from phyloformula.formula.spec import Spec
+from phyloformula.formula.spec import Spec, as_spec
 from phyloformula.ops import Floats
 from phyloformula.priors.user import Prior, as_priors
 from phyloformula.rlang.nodes import Name, Text, walk
@@ -33,19 +33,39 @@ class Part:
     sources: dict[str, Source]
     # Of a design built earlier from the same inputs. `replace` drops them, as other data need their own.
     bases: InitVar[Mapping[str, Floats] | None] = None
+    # Default priors that overrule this part's own: those of a saved fit, or of the first of several data sets.
+    pinned: tuple[Prior, ...] = ()
+    is_misread: bool = False  # `formula` means what release 0.1.0 took its text to mean
+    used_columns: list[str] = field(init=False)
     design: Design = field(init=False)
     build_seconds: float = field(init=False)
 
     def __post_init__(self, bases: Mapping[str, Floats] | None) -> None:
         start = time.perf_counter()
-        design = build_design(self.formula, self.data, self.family, self.priors, self.sources, bases)
+        design = build_design(self.formula, self.data, self.family, self.all_priors, self.sources, bases)
+        object.__setattr__(self, "used_columns", design.frame.scope.columns_read())
         object.__setattr__(self, "design", design)
         object.__setattr__(self, "priors", _in_effect(self.priors, design.priors.table))
         object.__setattr__(self, "build_seconds", time.perf_counter() - start)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """An executor's worker is sent the inputs, and builds the design again."""
-        return Part, (self.formula, self.data, self.family, self.priors, self.sources, self.design.bases)
+        inputs = self.formula, self.data, self.family, self.priors, self.sources
+        return Part, (*inputs, self.design.bases, self.pinned, self.is_misread)
+
+    @property
+    def all_priors(self) -> list[Prior]:
+        """The user's priors, with the pinned defaults."""
+        if not self.pinned:
+            return self.priors
+        return list({prior.slot: prior for prior in (*self.priors, *self.pinned)}.values())
+
+    @property
+    def formula_as_written(self) -> Spec:
+        return as_spec(str(self.formula)) if self.is_misread else self.formula
+
+    def as_written(self) -> "Part":
+        return replace(self, formula=self.formula_as_written, pinned=(), is_misread=False)
 
     def with_defaults(self, table: pd.DataFrame) -> "Part":
         """Return this part with the default priors in `table`, wherever it would have chosen others."""
@@ -53,13 +73,13 @@ class Part:
             return self
         own = {each.slot: each.dist for each in as_priors(self.design.priors.table)}
         user = {each.slot: each for each in self.priors}
-        pinned = {
-            each.slot: replace(user.get(each.slot, Prior("", each.slot)), dist=each.dist)
+        pinned = tuple(
+            replace(user.get(each.slot, Prior("", each.slot)), dist=each.dist)
             for each in as_priors(table)
             if each.dist != own.get(each.slot, each.dist)
             and not any(user[slot].dist for slot in each.slot.lineage() if slot in user)
-        }
-        return replace(self, priors=list((user | pinned).values()), bases=self.design.bases) if pinned else self
+        )
+        return replace(self, pinned=self.pinned + pinned, bases=self.design.bases) if pinned else self
 
 
 def _in_effect(priors: Sequence[Prior], table: pd.DataFrame) -> list[Prior]:

@@ -37,6 +37,7 @@ CONSTANTS: dict[str, Callable[[], Vector]] = {
 }
 
 
+TRIMMED = "has_only_saved_columns"  # in the `attrs` of a loaded fit's data
 R_SPELLING = {"ordered_result": "ordered_result"}  # the one argument of R's that has an underscore
 # Bambi's users write np.log(x).
 NUMPY_NAMES = {f"np.{name}": name for name in [*functions.ELEMENTWISE, "log"] if hasattr(np, name)}
@@ -67,6 +68,7 @@ class Scope:
         self.data = pd.DataFrame() if data is None else data
         self.memory = {} if memory is None else memory
         self._values: dict[str, Vector] = {}
+        self._columns_read: set[str] = set()
 
     def evaluate(self, node: Node) -> Vector:
         if node.text not in self._values:
@@ -120,6 +122,10 @@ class Scope:
         """Tell whether a name has been evaluated as a column, rather than as a constant or an option."""
         return node.text in self._values and node.text in self.memory
 
+    def columns_read(self) -> list[str]:
+        """Return the columns that expressions have read so far."""
+        return [name for name in self.data.columns if name in self._columns_read]
+
     def _variable(self, node: Name) -> Vector:
         name = self.column_name(node.name)
         if name is None:
@@ -128,6 +134,7 @@ class Scope:
                 return CONSTANTS[node.name]()
             raise self.unknown_column(node)
         column = self.data[name]
+        self._columns_read.add(name)
         if isinstance(column, pd.DataFrame):
             raise node.error(f"The data have {column.shape[1]} columns named '{name}'. Rename all but one.")
         try:
@@ -146,6 +153,8 @@ class Scope:
         cure = suggestion(node.name, map(str, self.data.columns))
         if node.name in self.data.index.names:
             cure = "It is their index; pass data.reset_index()."
+        elif self.data.attrs.get(TRIMMED):
+            cure += " A saved fit holds only the columns that its model uses: give the data again, or save with keep=."
         return node.error(f"The data have no column '{node.name}'. {cure}")
 
     def _function(self, node: Call) -> Callable[..., Vector]:

@@ -94,11 +94,11 @@ class Reader(Shelf):
             self._archive = zipfile.ZipFile(path)
             weakref.finalize(self, self._archive.close)
             header = self.get(HEADER)
-            is_newer, writer = header["version"] > VERSION, header.get("written_by", "")
+            is_newer, self.written_by = header["version"] > VERSION, header.get("written_by", "")
         if is_newer:
             raise PhyloformulaError(
-                f"{path} has format version {header['version']}, from a newer phyloformula {writer}; this one reads "
-                f"up to version {VERSION}. Upgrade phyloformula."
+                f"{path} has format version {header['version']}, from a newer phyloformula {self.written_by}; this "
+                f"one reads up to version {VERSION}. Upgrade phyloformula."
             )
         with self.reading():
             self.contents: dict[str, Any] = self.get(CONTENTS)

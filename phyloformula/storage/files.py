@@ -1,107 +1,128 @@
 """Saves and loads fits, and decides whether a saved fit can stand for a new one."""
 
-import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from phyloformula.errors import PhyloformulaError, warn
-from phyloformula.fit import Fit, assemble
+from phyloformula.errors import PhyloformulaError, suggestion
 from phyloformula.inference.draws import Draws
 from phyloformula.inference.settings import Settings
-from phyloformula.model import Model
 from phyloformula.pooling.parts import Part
+from phyloformula.rlang.evaluate import TRIMMED, Scope
 from phyloformula.storage import draws
-from phyloformula.storage.archive import Reader, Shelf, as_path, has_content, is_fit, require_writable, writing
-from phyloformula.storage.inputs import read_bases, read_inputs, write_inputs
-from phyloformula.storage.misreadings import read_as_fitted
+from phyloformula.storage.archive import Reader, Shelf, has_content, is_fit, require_writable, writing
+from phyloformula.storage.inputs import read_bases, read_inputs, write_inputs, write_priors
+from phyloformula.storage.misreadings import MISREADING_RELEASE, read_as_fitted
 
 
-def save(fit: Fit, path: str | os.PathLike[str]) -> None:
-    parts = fit.model.bound
-    _require_rebuildable(parts[0], fit.parts[0].sampled)
-    with writing(as_path(path)) as writer:
+class SavedFit(NamedTuple):
+    """What a file holds. `parts` and `draws` have one item for each pooled tree or data set."""
+
+    parts: Sequence[Part]
+    fit_defaults: dict[str, Any]
+    draws: Sequence[Draws]
+    settings: Settings | None
+
+
+def write_fit(path: Path, saved: SavedFit, keep: Any) -> None:
+    parts, kept = saved.parts, _kept_names(saved.parts, keep)
+    _require_rebuildable(parts[0], saved.draws[0])
+    data, written = parts[0].data, {*kept, *parts[0].used_columns}
+    with writing(path) as writer:
         writer.put_contents(
             {
                 "digest": _digest(parts),
-                "settings": draws.write_settings(fit.sampled.settings),
-                "fit_defaults": fit.model.fit_defaults,
-                "inputs": write_inputs(writer, parts),
-                "draws": [draws.write_draws(writer, part.design, part.sampled) for part in fit.parts],
+                "settings": draws.write_settings(saved.settings),
+                "fit_defaults": saved.fit_defaults,
+                "omits_columns": TRIMMED in data.attrs or not written.issuperset(data.columns),
+                "misread": parts[0].is_misread,
+                "inputs": write_inputs(writer, parts, kept),
+                "draws": [
+                    draws.write_draws(writer, part.design, sampled)
+                    for part, sampled in zip(parts, saved.draws, strict=True)
+                ],
             }
         )
 
 
-def load(path: str | os.PathLike[str]) -> Fit:
-    """Read a fit that `Fit.save` or `file=` wrote. Nothing is sampled, and nothing in the file is run.
-
-    Parameters
-    ----------
-    path
-        The file. One that is truncated, foreign or from a newer format is refused with a message that says so.
-    """
-    reader = Reader(as_path(path))
+def read_fit(path: Path) -> SavedFit:
+    reader = Reader(path)
     with reader.reading():
         records = reader.contents["inputs"]
-        try:
-            return _rebuilt(reader, read_inputs(reader, records))
-        except PhyloformulaError:
-            fit = _rebuilt(reader, read_as_fitted(reader, records))
-    warn(
-        f"{path} was fitted by a release that read {fit.model.formula} otherwise than brms does (see the changelog). "
-        "It opens as it was fitted. For the model that the formula means, fit it anew with brm()."
-    )
-    return fit
+        if reader.written_by == MISREADING_RELEASE:
+            # That release read most formulas rightly.
+            with suppress(PhyloformulaError):
+                return _with_draws(reader, read_inputs(reader, records))
+        is_misread = reader.written_by == MISREADING_RELEASE or reader.contents.get("misread")
+        parts = (read_as_fitted if is_misread else read_inputs)(reader, records)
+        for part in parts if reader.contents.get("omits_columns") else ():
+            part.data.attrs[TRIMMED] = True
+        return _with_draws(reader, parts)
 
 
-def _rebuilt(reader: Reader, parts: Sequence[Part]) -> Fit:
-    return _read_fit(reader, Model.of_parts(parts, reader.contents["fit_defaults"]))
-
-
-def reusable(model: Model, settings: Settings, path: Path) -> Fit | None:
+def reusable(parts: Sequence[Part], settings: Settings, path: Path) -> SavedFit | None:
     """Return the fit saved at `path` if it is of this model and these settings. If not, check that one can be saved."""
     if has_content(path) and path.is_file() and is_fit(path):
-        reader, digest = Reader(path), _digest(model.bound)
+        reader, digest = Reader(path), _digest(parts)
         with reader.reading():
             saved = draws.read_settings(reader.contents["settings"])
             # To ask for no particular seed is to accept any.
             wanted = replace(settings, seed=saved.seed) if saved and settings.seed is None else settings
-            if saved == wanted and reader.contents["digest"] == digest:
-                return _read_fit(reader, _with_saved_bases(reader, model))
+            is_same = saved == wanted and reader.contents["digest"] == digest
+        if is_same and not _is_misread(reader):
+            with reader.reading():
+                return _with_draws(reader, _with_saved_bases(reader, parts))
     require_writable(path)
-    _require_rebuildable(model.bound[0])
+    _require_rebuildable(parts[0])
     return None
 
 
-def save_or_warn(fit: Fit, path: Path) -> None:
-    """A full disk must not cost the fit that has just been sampled."""
-    try:
-        save(fit, path)
-    except PhyloformulaError as error:
-        warn(f"The fit was not saved. {error} Use fit.save() on another path.")
+def _is_misread(reader: Reader) -> bool:
+    if reader.written_by == MISREADING_RELEASE:
+        return read_fit(reader.path).parts[0].is_misread
+    return reader.contents.get("misread", False)
 
 
-def _with_saved_bases(reader: Reader, model: Model) -> Model:
+def _kept_names(parts: Sequence[Part], keep: Any) -> set[str]:
+    """Return the columns and entries of `data2` that `keep` asks for."""
+    known = {name for part in parts for name in (*part.data.columns, *part.sources)}
+    if isinstance(keep, bool | None):
+        return known if keep else set()
+    names = [keep] if isinstance(keep, str) or not hasattr(keep, "__iter__") else list(keep)
+    found = [Scope(parts[0].data).column_name(str(name)) or str(name) for name in names]
+    for name in found:
+        if name not in known:
+            raise PhyloformulaError(
+                f"`keep` takes True, or names of columns and of entries of data2, and '{name}' is neither. "
+                f"{suggestion(name, sorted(known))}"
+            )
+    return set(found)
+
+
+def _with_saved_bases(reader: Reader, parts: Sequence[Part]) -> Sequence[Part]:
     """Rounding can decide a smooth's basis, so this machine may have built another than the draws are in."""
-    if not model.design.bases:
-        return model
-    pairs = zip(model.bound, reader.contents["inputs"], strict=True)
-    return Model.of_parts([replace(part, bases=read_bases(reader, each)) for part, each in pairs], model.fit_defaults)
+    if not parts[0].design.bases:
+        return parts
+    pairs = zip(parts, reader.contents["inputs"], strict=True)
+    return [replace(part, bases=read_bases(reader, record)) for part, record in pairs]
 
 
-def _read_fit(reader: Reader, model: Model) -> Fit:
+def _with_draws(reader: Reader, parts: Sequence[Part]) -> SavedFit:
     records = reader.contents["draws"]
     is_lazy = draws.is_large(records)
-    pairs = zip(model.bound, records, strict=True)
+    pairs = zip(parts, records, strict=True)
     sampled = [draws.read_draws(reader, part.design, record, is_lazy) for part, record in pairs]
-    return assemble(model, sampled, draws.read_settings(reader.contents["settings"]))
+    return SavedFit(parts, reader.contents["fit_defaults"], sampled, draws.read_settings(reader.contents["settings"]))
 
 
 def _digest(parts: Sequence[Part]) -> str:
     """Members are named by their bytes, so the name of the list of inputs depends on every number in them."""
     shelf = Shelf()
-    records = write_inputs(shelf, parts, only_used=True)
-    for record in records:
+    records = write_inputs(shelf, parts)
+    for part, record in zip(parts, records, strict=True):
+        record["priors"] = write_priors(part.all_priors)
         del record["bases"]  # they differ between machines
     return shelf.put(records).removesuffix(".json")
 
@@ -109,9 +130,9 @@ def _digest(parts: Sequence[Part]) -> str:
 def _require_rebuildable(part: Part, sampled: Draws | None = None) -> None:
     """Refuse to write a file that would not load, as for a family that only this process knows."""
     shelf = Shelf()
-    records = write_inputs(shelf, [part], only_used=True)
+    records = write_inputs(shelf, [part])
     try:
-        designs = part.design, read_inputs(shelf, records)[0].design
+        designs = part.design, (read_as_fitted if part.is_misread else read_inputs)(shelf, records)[0].design
     except PhyloformulaError as error:
         raise PhyloformulaError(
             f"This model cannot be saved, since it cannot be rebuilt from plain data: {error}"

@@ -1,6 +1,6 @@
 """A model's inputs as plain data: formula and family as R text, priors, data, trees and matrices."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from functools import cache
 from typing import Any
@@ -14,44 +14,38 @@ from phyloformula.ops import Floats
 from phyloformula.pooling.parts import Part, mentioned_names
 from phyloformula.priors.parameter import Slot
 from phyloformula.priors.user import Prior
-from phyloformula.rlang.evaluate import Scope
 from phyloformula.storage.archive import Shelf
 from phyloformula.storage.tables import read_table, write_table
 from phyloformula.trees.tree import Tree
 from phyloformula.trees.vcv import Vcv
 
 
-def write_inputs(shelf: Shelf, parts: Sequence[Part], only_used: bool = False) -> list[dict[str, Any]]:
-    """With `only_used`, leave out the columns and entries of `data2` that the formula does not mention."""
-    names = mentioned_names(parts[0].formula)
+def write_inputs(shelf: Shelf, parts: Sequence[Part], keep: Collection[str] = ()) -> list[dict[str, Any]]:
+    """Write the columns and entries of `data2` that the model uses, and those named in `keep`."""
+    names = mentioned_names(parts[0].formula) | set(keep)
 
-    def write_data(data: pd.DataFrame) -> str:
-        mentioned = set(map(Scope(data).column_name, names))
-        used = [name for name in data.columns if name in mentioned or "." in names]
-        return write_table(shelf, data.loc[:, data.columns.isin(used)] if only_used else data, used)
+    def write_data(part: Part) -> str:
+        is_kept = part.data.columns.isin([*part.used_columns, *keep])
+        return write_table(shelf, part.data.loc[:, is_kept], part.used_columns)
 
     # Parts share what does not vary between them, and it is written once.
-    tables = {key: write_data(data) for key, data in {id(part.data): part.data for part in parts}.items()}
+    tables = {key: write_data(part) for key, part in {id(part.data): part for part in parts}.items()}
     write_source = cache(lambda source: shelf.put(_source_record(shelf, source)))
     return [
         {
             "formula": str(part.formula),
             "family": _family_text(part.family),
-            "priors": [_prior_record(each) for each in sorted(part.priors, key=lambda each: each.slot)],
+            "priors": write_priors(part.priors),
             "prior_table": part.design.priors.table.to_dict("list"),
             "data": tables[id(part.data)],
-            "data2": {
-                name: write_source(part.sources[name])
-                for name in sorted(part.sources)
-                if name in names or not only_used
-            },
+            "data2": {name: write_source(part.sources[name]) for name in sorted(part.sources) if name in names},
             "bases": {key: shelf.put(array) for key, array in part.design.bases.items()},
         }
         for part in parts
     ]
 
 
-def read_inputs(shelf: Shelf, records: Sequence[dict[str, Any]]) -> list[Part]:
+def read_inputs(shelf: Shelf, records: Sequence[dict[str, Any]], is_misread: bool = False) -> list[Part]:
     """The saved table of priors overrules defaults, which another release may choose differently."""
     table = cache(lambda member: read_table(shelf, member))
     source = cache(lambda name, member: _read_source(shelf, name, shelf.get(member)))
@@ -63,6 +57,7 @@ def read_inputs(shelf: Shelf, records: Sequence[dict[str, Any]]) -> list[Part]:
             [_read_prior(each) for each in record["priors"]],
             {name: source(name, member) for name, member in record["data2"].items()},
             read_bases(shelf, record),
+            is_misread=is_misread,
         ).with_defaults(pd.DataFrame(record["prior_table"]))
         for record in records
     ]
@@ -74,6 +69,10 @@ def read_bases(shelf: Shelf, record: dict[str, Any]) -> dict[str, Floats]:
 
 def _family_text(family: Any) -> str | list[str]:
     return [str(as_family(each)) for each in family] if isinstance(family, list | tuple) else str(as_family(family))
+
+
+def write_priors(priors: Sequence[Prior]) -> list[dict[str, Any]]:
+    return [_prior_record(prior) for prior in sorted(priors, key=lambda prior: prior.slot)]
 
 
 def _prior_record(prior: Prior) -> dict[str, Any]:

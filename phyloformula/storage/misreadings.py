@@ -1,4 +1,4 @@
-"""A migration for fits whose formulas were read otherwise than brms reads them, when they were saved.
+"""A migration for fits whose formulas release 0.1.0 read otherwise than brms reads them.
 
 Their draws belong to the model that was fitted. So each such call is given arguments that mean what it meant then, and
 keeps its text, from which the names of parameters come.
@@ -18,6 +18,7 @@ from phyloformula.storage.archive import Shelf
 from phyloformula.storage.inputs import read_inputs
 from phyloformula.storage.tables import read_table
 
+MISREADING_RELEASE = "0.1.0"
 RENAMED = {"as.factor": "factor", "droplevels": "factor", "as.ordered": "ordered"}
 # Function -> the parameters that its unnamed arguments filled.
 POSITIONS = {"poly": ("x", "degree", "raw"), "C": ("x", "contr", "base", "levels")}
@@ -43,7 +44,7 @@ def _part_as_fitted(shelf: Shelf, record: dict[str, Any]) -> Part:
         given = call.bind(Weights.signature)[0] if call.name in ("weights", "resp_weights") else {}
         if option(given, "scale", False):
             _redefine(call, _call(call.name, _call("/", given["x"], Number(units[given["x"]]))))
-    return read_inputs(shelf, [record | {"formula": root}])[0]
+    return read_inputs(shelf, [record | {"formula": root}], is_misread=True)[0]
 
 
 def _redefine(call: Call, meant: Call) -> None:

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import phyloformula as pf
+from phyloformula.bound_model import parts_of
 from phyloformula.comparison.densities import log_densities, plan_integration
 from phyloformula.comparison.folds import assign_folds
 from phyloformula.comparison.psis import log_mean_exp
@@ -78,7 +79,7 @@ def test_an_executor_changes_nothing(gaussian):
     with ThreadPoolExecutor(2) as pool:
         there = gaussian.kfold(2, seed=3, iter=200, executor=pool)
     np.testing.assert_array_equal(there.elpd_i, gaussian.kfold(K=2, seed=3, iter=200).elpd_i)
-    job = Refit(gaussian.model.bound[0], np.array([0]), [""], gaussian.sampled.settings, 1)
+    job = Refit(parts_of(gaussian.model)[0], np.array([0]), [""], gaussian.sampled.settings, 1)
     assert pickle.loads(pickle.dumps(job)).part.design.frame.rows.size == len(ONE)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import phyloformula as pf
+from phyloformula.bound_model import parts_of
 from phyloformula.storage.files import reusable
 from tests.many.cases import SHORT_RUNS, assert_same_draws
 from tests.support import conformance_cases, conformance_objects
@@ -24,7 +25,7 @@ def test_a_pooled_fit_survives_every_journey(case, tmp_path):
     loaded = pf.load(tmp_path / "fit")
     assert len(loaded.parts) == 2
     assert repr(loaded) == repr(fit)
-    assert reusable(loaded.model, fit.sampled.settings, tmp_path / "fit") is not None
+    assert reusable(parts_of(loaded.model), fit.sampled.settings, tmp_path / "fit") is not None
     for other in (loaded, pickle.loads(pickle.dumps(fit))):
         assert_same_draws(fit, other)
         np.testing.assert_allclose(other.log_lik(), fit.log_lik(), rtol=1e-12)

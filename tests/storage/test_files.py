@@ -10,7 +10,9 @@ import pandas as pd
 import pytest
 
 import phyloformula as pf
+from phyloformula.bound_model import parts_of
 from phyloformula.pooling.sampling import Job
+from phyloformula.posterior.effects import effect_names
 from phyloformula.storage import draws
 from tests.many.cases import PHYLOGENETIC, QUICK, SHORT_RUNS, all_values, assert_same_draws, random_tree, simulated
 from tests.support import ROOT
@@ -59,7 +61,7 @@ def python(code, *arguments):
 @pytest.mark.parametrize("case", CASES)
 def test_a_loaded_fit_is_the_saved_one(case, tmp_path):
     fit = pf.brm(**BASE | CASES[case])
-    fit.save(tmp_path / "fit")
+    fit.save(tmp_path / "fit", keep=True)
     loaded = pf.load(tmp_path / "fit")
     assert_same_draws(fit, loaded)
     assert (repr(loaded.model), loaded.timings) == (repr(fit.model), fit.timings)
@@ -67,6 +69,42 @@ def test_a_loaded_fit_is_the_saved_one(case, tmp_path):
     for one, other in zip(fit.model.parts, loaded.model.parts, strict=True):
         pd.testing.assert_frame_equal(one.data, other.data)
         pd.testing.assert_frame_equal(one.priors, other.priors)
+
+
+@pytest.mark.parametrize(
+    ("formula", "used"),
+    [
+        ("y ~ . - secret - cr - A - a - sp - n - g", "y x z"),
+        ("y ~ x + secret - secret", "y x"),
+        ("y ~ s(x, bs='cr', k=4) + (1|a|gr(sp, cov=A))", "y x sp"),
+        ("bf(y | weights(n + 1) ~ a * x, a ~ 1, sigma ~ z, nl=TRUE)", "y x z n"),
+    ],
+)
+def test_a_file_holds_only_what_the_model_reads(formula, used, tmp_path):
+    data = simulated().assign(secret="51.5N 0.1W", cr="51.5N", A="51.5N", a="51.5N")
+    model = pf.Model(formula, data, data2={"A": random_tree(0), "B": pf.read_tree("('51.5N':1,b:1);")})
+    given_draws(model).save(tmp_path / "fit")
+    assert set(pf.load(tmp_path / "fit").model.data) == set(used.split())
+    with zipfile.ZipFile(tmp_path / "fit") as archive:
+        assert not any(
+            b"51.5N" in archive.read(name) or b'"secret"' in archive.read(name) for name in archive.namelist()
+        )
+
+
+def given_draws(model):
+    names = [name for parameter in model.design.parameters for name in parameter.names]
+    names += [name for block in model.design.blocks for name in effect_names(block)]
+    return model.from_draws(pd.DataFrame(np.random.default_rng(0).uniform(0.2, 0.8, (4, len(names))), columns=names))
+
+
+def test_other_columns_are_kept_on_request(fit, saved):
+    with pytest.raises(pf.PhyloformulaError, match=r"no column 'z'.*keep="):
+        pf.load(saved).update(". ~ . + z")
+    with pytest.raises(pf.PhyloformulaError, match="'zz' is neither"):
+        fit.save(saved, keep=["g", "zz"])
+    fit.save(saved, keep="z")
+    assert set(pf.load(saved).model.data) == {"y", "x", "sp", "z"}
+    assert list(pf.brm(**BASE, file=saved).model.data) == list(fit.model.data)
 
 
 def test_a_loaded_fit_can_be_updated_saved_and_pickled(fit, saved):
@@ -144,6 +182,9 @@ def test_saved_default_priors_outlast_a_change_of_defaults(saved):
 
     rewrite(saved, "fit.json", change)
     assert "cauchy(0, 7)" in pf.load(saved).model.priors.prior.tolist()
+    pf.load(saved).save(saved)
+    assert "cauchy(0, 7)" in pf.load(saved).model.priors.prior.tolist()
+    assert "cauchy(0, 7)" not in pf.load(saved).update().model.priors.prior.tolist()
 
 
 def test_other_files_are_neither_loaded_nor_overwritten(fit, tmp_path):
@@ -248,5 +289,5 @@ def test_only_the_changed_rows_of_a_table_of_priors_are_kept(tmp_path):
     given = [pf.prior("exponential(2)", "sigma", lb=0), pf.prior("exponential(1)", "sd")]
     data = [simulated(), simulated().assign(y=lambda d: 10 * d.y)]
     fit = pf.brm("y ~ x + (1|g)", data, prior=[table, given[1]], file=tmp_path / "fit", **QUICK)
-    assert set(pf.load(tmp_path / "fit").model.user_priors) == set(given)
+    assert set(parts_of(pf.load(tmp_path / "fit").model)[0].priors) == set(given)
     assert_same_draws(fit, pf.brm("y ~ x + (1|g)", data, prior=given, **QUICK))

@@ -1,11 +1,15 @@
 """Files that were saved once must open for ever. If a change breaks this test, teach the loader, and keep the files."""
 
 import json
+import pickle
+import shutil
+import zipfile
 
 import pytest
 
 import phyloformula as pf
 from phyloformula.storage.archive import VERSION
+from phyloformula.storage.draws import parameter_names
 from tests.storage.make_saved_fits import ANSWERS, SAVED
 
 FILES = sorted(SAVED.glob("*/*.pfit"))
@@ -32,3 +36,42 @@ def test_a_fit_of_a_misread_formula_opens_as_it_was_fitted(name):
     assert fit.fitted(fit.model.data.head(5), resp=expected.get("resp"))["Estimate"].tolist() == pytest.approx(
         expected["new_rows"]
     )
+
+
+@pytest.mark.filterwarnings("ignore::phyloformula.PhyloformulaWarning")
+@pytest.mark.parametrize("name", ["misread_calls", "misread_terms"])
+def test_a_misread_fit_is_saved_as_it_was_fitted(name, tmp_path):
+    fit = pf.load(SAVED / f"{name}.pfit")
+    fit.save(tmp_path / "fit")
+    with pytest.warns(pf.PhyloformulaWarning, match="otherwise than brms does"):
+        again = pf.load(tmp_path / "fit")
+    for other in (again, pickle.loads(pickle.dumps(fit))):
+        assert other.log_lik().equals(fit.log_lik())
+
+
+@pytest.mark.filterwarnings("ignore::phyloformula.PhyloformulaWarning")
+def test_a_misreading_is_never_sampled_again(tmp_path, monkeypatch):
+    def stop(parts, *_):
+        raise LookupError(parameter_names(parts[0].design))
+
+    path = shutil.copy(SAVED / "misread_terms.pfit", tmp_path)
+    fit = pf.load(path)
+    meant = pf.Model(str(fit.model.formula), fit.model.data, fit.model.family)
+    monkeypatch.setattr("phyloformula.model.plan_jobs", stop)
+    for refit in (
+        fit.update,
+        fit.model.fit,
+        lambda: pf.brm(fit.model.formula, fit.model.data, fit.model.family),
+        lambda: fit.update(file=path),
+    ):
+        with pytest.raises(LookupError) as stopped:
+            refit()
+        assert stopped.value.args[0] == parameter_names(meant.design) != parameter_names(fit.design)
+
+
+def test_only_the_release_that_misread_is_migrated(tmp_path):
+    with zipfile.ZipFile(SAVED / "misread_terms.pfit") as old, zipfile.ZipFile(tmp_path / "fit", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b'"written_by": "0.1.0"', b'"written_by": "0.2.0"'))
+    with pytest.raises(pf.PhyloformulaError, match="cannot be loaded"):
+        pf.load(tmp_path / "fit")
