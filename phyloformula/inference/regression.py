@@ -5,7 +5,7 @@ import numpy as np
 from phyloformula import ops
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import Likelihood, State
-from phyloformula.latent.fields import starting_state
+from phyloformula.latent.planning import starting_state
 from phyloformula.ops import Array
 from phyloformula.priors.parameter import Naming
 
