@@ -10,7 +10,7 @@ import pandas as pd
 from phyloformula import limits
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.ops import Floats, Indices
-from phyloformula.rlang.evaluate import Scope
+from phyloformula.rlang.evaluate import TRIMMED, Scope
 from phyloformula.rlang.nodes import Name, Node, is_call, walk
 from phyloformula.rlang.values import Matrix, Vector, as_factor, as_numeric, as_text, is_missing
 
@@ -28,6 +28,7 @@ def as_data_frame(data: Any, argument: str = "data") -> pd.DataFrame:
         table = pd.DataFrame(data, copy=True)
     except (ValueError, TypeError) as error:
         raise PhyloformulaError(f"`{argument}` is not a table: {error}.") from None
+    table.attrs = {TRIMMED: True} if TRIMMED in getattr(data, "attrs", ()) else {}
     return table.set_axis([str(name) for name in table.columns], axis=1)
 
 

@@ -120,7 +120,9 @@ class Call(Node):
     def __reduce__(self) -> tuple[Any, ...]:
         """A sum of a thousand terms is a thousand calls deep, so it is sent to a worker as a flat list."""
         first, links = chain(self) if self.is_binary else (None, [self])
-        return _rebuild, (first, [(link.function, link.arguments[first is not None :], link.place) for link in links])
+        # A known `text` travels too: in a saved fit's misread formula it differs from what the call prints as.
+        flat = [vars(link) | {"arguments": link.arguments[first is not None :]} for link in links]
+        return _rebuild, (first, flat)
 
     def bind(self, parameters: Sequence[str], required: int = 0) -> tuple[dict[str, Node], list[Node]]:
         """Match arguments as R does: by name or its unique beginning, then by position.
@@ -150,9 +152,11 @@ class Call(Node):
         return bound, unnamed[len(free) :]
 
 
-def _rebuild(node: Node | None, links: list[tuple[Node, tuple[Argument, ...], Place]]) -> Node | None:
-    for function, arguments, place in links:
-        node = Call(function, arguments if node is None else (Argument(None, node), *arguments), place=place)
+def _rebuild(node: Node | None, links: list[dict[str, Any]]) -> Node | None:
+    for link in links:
+        arguments = link["arguments"] if node is None else (Argument(None, node), *link["arguments"])
+        node = Call(link["function"], arguments)
+        vars(node).update(link, arguments=arguments)
     return node
 
 

@@ -1,9 +1,11 @@
 """Saves small fits of simulated data in today's format, with the answers that they must give for ever.
 
 Run `python -m tests.storage.make_saved_fits` after adding a case or a format version. Existing files are never remade.
+To keep fits from a release, run it under that release, with a folder's name and the cases as arguments.
 """
 
 import json
+import sys
 import warnings
 from pathlib import Path
 
@@ -25,6 +27,7 @@ DATA = simulated().assign(
     lon=np.repeat(np.linspace(-20, 30, 12), 3),
     lat=np.repeat(np.tile([-10.0, 5.0, 20.0], 4), 3),
 )
+SHARED = {"formula": PHYLOGENETIC, "data": DATA, "data2": TREE, "chains": 2, "iter": 105, "warmup": 100, "seed": 1}
 CASES = {
     "gaussian": {"prior": pf.prior("normal(0, 1)", lb=0), "sample_prior": True},
     "slopes": {"formula": "n ~ scale(x) + g + (x|gr(sp, cov=A)) + (1|sp)", "family": "negbinomial"},
@@ -46,9 +49,26 @@ CASES = {
     "bases": {"formula": "y ~ bs(x, df=4) + ns(z, df=3) + poly(lon, 3) + dose"},
     "monotonic": {"formula": "y ~ mo(dose) * x + mo(grade)"},
     "latent": {"formula": "y ~ me(x, error) + ar(gr=sp) + (1|gr(g, dist='student'))"},
+    "missing": {
+        "formula": "bf(y | mi() ~ mi(z) + (1|gr(sp, cov=A))) + bf(z | mi() ~ x) + set_rescor(FALSE)",
+        "data": DATA.assign(y=(100 * DATA.y).mask(DATA.index == 20), z=DATA.z.mask(DATA.index == 30)),
+    },
+    "mixture": {
+        "formula": "y ~ x",
+        "family": "mixture(gaussian, gaussian)",
+        "prior": pf.prior("dirichlet(2)", "theta"),
+    },
+    "categories": {"formula": "grade ~ x + (1|a|gr(sp, cov=A))", "family": "categorical"},
+    "stopping": {"formula": "grade ~ cs(x) + (1|g)", "family": "cratio"},
+    "weighted": {"formula": "y | weights(w) + cens(w > 1) ~ x + (1|g)", "data": DATA.assign(w=DATA.index % 3)},
+    "crossed": {"formula": "y | se(error, sigma=TRUE) ~ x + (1|gr(sp, cov=A)) + (1|g)"},
+    "corrected": {
+        "formula": "y ~ s(x, by=flag, k=4) + as.numeric(as.factor(dose))",
+        "data": DATA.assign(flag=DATA.z > 0),
+    },
 }
 # These draw their values in new rows at random.
-RANDOM_IN_NEW_ROWS = {"exact_gp", "latent"}
+RANDOM_IN_NEW_ROWS = {"exact_gp", "latent", "missing", "corrected"}
 NEW_ROWS = DATA.iloc[4:9].assign(x=lambda d: 0.9 * d.x, z=lambda d: 0.9 * d.z)
 ANSWERS = {
     "means": lambda fit: fit.draws("^(b_|sd_|cor_|r_|sigma)", regex=True).filter(regex=r"^\w").mean().to_dict(),
@@ -58,21 +78,20 @@ ANSWERS = {
 
 
 def _averaged(draws):
-    return draws.mean(["chain", "draw"]).to_numpy().tolist()
+    return draws.mean(["chain", "draw"]).to_numpy().ravel().tolist()
 
 
-def main():
+def main(folder_name=f"version{VERSION}", *names):
     warnings.simplefilter("ignore", pf.PhyloformulaWarning)
-    folder = SAVED / f"version{VERSION}"
+    folder = SAVED / folder_name
     folder.mkdir(parents=True, exist_ok=True)
-    for name, case in CASES.items():
+    for name in names or CASES:
         if not (path := folder / f"{name}.pfit").exists():
-            shared = {"formula": PHYLOGENETIC, "data": DATA, "data2": TREE}
-            fit = pf.brm(**shared | case, chains=2, iter=105, warmup=100, seed=1)
+            fit = pf.brm(**SHARED | CASES[name])
             asked = [each for each in ANSWERS if each != "new_rows" or name not in RANDOM_IN_NEW_ROWS]
             path.with_suffix(".json").write_text(json.dumps({each: ANSWERS[each](fit) for each in asked}) + "\n")
             fit.save(path)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

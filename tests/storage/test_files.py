@@ -164,7 +164,7 @@ def test_a_damaged_file_is_refused_or_harmless(fit, saved):
     ("member", "change", "message"),
     [
         ("phyloformula.json", lambda header: header.update(version=2), "Upgrade"),
-        ("fit.json", lambda contents: contents["inputs"][0].update(formula="y ~ z"), "b_z"),
+        ("fit.json", lambda contents: contents["inputs"][0].update(formula="y ~ exp(x)"), "b_expx"),
         ("fit.json", lambda contents: contents["inputs"][0].update(family="gaussian(softplus)"), "log-likelihood"),
         ("fit.json", lambda contents: contents.pop("draws"), "damaged"),
     ],

@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+import warnings
 import zipfile
 
 import pytest
@@ -10,20 +11,31 @@ import pytest
 import phyloformula as pf
 from phyloformula.storage.archive import VERSION
 from phyloformula.storage.draws import parameter_names
-from tests.storage.make_saved_fits import ANSWERS, SAVED
+from tests.storage.make_saved_fits import ANSWERS, CASES, DATA, SAVED, SHARED
 
 FILES = sorted(SAVED.glob("*/*.pfit"))
 
 
 def test_every_format_version_has_files():
-    assert {path.parent.name for path in FILES} == {f"version{number + 1}" for number in range(VERSION)}
+    assert {path.parent.name for path in FILES} >= {f"version{number + 1}" for number in range(VERSION)}
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_an_old_file_gives_its_old_answers(path):
     fit = pf.load(path)
     for name, expected in json.loads(path.with_suffix(".json").read_text()).items():
-        assert ANSWERS[name](fit) == pytest.approx(expected, rel=1e-6)
+        assert ANSWERS[name](fit) == pytest.approx(expected, rel=1e-6, nan_ok=True)
+
+
+def test_a_file_of_the_last_release_keeps_its_columns_and_priors_and_is_reused(tmp_path, monkeypatch):
+    fit = pf.load(SAVED / "release0.2.0" / "missing.pfit")
+    assert list(fit.model.data) == list(DATA)
+    assert fit.model.priors.query("`class` == 'Intercept'").prior.tolist() == ["student_t(3, 0, 2.5)"] * 2
+    monkeypatch.delattr("phyloformula.model.plan_jobs")
+    for name in ("pooled", "smooths"):
+        path = shutil.copy(SAVED / "release0.2.0" / f"{name}.pfit", tmp_path)
+        with warnings.catch_warnings(action="ignore"):
+            assert pf.brm(**SHARED | CASES[name], file=path).draws().equals(pf.load(path).draws())
 
 
 @pytest.mark.parametrize("name", ["misread_calls", "misread_terms"])
