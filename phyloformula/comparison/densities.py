@@ -1,10 +1,12 @@
 """Each row's log density for each draw, with as many of its group effects integrated out as can be."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from phyloformula.comparison import small_matrices as small
 from phyloformula.comparison.gaussian import Exact, exact_fields
@@ -17,6 +19,7 @@ from phyloformula.design.missing import ERRORS
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.executors import ONE_BLAS_THREAD
 from phyloformula.ops import Floats, Indices, Values
+from phyloformula.posterior.memory import has_separable_rows
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.posterior.selection import select_draws
 from phyloformula.posterior.threads import in_threads
@@ -24,6 +27,7 @@ from phyloformula.summaries.convergence import is_prior_only
 from phyloformula.terms.groups import Block
 
 PROBE_DRAWS = 40
+BATCH_NUMBERS = 2**24
 
 
 class OnRows(NamedTuple):
@@ -75,14 +79,14 @@ def left_out_likelihoods(design: Design, responses: list[str]) -> list[Likelihoo
 
 
 def scored_rows(fit: Posterior, responses: list[str]) -> Indices:
-    """Return the frame's rows that have any of these responses, and in which none of them is imputed."""
+    """Return the frame's rows that have any of these responses with some weight, and in which none is imputed."""
     if is_prior_only(fit):
         raise PhyloformulaError('This fit ignored the data, so nothing can be left out. Drop sample_prior="only".')
     fit.require_same_rows()
     rows, missing = [], []
     for observed in (fit.design.rows.observed[name] for name in responses):
         assert observed.y is not None
-        rows.append(observed.positions)
+        rows.append(observed.positions[observed.weights > 0])
         missing.append(observed.positions[np.isnan(observed.y).reshape(len(observed.y), -1).any(axis=1)])
     return np.setdiff1d(np.concatenate(rows), np.concatenate(missing))
 
@@ -137,10 +141,13 @@ def _has_latent_errors(likelihood: Likelihood, design: Design) -> bool:
     )
 
 
-def log_densities(part: Posterior, integration: Integration, rows: Indices) -> Floats:
-    """Return an array of shape (draws, rows), for these rows of the frame."""
+def log_densities(part: Posterior, integration: Integration, rows: Indices, draws: Indices | None = None) -> Floats:
+    """Return an array of shape (draws, rows), for these rows of the frame and by default all draws."""
     design, sampled = part.design, part.sampled
-    found = np.empty((sampled.count, len(rows)))
+    draws = np.arange(sampled.count) if draws is None else draws
+    if not integration.integrals and 2 * len(rows) < len(design.frame) and has_separable_rows(design):
+        design, rows = replace(design, frame=design.frame.take(rows)), np.arange(len(rows))
+    found = np.empty((len(draws), len(rows)))
 
     def compute(job: tuple[slice, dict[str, Floats]]) -> None:
         where, values = job
@@ -150,14 +157,27 @@ def log_densities(part: Posterior, integration: Integration, rows: Indices) -> F
             for each in integration.conditional:
                 positions = state.observed[each.responses[0].name].positions
                 terms.append(to_frame_rows(each.log_lik(state), positions, len(design.frame)))
-        found[where] = at_rows(small.total(terms), None if len(rows) == len(design.frame) else rows)
+        found[where] = at_rows(small.total(terms), None if is_whole else rows)
 
-    integrated = integration.integrated
+    integrated, is_whole = integration.integrated, np.array_equal(rows, np.arange(len(design.frame)))
     with_effects = any(block.key not in sampled.stored and block.key not in integrated for block in design.blocks)
     numbers = max([len(design.frame), *(2 * e.quadrature.rule[0] * len(e.rows) for e in integration.quadratures)])
     with ONE_BLAS_THREAD:
-        in_threads(compute, sampled.chunks(np.arange(sampled.count), numbers, with_effects))
+        in_threads(compute, sampled.chunks(draws, numbers, with_effects))
     return found
+
+
+def density_batches(part: Posterior, integration: Integration, rows: Indices) -> Iterator[Floats]:
+    """Yield `log_densities` for one run of draws after another, so that memory is bounded."""
+    draws, size = np.arange(part.sampled.count), max(1, BATCH_NUMBERS // len(rows))
+    for start in range(0, len(draws), size):
+        yield log_densities(part, integration, rows, draws[start : start + size])
+
+
+def log_mean_density(part: Posterior, integration: Integration, rows: Indices) -> Floats:
+    """Return the log of each row's density, averaged over the draws."""
+    sums = (special.logsumexp(batch, axis=0) for batch in density_batches(part, integration, rows))
+    return reduce(np.logaddexp, sums) - np.log(part.sampled.count)
 
 
 def describe(integration: Integration, design: Design) -> tuple[str, str]:

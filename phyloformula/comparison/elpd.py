@@ -13,6 +13,11 @@ from phyloformula.ops import Floats, Indices
 from phyloformula.posterior.selection import response_label, response_named
 
 
+def standard_error(pointwise: Floats) -> float:
+    """Return the standard error of a sum over rows. As in R's loo, the variance divides by n - 1; ArviZ's by n."""
+    return float(np.sqrt(len(pointwise) * pointwise.var(ddof=1))) if len(pointwise) > 1 else np.nan
+
+
 class Scored(NamedTuple):
     """The rows and responses that a result is for."""
 
@@ -35,7 +40,7 @@ class Scored(NamedTuple):
         """Return the fields that both kinds of result have."""
         return {
             "elpd": float(elpd.sum()),
-            "se": float(np.sqrt(len(elpd) * elpd.var())),
+            "se": standard_error(elpd),
             "p": float((lppd - elpd).sum()),
             "n_data_points": len(elpd),
             "scale": "log",

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from phyloformula.design.design import Design
-from phyloformula.design.residual_covariance import CorrelatedRows
 from phyloformula.errors import PhyloformulaError, listing, suggestion
 from phyloformula.inference.settings import whole_number
+from phyloformula.latent.related import related_terms
 from phyloformula.ops import Indices
 from phyloformula.posterior.covariances import has_tree
 from phyloformula.trees.tree import Tree
@@ -91,15 +91,12 @@ def _packed(units: Indices, count: int, what: str, rng: np.random.Generator) -> 
 
 def _tree_tips(design: Design, group: Any) -> tuple[Tree, Indices]:
     """Return the tree of the named group, or else the model's only one, and each frame row's node in it."""
-    terms = [(block.spec.name, block.covariance, block.codes(design.frame)) for block in design.blocks]
-    terms += [
-        (e.term.name, e.term.covariance, e.term.codes) for e in design.likelihoods if isinstance(e, CorrelatedRows)
-    ]
-    trees = {
-        name: (covariance.vcv.tree, covariance.vcv.tree.tips[covariance.positions[codes]])
-        for name, covariance, codes in terms
-        if has_tree(covariance) and len(codes) == len(design.frame)
-    }
+    trees = {}
+    for term in related_terms(design):
+        codes = term.codes if term.block is None else term.block.codes(design.frame)
+        if has_tree(term.covariance) and len(codes) == len(design.frame):
+            tree = term.covariance.vcv.tree
+            trees[term.grouping] = tree, tree.tips[term.covariance.positions[codes]]
     if not trees:
         raise PhyloformulaError(
             'folds="clades" needs a tree in the model. To compare with a model that has one, pass the `folds` of '

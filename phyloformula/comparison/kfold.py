@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phyloformula.bound_model import FittedModel
-from phyloformula.comparison.densities import log_densities, plan_integration, scored_rows
+from phyloformula.comparison.densities import log_mean_density, plan_integration, scored_rows
 from phyloformula.comparison.folds import assign_folds
 from phyloformula.comparison.psis import log_mean_exp
 from phyloformula.comparison.refits import Refitter
@@ -59,8 +59,8 @@ def kfold(
     rows = scored_rows(fit, responses)
     assigned = assign_folds(fit.design, rows, k, folds, group, generator(seed or 0))
     members = np.split(np.argsort(assigned, kind="stable"), np.cumsum(np.bincount(assigned))[:-1])
-    plain = (log_densities(part, plan_integration(part, responses, integrate=False), rows) for part in fit.parts)
-    lppd = log_mean_exp(np.array([log_mean_exp(each) for each in plain]))
+    plain = [log_mean_density(part, plan_integration(part, responses, integrate=False), rows) for part in fit.parts]
+    lppd = log_mean_exp(np.array(plain))
     elpd = np.empty(len(rows))
     elpd[np.concatenate(members)] = np.concatenate(refitter.score([rows[each] for each in members], responses))
     scored = Scored.of(fit.design, responses, rows)

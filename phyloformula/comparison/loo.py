@@ -7,8 +7,9 @@ import numpy as np
 
 from phyloformula.bound_model import FittedModel
 from phyloformula.comparison.densities import (
+    BATCH_NUMBERS,
+    density_batches,
     describe,
-    log_densities,
     plan_integration,
     scored_rows,
 )
@@ -17,14 +18,15 @@ from phyloformula.comparison.refits import Refitter
 from phyloformula.errors import PhyloformulaError, warn
 from phyloformula.ops import Indices
 from phyloformula.posterior.arguments import require_flags
+from phyloformula.posterior.memory import has_separable_rows
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.posterior.selection import Resp, select_responses
-from phyloformula.posterior.threads import in_threads
 
 if TYPE_CHECKING:
     from phyloformula.comparison.elpd import Loo
 
-SMOOTHED_NUMBERS = 2**18
+# Rows in one pass over the draws. Each keeps its least densities, some 200 of them.
+ROWS_A_PASS = 2**18
 
 
 def loo(
@@ -100,14 +102,18 @@ def _estimate(fit: Posterior, responses: list[str], rows: Indices, integrate: bo
     found = []
     for part in fit.parts:
         integration = plan_integration(part, responses, integrate=integrate)
-        densities = log_densities(part, integration, rows)
-        if (undefined := np.isnan(densities.sum(axis=0))).any():
+        # Without group effects, a few rows cost only their share of a pass.
+        is_cheap = not part.design.blocks and has_separable_rows(part.design)
+        size = max(1, BATCH_NUMBERS // part.sampled.count) if is_cheap else ROWS_A_PASS
+        passes = [
+            smooth(density_batches(part, integration, rows[start : start + size]), part.sampled.count)
+            for start in range(0, len(rows), size)
+        ]
+        found.append(np.concatenate(passes, axis=1))
+        if (undefined := np.isnan(found[-1][2])).any():
             raise PhyloformulaError(
                 f"In some draws the likelihood is undefined for {part.design.frame.describe(rows[undefined])}. "
                 "Check those draws with log_lik()."
             )
-        size = max(1, SMOOTHED_NUMBERS // len(densities))
-        batches = (densities[:, start : start + size] for start in range(0, len(rows), size))
-        found.append(np.concatenate(in_threads(smooth, batches), axis=1))
     elpd, pareto_k, lppd = np.stack(found, axis=1)
     return Smoothed(log_mean_exp(elpd), pareto_k.mean(axis=0), log_mean_exp(lppd)), describe(integration, fit.design)

@@ -4,16 +4,20 @@ Vehtari, Simpson, Gelman, Yao & Gabry (2024), with the fit of Zhang & Stephens (
 takes one row at a time and so needs longer than the fit on a large tree.
 """
 
+from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from phyloformula.ops import Floats
+from phyloformula.posterior.threads import in_threads
 
 FEWEST_DRAWS = 25
 # Terms of a sum of logarithms are multiplied in runs of this length, which saves most of the logarithms.
 RUN = 8
+CACHED_NUMBERS = 2**18
 
 
 class Smoothed(NamedTuple):
@@ -31,25 +35,70 @@ def log_mean_exp(logs: Floats) -> Floats:
     return special.logsumexp(logs, axis=0) - np.log(len(logs))
 
 
-def smooth(log_densities: Floats) -> Smoothed:
-    """Return leave-one-out estimates from log densities of shape (draws, rows)."""
-    draws = len(log_densities)
-    length = int(3 * np.sqrt(draws)) if draws > 225 else draws // 5
-    logs = np.array(log_densities.T, order="C")
+class _Tails:
+    """What smoothing needs of each row: its least log densities, whose weights are largest, and two sums."""
+
+    def __init__(self, rows: int, length: int) -> None:
+        self.least = np.empty((rows, length + 1))  # the tail and its cutoff, in no order
+        self.filled = 0  # how many columns of `least` are in use
+        self.log_other_weights, self.log_densities = np.full((2, rows), -np.inf)
+
+    def add(self, batch: Floats) -> None:
+        in_threads(partial(self._add, batch), _row_slices(len(self.least), len(batch) + self.filled))
+        self.filled = min(self.filled + len(batch), self.least.shape[1])
+
+    def _add(self, batch: Floats, rows: slice) -> None:
+        width, own = self.least.shape[1], np.array(batch[:, rows].T, order="C")
+        logs = np.concatenate([self.least[rows, : self.filled], own], axis=1)
+        with np.errstate(all="ignore"):
+            self.log_densities[rows] = np.logaddexp(self.log_densities[rows], _log_sum_exp(own))
+            if logs.shape[1] > width:
+                logs.partition(width - 1, axis=1)
+                others = _log_sum_exp(np.negative(logs[:, width:]))
+                self.log_other_weights[rows] = np.logaddexp(self.log_other_weights[rows], others)
+        self.least[rows, : logs.shape[1]] = logs[:, :width]
+
+
+def _row_slices(rows: int, width: int) -> list[slice]:
+    size = max(1, CACHED_NUMBERS // width)
+    return [slice(start, start + size) for start in range(0, rows, size)]
+
+
+def _log_sum_exp(logs: Floats) -> Floats:
+    """Along the last axis, overwriting `logs`. SciPy's makes several copies."""
+    largest = np.nan_to_num(logs.max(axis=1), posinf=0, neginf=0)
+    logs -= largest[:, None]
+    return largest + np.log(np.exp(logs, out=logs).sum(axis=1))
+
+
+def smooth(batches: Iterable[Floats], draws: int) -> Smoothed:
+    """Return leave-one-out estimates from log densities, in batches of shape (some of the draws, rows).
+
+    A row with an undefined density has an undefined `lppd`.
+    """
+    tails = None
+    for batch in batches:
+        tails = tails or _Tails(batch.shape[1], int(3 * np.sqrt(draws)) if draws > 225 else draws // 5)
+        tails.add(batch)
+        del batch  # or it would be held while the next is made
+    assert tails is not None
+    pieces = in_threads(partial(_smooth_tails, tails, draws), _row_slices(len(tails.least), draws))
+    return Smoothed(*np.concatenate(pieces, axis=1))
+
+
+def _smooth_tails(tails: _Tails, draws: int, rows: slice) -> Smoothed:
+    logs = np.sort(tails.least[rows], axis=1)[:, ::-1]
+    length, least, lppd = logs.shape[1] - 1, logs[:, -1:], tails.log_densities[rows] - np.log(draws)
     with np.errstate(all="ignore"):
-        least = logs.min(axis=1, keepdims=True)
-        weights = np.exp(np.subtract(least, logs, out=logs), out=logs)
-        lppd = least[:, 0] + np.log(np.mean(1 / weights, axis=1))
-        if (overflows := ~np.isfinite(lppd)).any():
-            lppd[overflows] = log_mean_exp(log_densities[:, overflows])
-        weights.partition(draws - length - 1, axis=1)
-        cutoff, tail = weights[:, -length - 1, None], np.sort(weights[:, -length:], axis=1)
+        weights = np.exp(least - logs)
+        cutoff, tail = weights[:, :1], weights[:, 1:]
+        untouched = cutoff[:, 0] + np.exp(least[:, 0] + tails.log_other_weights[rows])
         k, sigma = _fit_pareto(tail - cutoff)
         quantiles = cutoff + sigma * np.expm1(-k * np.log1p(-np.arange(0.5, length) / length)) / k
         smoothed = np.where(np.isfinite(quantiles), np.minimum(quantiles, 1), tail)
         # A draw's raw weight times its density is the same for all draws.
         share = draws - length + np.where(tail > 0, smoothed / tail, 1).sum(axis=1)
-        elpd = least[:, 0] + np.log(share / (weights[:, :-length].sum(axis=1) + smoothed.sum(axis=1)))
+        elpd = least[:, 0] + np.log(share / (untouched + smoothed.sum(axis=1)))
     # Equal weights have no tail to fit, and need none; weights that underflow have the worst.
     is_flat = tail[:, 0] > 0.999
     k = np.where(is_flat & ~np.isfinite(k[:, 0]), 0, np.where(np.isnan(k[:, 0]), np.inf, k[:, 0]))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from phyloformula.comparison.densities import scored_rows
 from phyloformula.errors import PhyloformulaError, PhyloformulaWarning, listing, warn
@@ -36,7 +37,7 @@ def loo_compare(*models: Any, criterion: str = "loo", model_names: Any = None, *
     """
     from arviz_stats import compare
 
-    from phyloformula.comparison.elpd import KFold, Loo
+    from phyloformula.comparison.elpd import KFold, Loo, standard_error
 
     require_choice("criterion", criterion, ("loo", "kfold"))
     given = _by_name(models, model_names, named)
@@ -55,6 +56,12 @@ def loo_compare(*models: Any, criterion: str = "loo", model_names: Any = None, *
     relative = [replace(each, elpd_i=each.elpd_i - best) for each in results.values()]
     # ArviZ cannot take every name, such as the tuples that often key `fit_many`.
     table = compare(dict(enumerate(relative)), round_to="none")
+    # ArviZ drops the rows that a model gives no chance, and divides by n.
+    pointwise = [each.elpd_i.to_numpy() for each in results.values()]
+    with np.errstate(invalid="ignore"):
+        gaps = [pointwise[number] - pointwise[table.index[0]] for number in table.index[1:]]
+        table["elpd_diff"], table["dse"] = [0.0, *map(np.sum, gaps)], [0.0, *map(standard_error, gaps)]
+        table["p_worse"] = special.ndtr(-table["elpd_diff"] / table["dse"])
     table.index = pd.Index(list(results))[table.index]
     table.insert(table.columns.get_loc("dse") + 1, "se_diff", table["dse"])
     return table

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from phyloformula.bound_model import FittedModel, parts_of, sampler_settings
-from phyloformula.comparison.densities import log_densities, plan_integration
+from phyloformula.comparison.densities import log_mean_density, plan_integration
 from phyloformula.comparison.held_out import holding_out
 from phyloformula.comparison.psis import log_mean_exp
 from phyloformula.design.propriety import require_posterior
-from phyloformula.design.residual_covariance import CorrelatedRows
 from phyloformula.errors import PhyloformulaError, listing, warn
 from phyloformula.executors import as_executor, run_each
 from phyloformula.inference.progress import progress_bar
@@ -55,12 +54,12 @@ class Refit:
         from phyloformula.inference.sampling import sample
 
         design = self.part.design
-        if any(isinstance(each, CorrelatedRows) for each in design.likelihoods):
+        if any(each.residual_term for each in design.likelihoods):
             return self._run_on_fewer_rows()
         draws = sample(holding_out(design, self.training, self.responses), self.settings, self.cores, False)
         refit = Posterior(design, draws)
-        densities = log_densities(refit, plan_integration(refit, self.responses, self.training), self.rows)
-        return log_mean_exp(densities), convergence_problems(refit)
+        integration = plan_integration(refit, self.responses, self.training)
+        return log_mean_density(refit, integration, self.rows), convergence_problems(refit)
 
     def _run_on_fewer_rows(self) -> tuple[Floats, list[str]]:
         """Rows whose residuals are correlated cannot be switched off one by one, so they become new data."""

@@ -60,6 +60,9 @@ class Design:
     def predictors(self) -> dict[Naming, Predictor]:
         return {each.naming: each for response in self.responses for each in response.predictors.values()}
 
+    def likelihood_for(self, response: Response) -> Likelihood:
+        return next(each for each in self.likelihoods if response.name in [one.name for one in each.responses])
+
     @cached_property
     def rows(self) -> Rows:
         return self.encode(self.frame)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -14,6 +14,9 @@ from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.parameter import Naming, Parameter
 from phyloformula.terms.autoregression import Autoregression
 from phyloformula.terms.base import Term
+
+if TYPE_CHECKING:
+    from phyloformula.design.residual_term import Fcor
 
 # The true value behind a measurement is integrated over this grid, in standard errors.
 ERROR_GRID = np.linspace(-6, 6, 121)
@@ -50,6 +53,15 @@ class Likelihood:
     @property
     def predictors(self) -> list[Naming]:
         return [predictor.naming for response in self.responses for predictor in response.predictors.values()]
+
+    @property
+    def residual_term(self) -> "Fcor | None":
+        """The term that relates the residuals of different rows by a covariance, if there is one."""
+        return None
+
+    def plain(self) -> "Likelihood":
+        """Return the form that `to_pymc()` uses."""
+        return self
 
     def outcome(self, state: State) -> Array:
         """Return the response, with its latent true values where it has any."""

@@ -6,7 +6,6 @@ from phyloformula import limits
 from phyloformula.covariance.base import Covariance
 from phyloformula.covariance.independent import Independent
 from phyloformula.design.design import Design
-from phyloformula.design.residual_covariance import CorrelatedRows
 
 # A matrix that is factorised at each gradient is held dozens of times over.
 FACTORISED_LEVELS = 3_000
@@ -16,13 +15,10 @@ def plain_design(design: Design) -> Design:
     """Refuses, before any matrix is made, a design whose matrices would not fit in memory."""
     for block in design.blocks:
         _refuse_too_large(block.covariance, block.name)
-    likelihoods = []
-    for likelihood in design.likelihoods:
-        if isinstance(likelihood, CorrelatedRows):
-            _refuse_too_large(likelihood.term.covariance, "fcor()")
-        likelihoods.append(likelihood.plain() if isinstance(likelihood, CorrelatedRows) else likelihood)
+    for term in filter(None, (likelihood.residual_term for likelihood in design.likelihoods)):
+        _refuse_too_large(term.covariance, "fcor()")
     blocks = tuple(replace(block, covariance=block.covariance.plain()) for block in design.blocks)
-    return replace(design, blocks=blocks, likelihoods=tuple(likelihoods))
+    return replace(design, blocks=blocks, likelihoods=tuple(likelihood.plain() for likelihood in design.likelihoods))
 
 
 def _refuse_too_large(covariance: Covariance, name: str) -> None:

@@ -52,12 +52,16 @@ def tail_factor(nu: Floats | None, draws: tuple[int, ...], rng: np.random.Genera
 
 @dataclass(frozen=True)
 class CorrelatedRows(Likelihood):
-    """The likelihood of the training rows. `results.residual_prediction` has that of new ones."""
+    """The likelihood of the training rows. `prediction.residual_prediction` has that of new ones."""
 
     is_blind_to_shifts = True
 
     term: Fcor
     rows: Rows
+
+    @property
+    def residual_term(self) -> Fcor:
+        return self.term
 
     def centre(self, state: State) -> Centre:
         (response,) = self.responses

@@ -52,6 +52,11 @@ class Observed:
     covariates: dict[Node, Floats] = field(default_factory=dict)  # of non-linear formulas
     series: Series | None = None  # under ar()
 
+    @property
+    def weights(self) -> Floats:
+        """How many times each row counts: as `weights()` says, or else once."""
+        return self.data["weights"] if "weights" in self.data else np.ones(len(self.frame))
+
 
 @dataclass(frozen=True)
 class Response:

@@ -123,6 +123,8 @@ class Family:
     # Whether the response is mu plus sigma times noise that has a multivariate form, so residuals can be correlated.
     has_residuals: ClassVar[bool] = False
     first_code: ClassVar[int] = 1  # the number that stands for the first category
+    # 1 if the link is applied to `threshold - mu`, and -1 if to `mu - threshold`.
+    threshold_sign: ClassVar[float] = 1.0
 
     links: Mapping[str, str] = field(default_factory=dict)  # those chosen by the user
 
@@ -137,6 +139,11 @@ class Family:
     def categories(self) -> tuple[str, ...]:
         """The labels of the last axis of `mean`, if it has one. `simulate` gives codes, or that axis."""
         return ()
+
+    @property
+    def coding(self) -> str:
+        """How labels of the response became numbers, in words; blank where they are numbers already."""
+        return ""
 
     @property
     def threshold_count(self) -> int:
@@ -247,6 +254,14 @@ class Family:
     def owner(self, name: str) -> "Family":
         """Return the family whose response scale sets a parameter's default prior."""
         return self
+
+    def parameter(self, name: str, given: Given) -> Floats:
+        """Return a distributional parameter on its own scale."""
+        return given[name]
+
+    def constants(self, fixed: Mapping[str, float]) -> Mapping[str, float]:
+        """Return the values to report for the parameters that are fixed."""
+        return fixed
 
     def names_for(self, name: str) -> list[str]:
         """Return the parameters that play the role `name`, such as sigma."""

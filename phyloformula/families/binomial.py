@@ -67,6 +67,10 @@ class Bernoulli(Family):
 
     levels: tuple[str, ...] = ()  # failure and success, when the response is not 0 and 1
 
+    @property
+    def coding(self) -> str:
+        return f"'{self.levels[1]}' counts as 1, and '{self.levels[0]}' as 0" if self.levels else ""
+
     def learn(self, response: Vector) -> Family:
         if not (is_text(response) or is_factor(response)) and np.isin(as_numeric(response), (0, 1)).all():
             return replace(self, levels=())

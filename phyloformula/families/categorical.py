@@ -74,6 +74,10 @@ class Categorical(Categories):
             return mu("logit"), *self.other_dpars
         return *(replace(mu("identity"), name=name) for name in self._names if name), *self.other_dpars
 
+    @property
+    def coding(self) -> str:
+        return f"'{self.labels[self._names.index(None)]}' is the reference" if None in self._names else ""
+
     def link(self, name: str = "mu") -> str:
         return "logit" if name == "mu" else super().link(name)
 

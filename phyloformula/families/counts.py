@@ -52,7 +52,7 @@ class Poisson(Family):
     def latent_variance(self, given: Given) -> Floats | None:
         if self.link() == "sqrt":
             return np.array([0.25])
-        return np.log1p(1 / given["mu"].mean(axis=-1, keepdims=True)) if self.link() == "log" else None
+        return np.log1p(1 / given.mean_over_rows(given["mu"])) if self.link() == "log" else None
 
 
 class NegativeBinomial(Poisson):
@@ -84,7 +84,7 @@ class NegativeBinomial(Poisson):
         return poisson_draws(rng.standard_gamma(size, shape) / size * given["mu"], shape, rng)
 
     def latent_variance(self, given: Given) -> Floats | None:
-        excess = 1 / given["mu"].mean(axis=-1, keepdims=True) + 1 / self._with_shape(given)["shape"]
+        excess = 1 / given.mean_over_rows(given["mu"]) + 1 / self._with_shape(given)["shape"]
         return np.log1p(excess) if self.link() == "log" else None
 
 

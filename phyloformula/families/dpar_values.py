@@ -56,6 +56,13 @@ class Given:
             return ops.log1p(-self.probability(name))
         return LINKS[self.link(name)].log_complement(self.linear[name])
 
+    def mean_over_rows(self, array: Array) -> Array:
+        """Return the mean along the last axis, which is kept. Each row counts as many times as its weight."""
+        weights = self.linear.get("weights")
+        if weights is None:
+            return array.mean(axis=-1, keepdims=True)
+        return (np.where(weights > 0, array, 0) * weights).sum(axis=-1, keepdims=True) / weights.sum()
+
     def with_value(self, name: str, linear: Array, link: str = "identity") -> "Given":
         return Given({**self.linear, name: linear}, {**self.links, name: link})
 

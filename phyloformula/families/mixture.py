@@ -98,6 +98,10 @@ class Mixture(Family):
     def kind(self) -> str:  # type: ignore[override]
         return self.components[0].kind
 
+    @property
+    def coding(self) -> str:
+        return self.components[0].coding
+
     def __str__(self) -> str:
         return f'mixture({", ".join(map(str, self.components))}, order = "{"mu" if self.is_ordered else "none"}")'
 
@@ -154,6 +158,18 @@ class Mixture(Family):
 
     def owner(self, name: str) -> Family:
         return next((part for k, part in self._numbered if name in [f"{each.name}{k}" for each in part.dpars]), self)
+
+    def parameter(self, name: str, given: Given) -> Floats:
+        thetas = self.names_for("theta")
+        return np.exp(self._log_shares(given)[thetas.index(name)]) if name in thetas else given[name]
+
+    def constants(self, fixed: Mapping[str, float]) -> Mapping[str, float]:
+        """Fixed shares are scaled to add up to 1. The reference of a softmax is no constant share."""
+        thetas = {name: value for name, value in fixed.items() if name in self.names_for("theta")}
+        others = {name: value for name, value in fixed.items() if name not in thetas}
+        if self.theta == "predicted":
+            return others
+        return others | {name: value / sum(thetas.values()) for name, value in thetas.items()}
 
     def names_for(self, name: str) -> list[str]:
         return [f"{name}{k}" for k, _ in self._numbered]

@@ -34,6 +34,11 @@ class Ordinal(Categories):
     def threshold_count(self) -> int:
         return len(self.counts) - 1
 
+    @property
+    def coding(self) -> str:
+        are_codes = all(label == str(code) for code, label in enumerate(self.labels, self.first_code))
+        return "" if are_codes else f"{listing(self.labels)} are in rising order, from {self.first_code}"
+
     def options(self) -> dict[str, str | None]:
         return {} if self.threshold == "flexible" else {"threshold": self.threshold}
 
@@ -194,29 +199,31 @@ class StoppingRatio(Ordinal):
     """At each threshold that it reaches, the response stops with probability F(threshold - mu)."""
 
     name = "sratio"
-    sign: ClassVar[float] = 1.0  # -1 where F(mu - threshold) is the probability of going on
 
     def log_density(self, y: Array, given: Given) -> Array:
         steps, y = np.arange(1.0, self.threshold_count + 1), y[..., None]
-        is_event = (y <= steps if self.sign > 0 else y > steps) * np.float64(1)
-        each = log_outcome(given.with_value("mu", self.sign * self._margins(given), given.link("mu")), "mu", is_event)
+        is_event = (y <= steps if self.threshold_sign > 0 else y > steps) * np.float64(1)
+        each = log_outcome(
+            given.with_value("mu", self.threshold_sign * self._margins(given), given.link("mu")), "mu", is_event
+        )
         return ops.where(y < steps, 0.0, each).sum(axis=-1)
 
     def mean(self, given: Given) -> Floats:
         link, margins = LINKS[given.link("mu")], self._margins(given)
-        log_passed = link.log_complement(margins) if self.sign > 0 else link.log(-margins)
+        log_passed = link.log_complement(margins) if self.threshold_sign > 0 else link.log(-margins)
         return _differences(-np.expm1(log_passed.cumsum(axis=-1)))
 
 
 class ContinuationRatio(StoppingRatio):
     name = "cratio"
-    sign = -1.0
+    threshold_sign = -1.0
 
 
 class AdjacentCategory(Ordinal):
     """Between two neighbouring categories, the higher has probability F(mu - threshold)."""
 
     name = "acat"
+    threshold_sign = -1.0
 
     def _log_weights(self, given: Given) -> list[Array]:
         link, margins = LINKS[given.link("mu")], self._margins(given)

@@ -29,7 +29,7 @@ from phyloformula.posterior.selection import (
     select_responses,
 )
 from phyloformula.prediction import quantities
-from phyloformula.prediction.prediction_context import Request
+from phyloformula.prediction.context import Request
 from phyloformula.prediction.re_formula import excludes_groups
 from phyloformula.terms.autoregression import Autoregression
 from phyloformula.terms.measurement import read_measurement

@@ -8,8 +8,6 @@ import numpy as np
 from phyloformula.covariance.base import Covariance
 from phyloformula.covariance.independent import Independent
 from phyloformula.covariance.matched import Matched
-from phyloformula.design.residual_term import Fcor
-from phyloformula.design.response import Response
 from phyloformula.gaussian.process import Process
 from phyloformula.ops import Floats, Indices, Values
 
@@ -28,11 +26,6 @@ def is_stepwise(covariance: Covariance) -> bool:
         return False  # without factorising the matrix to find out
     process = covariance.process(covariance.guesses)
     return process is not None and process.basis is None
-
-
-def residual_term(response: Response) -> Fcor | None:
-    terms = [term for predictor in response.predictors.values() for term in predictor.special]
-    return next((term for term in terms if isinstance(term, Fcor)), None)
 
 
 def _stem(process: Process, levels: Indices) -> list[int]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from phyloformula.inference.draws import Draws
 from phyloformula.ops import Floats, Indices
+from phyloformula.posterior.memory import allocate
 from phyloformula.priors.parameter import Naming
 from phyloformula.terms.groups import Block
 
@@ -49,7 +50,12 @@ def gather_effects(sampled: Draws, places: Places, draws: Indices | None = None)
     columns = {key: _indexer(wanted) for key, wanted in places.items()}
     stored = {key: sampled.stored[key].reshape(sampled.count, -1) for key in places if key in sampled.stored}
     found = {key: array[:, columns[key]][_indexer(draws)] for key, array in stored.items()}
-    made = {key: np.empty((len(draws), len(wanted))) for key, wanted in places.items() if key not in found}
+    cure = "Ask for fewer effects, or for their summary with ranef()."
+    made = {
+        key: allocate((len(draws), len(wanted)), "group effects", cure)
+        for key, wanted in places.items()
+        if key not in found
+    }
     if any(array.size for array in made.values()):
         assert sampled.deferred is not None
         shapes = [*sampled.deferred.shapes.values(), *(array.shape[1:] for array in sampled.stored.values())]

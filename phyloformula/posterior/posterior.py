@@ -30,7 +30,7 @@ class Posterior:
             for name, column in zip(parameter.names, parameter.to_columns(stored[parameter.key]).T, strict=True)
         }
         for response in self.design.responses:
-            for name, value in response.fixed.items():
+            for name, value in response.family.constants(response.fixed).items():
                 found[Naming(response.name).name(name)] = np.full(self.sampled.count, value)
         return found
 

@@ -8,8 +8,8 @@ from phyloformula.posterior.arguments import refuse_unknown, require_choice, req
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.posterior.selection import Resp, Selection, generator, select_draws, select_responses
 from phyloformula.prediction import quantities
+from phyloformula.prediction.context import Request
 from phyloformula.prediction.new_levels import SAMPLE_NEW_LEVELS
-from phyloformula.prediction.prediction_context import Request
 
 if TYPE_CHECKING:
     from xarray import DataArray
@@ -108,7 +108,10 @@ def posterior_linpred(
     nlpar: str | None = None,
     **options: Unpack[Options],
 ) -> "DataArray":
-    """Return draws of the linear predictor, or with `transform` of its inverse link. See `posterior_epred`."""
+    """Return draws of the linear predictor, or with `transform` of its inverse link. See `posterior_epred`.
+
+    For ordinal and categorical responses, the inverse link gives each category's probability.
+    """
     return draws_of(fit, quantities.predictor(dpar, nlpar, transform), newdata, re_formula, options).labelled("linpred")
 
 

@@ -1,23 +1,30 @@
 """What can be computed for each draw and row: predictors, means, outcomes and log-likelihoods."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from phyloformula.columns.frame import as_data_frame
 from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError, suggestion
 from phyloformula.families.base import Given
 from phyloformula.ops import Floats, Indices
 from phyloformula.posterior.arguments import require_flags
+from phyloformula.posterior.memory import allocate, batches
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.posterior.selection import Selection, response_label, response_named
-from phyloformula.prediction.prediction_context import Chunk, Request, chunks
+from phyloformula.prediction.context import ALL_ROWS, Chunk, Request, chunks
 from phyloformula.priors.parameter import Naming
 
 if TYPE_CHECKING:
     import xarray
+
+FEWER_DRAWS = (
+    "Ask for fewer draws with ndraws=, fewer rows with newdata=, or a summary with fitted() or predict()."
+)
 
 
 class Piece(NamedTuple):
@@ -40,8 +47,13 @@ def _with_categories(response: Response, array: Floats) -> Piece:
 
 
 def means(chunk: Chunk, names: list[str]) -> list[Piece]:
-    responses = [response_named(chunk.scene.design, name) for name in names]
+    responses = [response_named(chunk.context.design, name) for name in names]
     return [_with_categories(each, each.distribution.mean(_given(chunk, each))) for each in responses]
+
+
+def category_probabilities(response: Response, given: Given) -> Floats:
+    """Return an array with a last axis for the categories. A multinomial response has them for one trial."""
+    return response.family.mean(given.with_value("trials", np.ones(1)))
 
 
 def predictor(dpar: str | None, nlpar: str | None, transform: bool) -> Quantity:
@@ -51,7 +63,7 @@ def predictor(dpar: str | None, nlpar: str | None, transform: bool) -> Quantity:
         raise PhyloformulaError("Give `dpar` or `nlpar`, not both.")
 
     def compute(chunk: Chunk, name: str) -> Piece:
-        response = response_named(chunk.scene.design, name)
+        response = response_named(chunk.context.design, name)
         if nlpar is not None:
             known = [naming.nlpar for naming in chunk.state.linear if naming.resp == name and naming.nlpar]
             _require(nlpar, known, "non-linear", response)
@@ -60,7 +72,9 @@ def predictor(dpar: str | None, nlpar: str | None, transform: bool) -> Quantity:
         if dpar is not None:
             _require(dpar, [each.name for each in dpars if each.name in given], "distributional", response)
         wanted = [each.name for each in dpars if each.is_main] if dpar is None else [dpar]
-        arrays = [given[each] if transform else given.linear[each] for each in wanted]
+        if transform and dpar is None and response.family.categories:
+            return Piece(response, category_probabilities(response, given), response.family.categories)
+        arrays = [response.family.parameter(each, given) if transform else given.linear[each] for each in wanted]
         if len(arrays) == 1:
             return Piece(response, arrays[0])
         return Piece(response, np.stack(np.broadcast_arrays(*arrays), -1), [each.removeprefix("mu") for each in wanted])
@@ -82,7 +96,7 @@ def _require(name: str, known: list[str], kind: str, response: Response) -> None
 
 def outcomes(chunk: Chunk, names: list[str]) -> list[Piece]:
     pieces = {}
-    for likelihood in chunk.scene.likelihoods:
+    for likelihood in chunk.context.likelihoods:
         drawn = likelihood.simulate(chunk.state, (chunk.size,), chunk.rng)
         for position, response in enumerate(likelihood.responses):
             own = drawn[..., position] if len(likelihood.responses) > 1 else drawn
@@ -94,7 +108,7 @@ def errors(prediction: Quantity) -> Quantity:
     """Return the quantity that is the response minus a prediction."""
 
     def compute(chunk: Chunk, names: list[str]) -> list[Piece]:
-        for response in chunk.scene.design.responses:
+        for response in chunk.context.design.responses:
             if response.name in names and response.family.kind == "category":
                 raise PhyloformulaError(
                     f"The response {response_label(response)} is a category, so it has no residuals. "
@@ -109,7 +123,7 @@ def errors(prediction: Quantity) -> Quantity:
 
 
 def log_likelihoods(chunk: Chunk, names: list[str]) -> list[Piece]:
-    return [Piece(each.responses[0], each.log_lik(chunk.state)) for each in chunk.scene.likelihoods]
+    return [Piece(each.responses[0], each.log_lik(chunk.state)) for each in chunk.context.likelihoods]
 
 
 class Evaluated(NamedTuple):
@@ -138,16 +152,47 @@ def collect(fit: Posterior, quantity: Quantity, request: Request, selection: Sel
         fit.require_same_rows()
     is_summed, result = quantity is log_likelihoods, None
     for chunk in chunks(fit, request, selection, rng):
-        pieces = quantity(chunk, request.responses)
+        pieces, positions = zip(*(_windowed(chunk, each) for each in quantity(chunk, request.responses)), strict=True)
         if result is None:
-            positions = [chunk.state.observed[piece.response.name].positions for piece in pieces]
             rows, last = np.unique(np.concatenate(positions)), {} if is_summed else _last_axis(pieces)
-            result = np.empty((len(selection.draws), len(rows), *map(len, last.values())))
+            result = allocate((len(selection.draws), len(rows), *map(len, last.values())), "values", FEWER_DRAWS)
             places = [slice(None) if len(each) == len(rows) else np.searchsorted(rows, each) for each in positions]
-            index = chunk.scene.index[rows]
+            index = chunk.context.index[rows]
         (_add_up if is_summed else _lay_out)(result[chunk.where], pieces, places)
     assert result is not None
     return Evaluated(result[selection.order], selection, index, last)
+
+
+def _windowed(chunk: Chunk, piece: Piece) -> tuple[Piece, Indices]:
+    """Return the piece at the wanted rows, and their positions among all the rows."""
+    positions, window = chunk.state.observed[piece.response.name].positions, chunk.context.window
+    if window == ALL_ROWS:
+        return piece, positions
+    own = slice(*np.searchsorted(positions, [window.start, window.stop]))
+    shape = (chunk.size, len(positions), *[len(piece.categories)] * bool(piece.categories))
+    return piece._replace(array=np.broadcast_to(piece.array, shape)[:, own]), positions[own]
+
+
+def summarise(
+    fit: Posterior,
+    quantity: Quantity,
+    request: Request,
+    selection: Selection,
+    rng: Any,
+    summary: Callable[[Evaluated], pd.DataFrame],
+) -> pd.DataFrame:
+    """Summarise a quantity for one run of rows after another, so that memory is bounded."""
+    rows = len(fit.design.frame if request.newdata is None else as_data_frame(request.newdata, "newdata"))
+    columns = sum(len(response_named(fit.design, name).family.categories) or 1 for name in request.responses)
+    windows = batches(rows, len(selection.draws) * columns)
+    if len(windows) < 2:
+        return summary(collect(fit, quantity, request, selection, rng))
+    # Every run must draw the same new levels.
+    (shared,) = rng.spawn(1)
+    return pd.concat(
+        summary(collect(fit, quantity, request._replace(window=window), selection, deepcopy(shared)))
+        for window in windows
+    )
 
 
 def evaluate(
@@ -157,20 +202,20 @@ def evaluate(
     return collect(fit, quantity, request, selection, rng).labelled()
 
 
-def _last_axis(pieces: list[Piece]) -> dict[str, list[str]]:
+def _last_axis(pieces: Sequence[Piece]) -> dict[str, list[str]]:
     if len(pieces) == 1:
         return {"category": list(pieces[0].categories)} if pieces[0].categories else {}
     labels = [[f"{each.response.name}_{label}" for label in each.categories] or [each.response.name] for each in pieces]
     return {"response": [label for each in labels for label in each]}
 
 
-def _add_up(out: Floats, pieces: list[Piece], places: list[slice | Indices]) -> None:
+def _add_up(out: Floats, pieces: Sequence[Piece], places: list[slice | Indices]) -> None:
     out[:] = 0
     for piece, place in zip(pieces, places, strict=True):
         out[:, place] += piece.array
 
 
-def _lay_out(out: Floats, pieces: list[Piece], places: list[slice | Indices]) -> None:
+def _lay_out(out: Floats, pieces: Sequence[Piece], places: list[slice | Indices]) -> None:
     """A row that `subset()` leaves out of one response, but not of all, is NaN there."""
     out, start = np.atleast_3d(out), 0
     for piece, place in zip(pieces, places, strict=True):

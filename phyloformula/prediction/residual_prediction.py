@@ -1,4 +1,4 @@
-"""The likelihood of new rows under `fcor()`: a new species' residual is drawn given those of the fitted ones."""
+"""Prediction under `fcor()`: a row's residual is drawn given those of the fitted rows."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -33,7 +33,20 @@ def at_new_rows(
     grouping = term.with_new_rows(observed[likelihood.responses[0].name].frame, sources)
     covariance = term.covariance.extended(grouping)
     together = among_rows(covariance, np.concatenate([term.codes, grouping.codes]), are_all_exact=False)
-    return RelatedRows(likelihood.responses, likelihood, together, grouping.codes >= len(term.covariance.levels))
+    return RelatedRows(likelihood.responses, likelihood, together)
+
+
+def at_fitted_rows(likelihood: Likelihood, observed: Mapping[str, Observed]) -> Likelihood:
+    """Return the likelihood for replicates of the fitted rows.
+
+    With `se()`, a replicate measures the same level again, as under a group term. Without, the same level could only
+    repeat the data, so the residuals are drawn afresh, as in brms.
+    """
+    if not isinstance(likelihood, CorrelatedRows) or "se" not in observed[likelihood.responses[0].name].data:
+        return likelihood
+    term = likelihood.term
+    together = among_rows(term.covariance, np.tile(term.codes, 2), are_all_exact=False)
+    return RelatedRows(likelihood.responses, likelihood, together, are_replicates=True)
 
 
 @dataclass(frozen=True)
@@ -61,20 +74,20 @@ class UnrelatedRows(Likelihood):
 
 @dataclass(frozen=True)
 class RelatedRows(Likelihood):
-    """New levels follow their fitted relatives. A fitted level is replicated afresh, as it is without new data."""
+    """Rows whose residuals follow the fitted rows of their own level and of its relatives."""
 
     fitted: CorrelatedRows
     together: Rows  # the training rows, then the new ones
-    is_new: np.ndarray  # whether each new row's level was not fitted
+    are_replicates: bool = False  # whether the new rows are the training rows again
 
     def _key(self, part: str) -> str:
         return f"fcor {self.responses[0].name} {part}"
 
     def given_training(self, state: State, training: State) -> State:
-        """Add to mu what the fitted residuals say of new levels, and keep what the other methods need."""
+        """Add to mu what the fitted residuals say of these rows, and keep what the other methods need."""
         old, new = self.fitted.centre(training), self.fitted.centre(state)
         known = self.fitted.outcome(training) - old.mu
-        sigma = ops.concatenate([old.scales.sigma * np.ones_like(known), new.scales.sigma * np.ones(len(self.is_new))])
+        sigma = ops.concatenate([old.scales.sigma * np.ones_like(known), new.scales.sigma * np.ones(new.mu.shape[-1])])
         kept = {"known": known, "mu": new.mu, "sigma": sigma}
         if old.scales.se is not None:
             kept["se"] = np.concatenate([old.scales.se, new.scales.se])  # type: ignore[list-item]
@@ -84,13 +97,13 @@ class RelatedRows(Likelihood):
         naming = response.predictors[MAIN].naming
         with np.errstate(invalid="ignore", divide="ignore"):
             shifted = LINKS[response.family.link()].forward(new.mu + shift)
-        return state._replace(linear={**state.linear, naming: np.where(self.is_new, shifted, state.linear[naming])})
+        return state._replace(linear={**state.linear, naming: shifted})
 
     def _scales(self, state: State) -> Scales:
         return Scales(state.values, state.values[self._key("sigma")], state.values.get(self._key("se")))
 
     def pointwise(self, y: Array, state: State) -> Array:
-        """Return each row's density given the training rows, but for one that would fix its value."""
+        """Return each row's density given the training rows, but for one that is itself or would fix its value."""
         known, scales = state.values[self._key("known")], self._scales(state)
         count = known.shape[-1]
         mean, variance, distance = self.together.moments(scales, known)
@@ -107,6 +120,8 @@ class RelatedRows(Likelihood):
 
     def _twins(self, se: Floats | None, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Return, for each new row, the training row of its level when neither has an `se`, and whether one is."""
+        if self.are_replicates:
+            return np.arange(count), np.ones(count, bool)
         codes = self.together.codes
         is_exact = np.ones(len(codes), bool) if se is None else se == 0
         row_of = np.full(len(self.together.covariance.levels), -1)
@@ -118,10 +133,9 @@ class RelatedRows(Likelihood):
         known, scales, nu = state.values[self._key("known")], self._scales(state), self.fitted.centre(state).nu
         count = known.shape[-1]
         # A joint draw, less what its own training rows predict of it, has the conditional covariance.
-        joint, fresh = (self.together.draw(scales, draws, rng) for _ in range(2))
+        joint = self.together.draw(scales, draws, rng)
         surprise = (joint - self.together.moments(scales, joint[..., :count]).mean)[..., count:]
         mean, _, distance = self.together.moments(scales, known)
         if nu is not None:
             surprise = surprise * np.sqrt((nu + distance) / (nu + count)) * tail_factor(nu + count, draws, rng)
-        replicate = fresh[..., count:] * tail_factor(nu, draws, rng)
-        return state.values[self._key("mu")] + np.where(self.is_new, mean[..., count:] + surprise, replicate)
+        return state.values[self._key("mu")] + mean[..., count:] + surprise

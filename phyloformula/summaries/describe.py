@@ -2,15 +2,12 @@
 
 from phyloformula.design.design import Design
 from phyloformula.design.identification import identification_warnings
-from phyloformula.design.residual_term import Fcor
 from phyloformula.design.response import Response
 from phyloformula.errors import listing
 from phyloformula.formula.spec import MAIN
-from phyloformula.posterior.covariances import residual_term
 from phyloformula.priors.parameter import Slot
 from phyloformula.rlang.nodes import Name
 from phyloformula.summaries.display import Facts, Page, Remark, Table, as_html, as_text, counted
-from phyloformula.terms.groups import Block
 
 
 def _formulas(response: Response) -> list[str]:
@@ -28,6 +25,12 @@ def _links(response: Response) -> str:
         for dpar in family.dpars
         if dpar.name in {*response.predictors, *response.nonlinear.formulas}
     )
+
+
+def _coding(response: Response) -> list[str]:
+    """Say which category is modelled, since the sign of every coefficient depends on it."""
+    variable, coding = response.plan.spec.variable, response.family.coding
+    return [f"{variable}: {coding}"] if coding else []
 
 
 def _data(design: Design) -> list[str]:
@@ -48,6 +51,7 @@ def model_facts(design: Design) -> dict[str, list[str]]:
         "Family": [families if len(design.responses) == 1 else f"MV({families})"],
         "Links": [_links(response) for response in design.responses],
         "Formula": [line for response in design.responses for line in _formulas(response)],
+        "Coding": [line for response in design.responses for line in _coding(response)],
         "Data": _data(design),
     }
 
@@ -57,8 +61,9 @@ def model_warnings(design: Design) -> Page:
 
 
 def model_notes(design: Design) -> Page:
-    owners: list[Block | Fcor] = [*design.blocks, *filter(None, map(residual_term, design.responses))]
-    notes = [note for owner in owners for note in owner.covariance.notes]
+    covariances = [block.covariance for block in design.blocks]
+    covariances += [each.residual_term.covariance for each in design.likelihoods if each.residual_term]
+    notes = [note for covariance in covariances for note in covariance.notes]
     return [Remark(note) for note in dict.fromkeys(notes)]
 
 

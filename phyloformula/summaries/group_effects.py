@@ -13,6 +13,7 @@ from phyloformula.posterior.arguments import chosen, require_flags
 from phyloformula.posterior.effects import effect_batches, gather_effects
 from phyloformula.posterior.estimates import PROBS, Estimator
 from phyloformula.posterior.posterior import Posterior
+from phyloformula.posterior.selection import response_named
 from phyloformula.summaries.summary import coefficient_names, labelled_index
 from phyloformula.terms.groups import Block
 
@@ -59,15 +60,18 @@ def _with_population(fit: Posterior, own: list[Coefficient]) -> list[Coefficient
     by_label, found, used = {each.label: each for each in own}, [], set()
     for label, name in coefficient_names(fit).items():
         threshold = _THRESHOLD.fullmatch(label)
+        shift = fit.columns[name]
         if label in by_label:
             varying = by_label[label]
         elif threshold and threshold[1] in by_label:
-            # A threshold is compared with the predictor, so what raises the predictor lowers the threshold.
-            varying = by_label[threshold[1]]._replace(sign=-1.0)
+            varying = by_label[threshold[1]]
+            assert varying.block is not None
+            sign = response_named(fit.design, varying.block.columns[varying.column][0].resp).family.threshold_sign
+            varying, shift = varying._replace(sign=-sign), sign * shift
         else:
             varying = Coefficient(own[0].group, label, own[0].levels)
         used.add(varying.label)
-        found.append(varying._replace(label=label, shift=fit.columns[name]))
+        found.append(varying._replace(label=label, shift=shift))
     return found + [each for each in own if each.label not in used]
 
 
@@ -154,6 +158,7 @@ def coef(
 ) -> pd.DataFrame:
     """Return each level's coefficients: the population-level ones plus that group's effects, draw by draw.
 
-    The arguments and the index are those of `ranef`. A level's intercept is subtracted from ordinal thresholds.
+    The arguments and the index are those of `ranef`. As in brms, an ordinal model gives each threshold minus the
+    level's intercept; `cratio` and `acat` give the intercept minus the threshold.
     """
     return _table(fit, group_coefficients(fit, groups, True), pars, Estimator(probs, robust, hdi), summary)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from phyloformula.design.response import Response
+from phyloformula.errors import PhyloformulaError
 from phyloformula.ops import Floats, Indices
 from phyloformula.posterior.effects import effect_stem, gather_effects
 from phyloformula.posterior.posterior import Posterior
@@ -35,8 +36,11 @@ STATISTICS = {
 class _OnDemand(BackendArray):
     """`read` takes the positions wanted along each axis."""
 
-    def __init__(self, shape: tuple[int, ...], read: Callable[..., Floats]) -> None:
-        self.shape, self.dtype, self.read = shape, np.dtype(float), read
+    def __init__(self, shape: tuple[int, ...], read: Callable[..., Floats], dtype: type) -> None:
+        self.shape, self.dtype, self.read = shape, np.dtype(dtype), read
+
+    def __deepcopy__(self, memo: Any) -> "_OnDemand":
+        return self  # nothing writes to it, and `read` holds the whole fit
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._outer)
@@ -44,28 +48,35 @@ class _OnDemand(BackendArray):
     def _outer(self, key: tuple[Any, ...]) -> Floats:
         positions = [np.arange(size)[each] for size, each in zip(self.shape, key, strict=True)]
         shape = [len(each) for each in positions if each.ndim]
-        return self.read(*map(np.atleast_1d, positions)).reshape(shape) if all(shape) else np.empty(shape)
+        return self.read(*map(np.atleast_1d, positions)).reshape(shape) if all(shape) else np.empty(shape, self.dtype)
 
 
-def _lazy(sizes: dict[str, int], read: Callable[..., Floats]) -> xarray.Variable:
-    array: Any = indexing.LazilyIndexedArray(_OnDemand(tuple(sizes.values()), read))
+class _Once:
+    """Makes its value when first called. Unlike `functools.cache`, it can be pickled."""
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self.make, self.value = make, None
+
+    def __call__(self) -> Any:
+        if self.value is None:
+            self.value = self.make()
+        return self.value
+
+
+def _lazy(sizes: dict[str, int], read: Callable[..., Floats], dtype: type = float) -> xarray.Variable:
+    array: Any = indexing.LazilyIndexedArray(_OnDemand(tuple(sizes.values()), read, dtype))
     return xarray.Variable(list(sizes), indexing.MemoryCachedArray(indexing.CopyOnWriteArray(array)))
 
 
-def _made_once(fit: Posterior, sizes: dict[str, int], make: Callable[[], Any]) -> xarray.Variable:
+def _made_once(fit: Posterior, sizes: dict[str, int], make: Callable[[], Any], dtype: type = float) -> xarray.Variable:
     sizes = _sample_sizes(fit) | sizes
+    return _lazy(sizes, partial(_read_from, _Once(make), tuple(sizes.values())), dtype)
 
-    @cache
-    def whole() -> Floats:
-        return np.asarray(make(), dtype=float).reshape(*sizes.values())
 
-    def read(*positions: Indices) -> Floats:
-        is_all = all(
-            np.array_equal(each, np.arange(size)) for each, size in zip(positions, sizes.values(), strict=True)
-        )
-        return whole() if is_all else whole()[np.ix_(*positions)]
-
-    return _lazy(sizes, read)
+def _read_from(make: _Once, shape: tuple[int, ...], *positions: Indices) -> Floats:
+    whole = np.asarray(make()).reshape(shape)
+    is_all = all(np.array_equal(each, np.arange(size)) for each, size in zip(positions, shape, strict=True))
+    return whole if is_all else whole[np.ix_(*positions)]
 
 
 def _sample_sizes(fit: Posterior) -> dict[str, int]:
@@ -143,7 +154,8 @@ def _outcome(fit: Posterior, response: Response) -> tuple[str, xarray.DataArray]
     coords: dict[str, Any] = {rows: _row_labels(fit)[observed.positions]}
     if np.asarray(observed.y).ndim == 2:
         coords[f"{name}_category"] = list(response.family.categories)
-    return name, xarray.DataArray(np.array(observed.y), coords, list(coords))
+    is_whole = response.family.support.is_whole or response.family.kind == "category"
+    return name, xarray.DataArray(np.array(observed.y, np.int64 if is_whole else float), coords, list(coords))
 
 
 def _row_labels(fit: Posterior) -> np.ndarray:
@@ -153,8 +165,14 @@ def _row_labels(fit: Posterior) -> np.ndarray:
     return index.to_numpy() if index.is_unique and index.nlevels == 1 else frame.rows
 
 
-def _one_response(joint: Callable[[], xarray.DataArray], rows: Indices | slice, columns: slice) -> Floats:
-    return joint().to_numpy().reshape(*joint().shape[:3], -1)[:, :, rows, columns]
+def _one_response(joint: _Once, rows: Indices | slice, columns: slice, dtype: type) -> Floats:
+    drawn = joint().to_numpy().reshape(*joint().shape[:3], -1)[:, :, rows, columns]
+    if dtype is not float and not (np.abs(drawn) < 2.0**63).all():
+        raise PhyloformulaError(
+            "Some simulated counts are undefined or too large for whole numbers. Narrow the priors, or use "
+            "fit.posterior_predict(), which gives them as floats."
+        )
+    return drawn.astype(dtype, copy=False)
 
 
 def _data_groups(fit: Posterior, sample: dict[str, Any]) -> dict[str, xarray.Dataset]:
@@ -162,18 +180,26 @@ def _data_groups(fit: Posterior, sample: dict[str, Any]) -> dict[str, xarray.Dat
     observed = xarray.Dataset(outcomes)
     seed = fit.sampled.settings.seed if fit.sampled.settings else None
     # One call makes all the responses, so that their residuals are correlated as the model says and no more.
-    joint = cache(partial(posterior_predict, fit, seed=seed or 0))
+    joint = _Once(partial(posterior_predict, fit, seed=seed or 0))
     rows = np.unique(np.concatenate([each.positions for each in fit.design.rows.observed.values()]))
-    replicates, start = {}, 0
-    for (name, outcome), each in zip(outcomes.items(), fit.design.rows.observed.values(), strict=True):
+    labels = {"obs": _row_labels(fit)[rows]}
+    replicates, margins, start = {}, {}, 0
+    for (name, outcome), response in zip(outcomes.items(), fit.design.responses, strict=True):
+        each = fit.design.rows.observed[response.name]
         columns = slice(start, start := start + math.prod(outcome.shape[1:]))
         own = slice(None) if len(each.positions) == len(rows) else np.searchsorted(rows, each.positions)
         sizes = {str(dim): size for dim, size in outcome.sizes.items()}
-        replicates[name] = _made_once(fit, sizes, partial(_one_response, joint, own, columns))
+        dtype = outcome.dtype.type if outcome.dtype.kind == "i" else float
+        replicates[name] = _made_once(fit, sizes, partial(_one_response, joint, own, columns, dtype), dtype)
+        if len(outcomes) > 1:
+            make = partial(log_lik, fit, resp=response_label(response))
+            margins[name] = _made_once(fit, {str(outcome.dims[0]): len(outcome)}, make)
+            labels[str(outcome.dims[0])] = outcome[outcome.dims[0]].to_numpy()
     pointwise = _made_once(fit, {"obs": len(rows)}, partial(log_lik, fit))
     return {
         "observed_data": observed,
-        "log_likelihood": xarray.Dataset({"_".join(outcomes): pointwise}, sample | {"obs": _row_labels(fit)[rows]}),
+        # ArviZ's `loo` needs a lone variable, and its `loo_pit` looks up each response, which a coordinate satisfies.
+        "log_likelihood": xarray.Dataset({"_".join(outcomes): pointwise}, sample | labels | margins),
         "posterior_predictive": xarray.Dataset(replicates, sample | dict(observed.coords)),
     }
 

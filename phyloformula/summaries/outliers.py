@@ -6,22 +6,22 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from phyloformula.design.likelihood import State
+from phyloformula.design.design import Design
+from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.design.missing import ERRORS
 from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError
 from phyloformula.families.base import Given
 from phyloformula.ops import Floats
-from phyloformula.posterior.covariances import residual_term
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.posterior.selection import response_named, select_responses
 
 
-def _marginal(response: Response, state: State) -> Given:
+def _marginal(likelihood: Likelihood, response: Response, state: State) -> Given:
     """Return each row's own distribution, with its variance under `fcor()` and its known error under `mi()`."""
     observed, family = state.observed[response.name], response.family
     given = response.given(observed, state.linear, state.values)
-    if term := residual_term(response):
+    if term := likelihood.residual_term:
         given = given.with_value(
             "sigma", given["sigma"] * np.sqrt(term.covariance.variances(state.values)[..., term.codes])
         )
@@ -32,10 +32,9 @@ def _marginal(response: Response, state: State) -> Given:
     return given
 
 
-def _step(response: Response, state: State) -> tuple[Floats, Floats]:
+def _step(response: Response, given: Given, y: Floats) -> tuple[Floats, Floats]:
     """Return the distribution function just below and at each row's value, or at the ends of its censored range."""
-    observed, family = state.observed[response.name], response.family
-    given, y = _marginal(response, state), np.asarray(observed.y)
+    family = response.family
     if family.kind in ("binary", "category"):
         codes = range(0 if family.kind == "binary" else family.first_code, int(y.max()) + 1)
         lower = upper = np.zeros(len(y))
@@ -58,10 +57,11 @@ def _step(response: Response, state: State) -> tuple[Floats, Floats]:
     return cdf(before), cdf(at)
 
 
-def _chances(response: Response, state: State, tail: float) -> list[Floats]:
+def _chances(design: Design, response: Response, state: State, tail: float) -> list[Floats]:
     """Return the chance that a point drawn evenly from each row's step is below `tail`, and above `1 - tail`."""
     with np.errstate(all="ignore"):
-        lower, upper = _step(response, state)
+        given = _marginal(design.likelihood_for(response), response, state)
+        lower, upper = _step(response, given, np.asarray(state.observed[response.name].y))
         width = np.maximum(upper - lower, np.finfo(float).tiny)
         return [((tail - lower) / width).clip(0, 1), ((upper - 1 + tail) / width).clip(0, 1)]
 
@@ -100,7 +100,7 @@ def outliers(fit: Posterior, k: float = 2, resp: str | None = None) -> pd.DataFr
     totals = np.zeros((2, len(observed.frame)))
     for part in fit.parts:
         for count, state in part.training_states():
-            chances = _chances(response_named(part.design, names[0]), state, float(special.ndtr(-k)))
+            chances = _chances(part.design, response_named(part.design, names[0]), state, float(special.ndtr(-k)))
             totals += [np.broadcast_to(each, (count, totals.shape[1])).sum(axis=0) for each in chances]
     below, above = np.where(np.isnan(np.asarray(observed.y)), np.nan, totals / fit.sampled.count)
     index = observed.frame.scope.data.index[observed.frame.rows]

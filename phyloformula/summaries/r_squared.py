@@ -15,9 +15,9 @@ from phyloformula.posterior.estimates import PROBS, Estimator
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.posterior.selection import response_label, response_named
 from phyloformula.prediction import quantities
+from phyloformula.prediction.context import Chunk, Request, chunks
 from phyloformula.prediction.new_levels import are_alike
 from phyloformula.prediction.posterior_draws import Options, read_options
-from phyloformula.prediction.prediction_context import Chunk, Request, chunks
 from phyloformula.priors.parameter import Naming
 from phyloformula.terms.groups import Block
 
@@ -37,7 +37,7 @@ def bayes_r2(
 
     The row `R2` is conditional on the group effects that `re_formula` chooses. Without `re_formula`, a model with
     group effects also gets `R2_marginal`, which leaves them all out. Several responses add their names, as in `R2y`.
-    See `posterior_epred` and `fitted` for the arguments.
+    Under `weights()`, a row counts as many times as its weight. See `posterior_epred` and `fitted` for the arguments.
     """
     estimator = Estimator(probs, robust, hdi)
     request, selection, rng = read_options(fit, newdata, re_formula, options, with_response=True)
@@ -49,17 +49,32 @@ def bayes_r2(
         if response.family.categories:
             warn(f"R² treats the categories of {response_label(response)} as consecutive numbers.")
     requests = {"": request}
-    if re_formula is None and fit.design.blocks:
+    if re_formula is None and _has_group_effects(fit.design):
         requests["_marginal"] = request._replace(re_formula="NA")
     found = {f"R2{name}{suffix}": np.empty(len(selection.draws)) for name in request.responses for suffix in requests}
     for suffix, each in requests.items():
         for chunk in chunks(fit, each, selection, rng):
-            for name, y, mean in _means(chunk, request.responses):
+            for name, y, mean, weights in _means(chunk, request.responses):
                 if len(y) < 2:
                     raise PhyloformulaError("R² compares variances over rows, so each response needs at least two.")
-                explained = mean.var(axis=-1)
-                found[f"R2{name}{suffix}"][chunk.where] = explained / (explained + (y - mean).var(axis=-1))
+                explained = _variance(mean, weights)
+                found[f"R2{name}{suffix}"][chunk.where] = explained / (explained + _variance(y - mean, weights))
     return estimator.table(np.column_stack(list(found.values()))[selection.order], list(found), summary)
+
+
+def _has_group_effects(design: Design) -> bool:
+    """Beside `se()`, the levels of `fcor()` have effects as a group's do."""
+    return bool(design.blocks) or any(
+        each.residual_term and "se" in design.rows.observed[each.responses[0].name].data for each in design.likelihoods
+    )
+
+
+def _variance(values: Floats, weights: Floats | None) -> Floats:
+    """Along the last axis."""
+    if weights is None:
+        return values.var(axis=-1)
+    deviations = values - np.average(values, -1, weights, keepdims=True)
+    return np.average(deviations**2, -1, weights)
 
 
 def _has_r2(response: Response) -> bool:
@@ -68,17 +83,19 @@ def _has_r2(response: Response) -> bool:
     )
 
 
-def _means(chunk: Chunk, names: list[str]) -> Iterator[tuple[str, Floats, Floats]]:
-    """Yield each response's name, its observed values, and their means in each draw."""
+def _means(chunk: Chunk, names: list[str]) -> Iterator[tuple[str, Floats, Floats, Floats | None]]:
+    """Yield each response's name, its observed values that count, their means in each draw, and any weights."""
     for response, mean, categories in quantities.means(chunk, names):
-        y = chunk.state.observed[response.name].y
+        observed = chunk.state.observed[response.name]
+        y, weights = observed.y, observed.data.get("weights")
         assert y is not None
         mean = np.broadcast_to(
             mean @ (np.arange(len(categories)) + response.family.first_code) if categories else mean,
             (chunk.size, len(y)),
         )
-        is_known = ~np.isnan(y)
-        yield (response.name, y, mean) if is_known.all() else (response.name, y[is_known], mean[:, is_known])
+        counts = ~np.isnan(y) if weights is None else ~np.isnan(y) & (weights > 0)
+        rows = slice(None) if counts.all() else counts
+        yield response.name, y[rows], mean[:, rows], None if weights is None else weights[rows]
 
 
 class Level(NamedTuple):
@@ -97,7 +114,7 @@ class Level(NamedTuple):
         errors, above = (
             sum(values[key][:, levels, column] for key, column, levels in each) for each in (self.errors, self.above)
         )
-        terms, encoded = chunk.scene.design.predictors[self.naming].terms, chunk.scene.rows.terms[self.naming]
+        terms, encoded = chunk.context.design.predictors[self.naming].terms, chunk.context.rows.terms[self.naming]
         predicted = terms[0].contribute(self.predictors, values)
         predicted = predicted + sum(terms[i].contribute(encoded[i], values)[..., self.rows] for i in self.special)
         return predicted + above + errors, errors  # type: ignore[return-value]
@@ -117,32 +134,43 @@ def r2_levels(fit: Posterior, *, resp: Any = None, ndraws: int | None = None) ->
     request, selection, rng = read_options(fit, None, None, {"resp": resp, "ndraws": ndraws}, with_response=True)
     fit.require_same_rows()
     totals: dict[str, list[Any]] = {}
-    for label, size, (whole, errors) in _coefficients_and_errors(chunks(fit, request, selection, rng), request):
-        added: list[Any] = [whole.var(axis=-1).mean() * size, errors.var(axis=-1).sum(), errors.sum(axis=0)]
+    weights_of: dict[str, Floats | None] = {}
+    for label, size, (whole, errors), weights in _coefficients_and_errors(
+        chunks(fit, request, selection, rng), request
+    ):
+        added: list[Any] = [
+            _variance(whole, weights).mean() * size,
+            _variance(errors, weights).sum(),
+            errors.sum(axis=0),
+        ]
+        weights_of[label] = weights
         totals[label] = [
             old + new / len(selection.draws) for old, new in zip(totals.get(label, [0] * 3), added, strict=True)
         ]
-    table = {label: [1 - spread / whole, 1 - mean.var() / spread] for label, (whole, spread, mean) in totals.items()}
+    table = {
+        label: [1 - spread / whole, 1 - _variance(mean, weights_of[label]) / spread]
+        for label, (whole, spread, mean) in totals.items()
+    }
     return pd.DataFrame.from_dict(table, orient="index", columns=["R2", "pooling"])
 
 
 def _coefficients_and_errors(
     all_chunks: Iterator[Chunk], request: Request
-) -> Iterator[tuple[str, int, tuple[Floats, Floats]]]:
-    """Yield, for each chunk and level, its label, the number of draws, what varies there, and what is unexplained."""
-    scene = None
+) -> Iterator[tuple[str, int, tuple[Floats, Floats], Floats | None]]:
+    """Yield, for each chunk and level, its label, the number of draws, what varies and is unexplained, and weights."""
+    context = None
     for chunk in all_chunks:
-        if chunk.scene is not scene:
-            scene, levels = chunk.scene, _levels(chunk, request)
-            numeric = [name for name in request.responses if not response_named(scene.design, name).family.categories]
-        for name, y, mean in _means(chunk, numeric):
-            yield f"data_{name}" if name else "data", chunk.size, (y[None], y - mean)
+        if chunk.context is not context:
+            context, levels = chunk.context, _levels(chunk, request)
+            numeric = [name for name in request.responses if not response_named(context.design, name).family.categories]
+        for name, y, mean, weights in _means(chunk, numeric):
+            yield f"data_{name}" if name else "data", chunk.size, (y[None], y - mean), weights
         for label, level in levels.items():
-            yield label, chunk.size, level.parts(chunk)
+            yield label, chunk.size, level.parts(chunk), None
 
 
 def _levels(chunk: Chunk, request: Request) -> dict[str, Level]:
-    design, levels = chunk.scene.design, {}
+    design, levels = chunk.context.design, {}
     blocks = [block for block in design.blocks if len(block.spec.members) == 1]
     for block in blocks:
         for effect in (each for each in block.columns if each[0].resp in request.responses):
@@ -162,10 +190,10 @@ def _column(design: Design, block: Block, effect: tuple[Naming, str]) -> tuple[i
 
 
 def _level(chunk: Chunk, effect: tuple[Naming, str], alike: list[Block], others: list[Block]) -> Level:
-    design, (naming, coef) = chunk.scene.design, effect
+    design, (naming, coef) = chunk.context.design, effect
     _, codes, covariate = _column(design, alike[0], effect)
     # A group whose covariate is always zero has no slope to speak of.
-    used = np.flatnonzero(covariate != 0)
+    used = np.flatnonzero((covariate != 0) & (design.rows.observed[naming.resp].weights > 0))
     _, first, groups = np.unique(codes[used], return_index=True, return_inverse=True)
     rows = used[first]
 

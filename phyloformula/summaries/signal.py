@@ -6,8 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from phyloformula.design.design import Design
 from phyloformula.design.response import Response
-from phyloformula.errors import PhyloformulaError, warn
+from phyloformula.errors import PhyloformulaError, listing, warn
+from phyloformula.latent.related import has_known_residuals, is_sampling_error
 from phyloformula.ops import Floats
 from phyloformula.posterior.covariances import is_related
 from phyloformula.posterior.estimates import PROBS, Estimator
@@ -46,6 +48,13 @@ def _row(name: str, response: Response) -> str:
     return f"{name}__{response.name}" if response.name else name
 
 
+def _residual_source(design: Design, response: Response) -> str:
+    known = [block.name for block in design.blocks if is_sampling_error(design, block)]
+    known += ["fcor()"] * has_known_residuals(design, response)
+    source = response.distribution.latent_variance_source
+    return f"{source}, without the known sampling error of {listing(known, quote=False)}" if known else source
+
+
 def _table(fit: Posterior, estimator: Estimator, summary: bool, needs_tree: bool) -> pd.DataFrame:
     found: dict[str, Floats] = {}
     sources, remarks = {}, []
@@ -62,7 +71,7 @@ def _table(fit: Posterior, estimator: Estimator, summary: bool, needs_tree: bool
                 "variance. Add one, with pagel() in fcor() or with sigma = TRUE in se()."
             )
         found |= {_row(name, response): share for name, share in shares.items()}
-        sources[_row(RESIDUAL, response)] = response.distribution.latent_variance_source
+        sources[_row(RESIDUAL, response)] = _residual_source(fit.design, response)
     correlations = _correlations(fit, needs_tree)
     if not found and not correlations:
         raise PhyloformulaError(" ".join(remarks))

@@ -13,6 +13,7 @@ from phyloformula.families.scale import SECTION
 from phyloformula.ops import Floats
 from phyloformula.posterior.arguments import as_names
 from phyloformula.posterior.effects import effect_names, gather_effects
+from phyloformula.posterior.memory import allocate
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.priors.parameter import Naming, Parameter
 from phyloformula.summaries.prior_draws import PREFIX, brms_prior_names, prior_columns, total_log_prior, unstored_priors
@@ -132,7 +133,7 @@ class Catalogue:
 
     def draws(self, names: Sequence[str]) -> Floats:
         """Return an array of shape (draws, names)."""
-        found = np.empty((self.fit.sampled.count, len(names)))
+        found = allocate((self.fit.sampled.count, len(names)), "variables", "Name the ones that you need.")
         wanted: dict[str, dict[int, int]] = {}
         for column, name in enumerate(names):
             if name in self.scalars:

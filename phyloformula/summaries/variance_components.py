@@ -9,12 +9,12 @@ import numpy as np
 from phyloformula.design.residual_term import Fcor
 from phyloformula.design.response import Response
 from phyloformula.formula.spec import MAIN
+from phyloformula.latent.related import has_known_residuals, is_sampling_error
 from phyloformula.ops import Floats, Indices, Values
 from phyloformula.posterior.covariances import (
     has_tree,
     is_related,
     related_variances,
-    residual_term,
     unrelated_variances,
 )
 from phyloformula.posterior.posterior import Posterior
@@ -41,17 +41,16 @@ def _by_draw(part: Posterior, size: int, compute: Callable[[Values], Floats]) ->
     )
 
 
-def _level_products(loading: Loading, is_counted: np.ndarray) -> tuple[Indices, Floats]:
-    """Return the levels that the rows have, and what each adds to the mean of `z z'` over the rows."""
+def _level_products(loading: Loading, shares: Floats) -> tuple[Indices, Floats]:
+    """Return the levels that the rows have, and what each adds to the sum of `z z'` times each row's share."""
     levels, codes = np.unique(loading.codes, return_inverse=True)
-    matrix = loading.matrix * is_counted[loading.codes, None]
-    products = np.zeros((len(levels), matrix.shape[1], matrix.shape[1]))
-    np.add.at(products, codes, matrix[:, :, None] * matrix[:, None, :] / len(matrix))
+    products = np.zeros((len(levels), loading.matrix.shape[1], loading.matrix.shape[1]))
+    np.add.at(products, codes, loading.matrix[:, :, None] * loading.matrix[:, None, :] * shares[:, None, None])
     return levels, products
 
 
-def _one_membership(block: Block, loading: Loading, is_counted: np.ndarray, variances_of: Any) -> Moments:
-    levels, products = _level_products(loading, is_counted)
+def _one_membership(block: Block, loading: Loading, shares: Floats, variances_of: Any) -> Moments:
+    levels, products = _level_products(loading, shares)
     variances = variances_of(block.covariance, levels)
     if block.covariance.parameters:
         return lambda values: np.tensordot(variances(values), products, 1)
@@ -59,7 +58,7 @@ def _one_membership(block: Block, loading: Loading, is_counted: np.ndarray, vari
     return lambda values: fixed
 
 
-def _several_memberships(block: Block, loadings: list[Loading]) -> Moments:
+def _several_memberships(block: Block, loadings: list[Loading], shares: Floats) -> Moments:
     """A row's memberships covary as their levels do."""
     if block.covariance.parameters or not block.has_one_factor:
         raise Undefined(f"mm() is counted only under one fixed covariance, which {block.name} lacks")
@@ -67,7 +66,7 @@ def _several_memberships(block: Block, loadings: list[Loading]) -> Moments:
     stem, total = 0 if matrix is None else max(0.0, matrix.min()), np.zeros(())
     for one, other in itertools.product(loadings, repeat=2):
         shared = one.codes == other.codes if matrix is None else matrix[one.codes, other.codes] - stem
-        total = total + one.matrix.T * shared @ other.matrix / len(shared)
+        total = total + one.matrix.T * (shared * shares) @ other.matrix
     return lambda values: total
 
 
@@ -77,11 +76,14 @@ def _block_variance(part: Posterior, block: Block, naming: Naming, variances_of:
     own = [each for each in part.design.rows.loadings[block.key] if each.naming == naming]
     columns = [column for each in own[::members] for column in each.columns]
     loadings = [own[i]._replace(matrix=np.hstack([each.matrix for each in own[i::members]])) for i in range(members)]
+    weights = part.design.rows.observed[naming.resp].weights
+    loadings = [each._replace(codes=each.codes[weights > 0], matrix=each.matrix[weights > 0]) for each in loadings]
+    shares = weights[weights > 0] / weights.sum()
     strata = block.strata.codes if block.strata else np.zeros(len(block.levels), int)
     moments = {
-        stratum: _one_membership(block, loadings[0], strata == stratum, variances_of)
+        stratum: _one_membership(block, loadings[0], shares * (strata[loadings[0].codes] == stratum), variances_of)
         if members == 1
-        else _several_memberships(block, loadings)
+        else _several_memberships(block, loadings, shares)
         for stratum in np.unique(strata).tolist()
     }
 
@@ -113,13 +115,14 @@ def _residual_variance(part: Posterior, response: Response, scale: Callable[[Val
     observed, first = design.rows.observed[response.name], part.sampled.at(np.arange(1), with_effects=False)
 
     def mean_over_rows(linear: Mapping[Naming, Floats], values: Values) -> Floats:
-        variance = response.distribution.latent_variance(response.given(observed, linear, values))
+        given = response.given(observed, linear, values)
+        variance = response.distribution.latent_variance(given)
         if variance is None:
             raise Undefined(
                 f"the family {response.family.name} has no accepted residual variance on the link scale in this "
                 f"model (link {response.family.link()}). fit.var_corr() has the standard deviations"
             )
-        return np.atleast_2d(variance if scale is None else variance * scale(values)).mean(axis=-1)
+        return given.mean_over_rows(np.atleast_2d(variance if scale is None else variance * scale(values)))[:, 0]
 
     # Most families' variance does not depend on the main predictor. If no other has a formula, no effects are needed.
     if {*response.predictors, *response.nonlinear.formulas} == {MAIN}:
@@ -156,19 +159,24 @@ def _main_blocks(part: Posterior, response: Response) -> list[Block]:
     if MAIN not in response.predictors:
         raise Undefined(f"the family {response.family.name} has no single predictor whose variance could be shared")
     blocks = [block for block, namings in loaded.items() if response.predictors[MAIN].naming in namings]
+    blocks = [block for block in blocks if not is_sampling_error(part.design, block)]
     return sorted(blocks, key=lambda each: (not has_tree(each.covariance), not is_related(each.covariance)))
 
 
 def variance_components(part: Posterior, response: Response, needs_tree: bool) -> dict[str, Floats]:
-    """Return the draws of each component, trees first and residuals last. `part` is one of a fit's `parts`."""
-    blocks, term = _main_blocks(part, response), residual_term(response)
+    """Return the draws of each component, trees first and residuals last. `part` is one of a fit's `parts`.
+
+    Known sampling error is no component, however it is written.
+    """
+    blocks, are_residuals_known = _main_blocks(part, response), has_known_residuals(part.design, response)
+    term = None if are_residuals_known else part.design.likelihood_for(response).residual_term
     if needs_tree and term is None and not any(is_related(block.covariance) for block in blocks):
         raise Undefined(
             "its mean has no term with a tree, such as (1|gr(species, cov = A)). "
             "fit.variance_shares() gives the shares of ordinary groups"
         )
     found = _residual_variances(part, response, term) if term else {RESIDUAL: _residual_variance(part, response)}
-    residual = found.pop(RESIDUAL)
+    residual = found.pop(RESIDUAL) * (not are_residuals_known)
     if response.autoregression is not None:
         residual = residual * _serial_inflation(part.sampled.stored[response.autoregression.parameters[0].key])
     for block in blocks:

@@ -167,15 +167,14 @@ def test_new_species_are_conditioned_on_the_fitted_ones(name, model, has_se, fam
 
 @pytest.mark.parametrize("family", ["gaussian", "student"])
 @pytest.mark.parametrize("name", ["zero tip", "no tree"])
-def test_the_training_rows_as_new_data_give_the_same(name, family):
+def test_a_fitted_species_in_new_data_keeps_its_residual(name, family):
     built = build("pagel", False, family, MATRICES[name])
     training, y = built.design.state(built.design.rows, values_at(built)), DATA.y.to_numpy()
     likelihood, state = at_rows(built, DATA[::-1], 1)
     expected = built.design.likelihoods[0].pointwise(y, training)
     np.testing.assert_allclose(likelihood.pointwise(y[::-1], state)[:, ::-1], expected)
-    np.testing.assert_allclose(
-        *(next(iter(each.linear.values()))[:, ::step] for each, step in ((state, -1), (training, 1)))
-    )
+    np.testing.assert_allclose(next(iter(state.linear.values()))[0], y[::-1])
+    np.testing.assert_allclose(likelihood.simulate(state, (1,), np.random.default_rng(0))[0], y[::-1], atol=1e-6)
 
 
 def test_without_gr_rows_go_by_the_index():

@@ -175,7 +175,7 @@ def test_smoothing_is_arvizs():
     for draws in (100, 4000):
         logs = -(rng.normal(size=(draws, 12)) ** 2) * np.geomspace(1e-3, 30, 12)
         elpd, pareto_k, p = array_stats.loo(logs.T[:, None])
-        found = smooth(logs)
+        found = smooth(np.array_split(logs, 7), len(logs))
         np.testing.assert_allclose(found.elpd, elpd, rtol=1e-8)
         np.testing.assert_allclose(found.pareto_k, pareto_k, rtol=1e-6)
         np.testing.assert_allclose(found.lppd - found.elpd, p, rtol=1e-6)
@@ -184,7 +184,7 @@ def test_smoothing_is_arvizs():
 def test_constant_and_impossible_rows():
     logs = np.full((100, 2), -1.5)
     logs[3, 1] = -np.inf
-    found = smooth(logs)
+    found = smooth(np.array_split(logs, 7), len(logs))
     np.testing.assert_allclose(found.elpd, [-1.5, -np.inf])
     assert list(found.pareto_k) == [0, np.inf]
 

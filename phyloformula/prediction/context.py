@@ -8,17 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from phyloformula.columns.frame import Frame
 from phyloformula.design.design import Design, Rows
 from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.errors import PhyloformulaError
 from phyloformula.ops import Floats
+from phyloformula.posterior.memory import has_separable_rows
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.posterior.selection import Selection
 from phyloformula.prediction.new_data import Needs, new_frame, new_sources, place_levels, rows_using, with_imputed
 from phyloformula.prediction.new_levels import Levels, learn_levels, refuse_strangers
 from phyloformula.prediction.re_formula import chosen_columns, excludes_groups
-from phyloformula.prediction.residual_prediction import RelatedRows, at_new_rows
+from phyloformula.prediction.residual_prediction import RelatedRows, at_fitted_rows, at_new_rows
 from phyloformula.trees.read import TreeSample
+
+ALL_ROWS = slice(0, None)
 
 
 class Request(NamedTuple):
@@ -31,16 +35,18 @@ class Request(NamedTuple):
     allow_new_levels: bool = False
     sample_new_levels: str = "gaussian"
     data2: Any = None
+    window: slice = ALL_ROWS  # the rows that are wanted in this pass
 
 
 @dataclass(frozen=True)
-class Scene:
+class PredictionContext:
     design: Design
     rows: Rows
     likelihoods: list[Likelihood]  # of the wanted responses
     columns: dict[str, np.ndarray]  # by block key: a mask of the effects that are included
     levels: dict[str, Levels] | None = None  # by block key, for new data
     training: Design | None = None  # the whole design, if the residuals of new rows follow the fitted ones
+    window: slice = ALL_ROWS  # which of `rows` are wanted
 
     @property
     def index(self) -> pd.Index:
@@ -49,7 +55,7 @@ class Scene:
     @property
     def needs_fitted_effects(self) -> bool:
         if self.levels is None:
-            return bool(self.columns)
+            return bool(self.columns) or self.training is not None
         return self.training is not None or any(each.needs_fitted_effects for each in self.levels.values())
 
     @property
@@ -74,13 +80,17 @@ class Scene:
         return state
 
 
-def set_scene(design: Design, request: Request, rng: np.random.Generator) -> Scene:
+def prediction_context(design: Design, request: Request, rng: np.random.Generator) -> PredictionContext:
     columns = chosen_columns(design, request.re_formula)
     likelihoods = wanted_likelihoods(design, request.responses)
+    uses_relatives = not excludes_groups(request.re_formula)
     if request.newdata is None:
         if request.data2 is not None:
             raise PhyloformulaError("`data2` only serves to place the species in `newdata`. Pass that too.")
-        return Scene(design, design.rows, likelihoods, columns)
+        frame, window = _narrowed(design, design.frame, request.window)
+        rows = design.rows if frame is design.frame else design.encode(frame)
+        likelihoods = [at_fitted_rows(each, rows.observed) if uses_relatives else each for each in likelihoods]
+        return PredictionContext(design, rows, likelihoods, columns, None, _training(design, likelihoods), window)
     wanted = with_imputed(design, request.responses)
     names = {response.name for response in wanted.responses}
     blocks = [
@@ -88,7 +98,6 @@ def set_scene(design: Design, request: Request, rng: np.random.Generator) -> Sce
         for block in design.blocks
         if block.key in columns and any(part.naming.resp in names for part in block.parts)
     ]
-    uses_relatives = not excludes_groups(request.re_formula)
     needs = Needs(blocks, request.responses if request.with_response else [], uses_relatives)
     frame = new_frame(wanted, request.newdata, needs, request.allow_new_levels)
     sources, levels = new_sources(design, request.data2), {}
@@ -98,10 +107,22 @@ def set_scene(design: Design, request: Request, rng: np.random.Generator) -> Sce
         if placement.strangers and not request.allow_new_levels:
             refuse_strangers(block, placement.strangers, sources)
         levels[block.key] = learn_levels(block, placement, own, sources, request.sample_new_levels, rng)
+    frame, window = _narrowed(design, frame, request.window)
     rows = wanted.encode(frame, request.with_response, [each.encoder for each in levels.values()])
     likelihoods = [at_new_rows(each, rows.observed, sources, uses_relatives) for each in likelihoods]
-    training = design if any(isinstance(each, RelatedRows) for each in likelihoods) else None
-    return Scene(wanted, rows, likelihoods, {key: columns[key] for key in levels}, levels, training)
+    columns = {key: columns[key] for key in levels}
+    return PredictionContext(wanted, rows, likelihoods, columns, levels, _training(design, likelihoods), window)
+
+
+def _narrowed(design: Design, frame: Frame, window: slice) -> tuple[Frame, slice]:
+    """Return the rows that must be computed for those in the window, and the window among them."""
+    if window == ALL_ROWS or not has_separable_rows(design):
+        return frame, window
+    return frame.take(np.arange(len(frame))[window]), ALL_ROWS
+
+
+def _training(design: Design, likelihoods: list[Likelihood]) -> Design | None:
+    return design if any(isinstance(each, RelatedRows) for each in likelihoods) else None
 
 
 def wanted_likelihoods(design: Design, names: list[str]) -> list[Likelihood]:
@@ -117,7 +138,7 @@ def wanted_likelihoods(design: Design, names: list[str]) -> list[Likelihood]:
 
 
 class Chunk(NamedTuple):
-    scene: Scene
+    context: PredictionContext
     state: State
     where: slice  # among the selected draws
     rng: np.random.Generator  # for outcomes
@@ -147,8 +168,8 @@ def chunks(fit: Posterior, request: Request, selection: Selection, rng: np.rando
     for part, draws, first in selection.by_part(fit):
         own = request._replace(data2=_data2_of(request.data2, part, fit.parts))
         # Under "old_levels", every part must choose the same fitted levels.
-        scene = set_scene(part.design, own, deepcopy(for_donors))
-        for where, values in part.sampled.chunks(draws, scene.numbers_a_draw, scene.needs_fitted_effects):
+        context = prediction_context(part.design, own, deepcopy(for_donors))
+        for where, values in part.sampled.chunks(draws, context.numbers_a_draw, context.needs_fitted_effects):
             size = len(draws[where])
             where = slice(first + where.start, first + where.start + size)
-            yield Chunk(scene, scene.state(values, size, for_levels), where, for_outcomes)
+            yield Chunk(context, context.state(values, size, for_levels), where, for_outcomes)
