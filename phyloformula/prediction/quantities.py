@@ -22,9 +22,7 @@ from phyloformula.priors.parameter import Naming
 if TYPE_CHECKING:
     import xarray
 
-FEWER_DRAWS = (
-    "Ask for fewer draws with ndraws=, fewer rows with newdata=, or a summary with fitted() or predict()."
-)
+FEWER_DRAWS = "Ask for fewer draws with ndraws=, fewer rows with newdata=, or a summary with fitted() or predict()."
 
 
 class Piece(NamedTuple):
