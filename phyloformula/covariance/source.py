@@ -17,7 +17,7 @@ from phyloformula.ops import Floats, Indices
 from phyloformula.rlang.values import label
 from phyloformula.trees.labels import Matching, match_labels, require_labels
 from phyloformula.trees.recover import recover_tree
-from phyloformula.trees.tree import Tree
+from phyloformula.trees.tree import Tree, describe_root
 from phyloformula.trees.vcv import Vcv, unit_depth_vcv
 
 # Asymmetry and negative eigenvalues up to this share of the diagonal and of the largest eigenvalue are round-off.
@@ -75,7 +75,8 @@ def _tree_notes(name: str, tree: Tree) -> Iterator[str]:
     if tree.is_marked_unrooted or tree.looks_unrooted:
         yield (
             f"The tree in {name} {'is marked' if tree.is_marked_unrooted else 'looks'} unrooted, and the covariance "
-            "depends on the root. Root it with tree.reroot(outgroup) or tree.midpoint()."
+            f"depends on the root. It was rooted at {describe_root(tree)}. "
+            "Choose a root with tree.reroot(outgroup) or tree.midpoint()."
         )
     if (tree.length[1:] == 1).all():
         yield f"Every branch of the tree in {name} has length 1."

@@ -1,12 +1,12 @@
 """Data sets that may not be bundled: read from the user's folder, or downloaded once and checked."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import pandas as pd
 
-from phyloformula.datasets.sources import TABLES, TREES, Download, Source
+from phyloformula.datasets.sources import RAW_FILES, TABLES, TREES, Derivation, Download, GitBlob, Source
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.trees.read import read_tree
 from phyloformula.trees.tree import Tree
@@ -23,9 +23,9 @@ def fetch(name: str) -> pd.DataFrame:
     ----------
     name
         `"spiracles"` (Wagner et al.), `"avonet"` (Tobias et al. 2022), `"phoible_africa"` or
-        `"phoible_africa_languoids"` (PHOIBLE and Glottolog). The last two cannot be downloaded.
+        `"phoible_africa_languoids"` (both derived from PHOIBLE and Glottolog, a download of 29 MB).
     """
-    return pd.read_csv(_locate(name, TABLES, "data set"))
+    return _obtain(_source(name, TABLES, "data set"), pd.read_csv)
 
 
 def fetch_tree(name: str) -> Tree:
@@ -34,26 +34,31 @@ def fetch_tree(name: str) -> Tree:
     Parameters
     ----------
     name
-        `"spiracles"`, `"avonet"` (Jetz et al. 2012) or `"phoible_africa"`, which cannot be downloaded.
+        `"spiracles"`, `"avonet"` (Jetz et al. 2012) or `"phoible_africa"` (Glottolog 5.0).
     """
-    return read_tree(_locate(name, TREES, "tree"))
+    return _obtain(_source(name, TREES, "tree"), read_tree)
 
 
-def _locate(name: str, sources: Mapping[str, Source], kind: str) -> Path:
+def _source(name: str, sources: Mapping[str, Source], kind: str) -> Source:
     if not isinstance(name, str) or name not in sources:
         raise PhyloformulaError(
             f"No {kind} to fetch is named '{name}'. Choose from {listing(sources)}, or use load for the bundled ones."
         )
-    source, folder = sources[name], os.environ.get(VARIABLE)
+    return sources[name]
+
+
+def _obtain[T](source: Source, read: Callable[[Path], T]) -> T:
+    folder = os.environ.get(VARIABLE)
     if folder and (path := Path(folder, source.file).expanduser()).is_file():
-        return path
+        return read(path)
+    if isinstance(source.origin, Derivation):
+        derived: T = source.origin.derive(*(_obtain(RAW_FILES[name], Path) for name in source.origin.inputs))
+        return derived
     cure = f"Set {VARIABLE} to a folder that holds '{source.file}'" + (f"; '{folder}' does not." if folder else ".")
-    if isinstance(source.origin, str):
-        raise PhyloformulaError(f"The {kind} '{name}' cannot be downloaded. {source.origin}. {cure}")
-    return _download(source.file, source.origin, cure)
+    return read(_download(source.file, source.origin, cure))
 
 
-def _download(file: str, origin: Download, cure: str) -> Path:
+def _download(file: str, origin: Download | GitBlob, cure: str) -> Path:
     try:
         import pooch
     except ImportError:
@@ -63,12 +68,19 @@ def _download(file: str, origin: Download, cure: str) -> Path:
 
     def download_and_convert(url: str, target: str, _: object) -> None:
         pooch.HTTPDownloader()(url, target, None)
-        text = origin.convert(Path(target).read_text(encoding="utf-8-sig"))
-        Path(target).write_text(text, encoding="utf-8", newline="\n")
+        if isinstance(origin, Download):
+            text = origin.convert(Path(target).read_text(encoding="utf-8-sig"))
+            Path(target).write_text(text, encoding="utf-8", newline="\n")
+        elif not origin.is_in(Path(target)):
+            raise ValueError("The hash differs.")
 
     cached = pooch.os_cache("phyloformula") / "data" / file
     try:
-        return Path(pooch.retrieve(origin.url, origin.sha256, cached.name, cached.parent, None, download_and_convert))
+        # pooch cannot check a hash of Git's.
+        if isinstance(origin, GitBlob) and cached.is_file() and not origin.is_in(cached):
+            cached.unlink()
+        sha256 = origin.sha256 if isinstance(origin, Download) else None
+        return Path(pooch.retrieve(origin.url, sha256, cached.name, cached.parent, None, download_and_convert))
     except OSError as error:
         raise PhyloformulaError(f"{origin.url} could not be downloaded: {error}. {cure}") from error
     except ValueError as error:

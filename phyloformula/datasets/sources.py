@@ -1,11 +1,16 @@
 """Where the data sets that are not bundled come from."""
 
+import hashlib
 import io
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
+
+from phyloformula.datasets import phoible
 
 HOST = "https://raw.githubusercontent.com"
 
@@ -26,14 +31,12 @@ AVONET_COLUMNS = {
 
 
 @dataclass(frozen=True)
-class Download:
-    """A file at a pinned commit. `sha256` is of what `convert` makes of its text, as UTF-8 with Unix line ends."""
+class Pinned:
+    """A file at a fixed commit of a repository on GitHub."""
 
     repository: str
     commit: str
     path: str
-    sha256: str
-    convert: Callable[[str], str] = str
 
     @property
     def url(self) -> str:
@@ -41,11 +44,38 @@ class Download:
 
 
 @dataclass(frozen=True)
+class Download(Pinned):
+    """`sha256` is of what `convert` makes of the file's text, as UTF-8 with Unix line ends."""
+
+    sha256: str
+    convert: Callable[[str], str] = str
+
+
+@dataclass(frozen=True)
+class GitBlob(Pinned):
+    """A file that is kept unchanged. `id` is its hash in Git."""
+
+    id: str
+
+    def is_in(self, path: Path) -> bool:
+        content = path.read_bytes()
+        return hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest() == self.id
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """`derive` makes a table or a tree from the paths of the `inputs`, which are keys of `RAW_FILES`."""
+
+    derive: Callable[..., Any]
+    inputs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Source:
-    """A file's place in the data folder, and either its download or the reason that it has none."""
+    """A file's place in the data folder, and how to get it if it is not there."""
 
     file: str
-    origin: Download | str
+    origin: Download | GitBlob | Derivation
 
 
 def avonet_traits(text: str) -> str:
@@ -64,7 +94,27 @@ def spiracle_tree(notebook: str) -> str:
     return found[1].replace(f"{first}):1,{second}", f"{second}):1,{first}") + ":0.0;\n"
 
 
-_DERIVED = "It was derived from PHOIBLE and Glottolog 5.0, and is not published as a file"
+_GLOTTOLOG_5 = "glottolog/glottolog-cldf", "1eae737024e03d9e32b3b50571ea9997537344ab"
+
+RAW_FILES = {
+    "segments": Source(
+        "phoible/phoible.csv",
+        GitBlob(
+            "phoible/dev",
+            "68b8984575d430d3c718b00d5c256a336d4b4dc2",
+            "data/phoible.csv",
+            "d1516fd7a7dc1af6d3fde18b848b92cb2121f6bd",
+        ),
+    ),
+    "languages": Source(
+        "glottolog/languages.csv",
+        GitBlob(*_GLOTTOLOG_5, "cldf/languages.csv", "6c016fe3d05242da29d219b31e5be38cf216be58"),
+    ),
+    "classification": Source(
+        "glottolog/classification.nex",
+        GitBlob(*_GLOTTOLOG_5, "cldf/classification.nex", "eb46bdb688e518d86774c5c6fe6983e563aee546"),
+    ),
+}
 
 TABLES = {
     "avonet": Source(
@@ -77,8 +127,13 @@ TABLES = {
             avonet_traits,
         ),
     ),
-    "phoible_africa": Source("phoible_africa/languages.csv", _DERIVED),
-    "phoible_africa_languoids": Source("phoible_africa/languoids.csv", _DERIVED),
+    "phoible_africa": Source(
+        "phoible_africa/languages.csv", Derivation(phoible.african_languages, ("segments", "languages"))
+    ),
+    "phoible_africa_languoids": Source(
+        "phoible_africa/languoids.csv",
+        Derivation(phoible.african_languoids, ("segments", "languages", "classification")),
+    ),
     "spiracles": Source(
         "spiracles/20190322_supp_table_2.csv",
         Download(
@@ -100,7 +155,9 @@ TREES = {
             "3d1fa283092b072b1baaf9f95012d611c74f8ff60306889a8ac14dca5f17da8e",
         ),
     ),
-    "phoible_africa": Source("phoible_africa/tree.nwk", _DERIVED),
+    "phoible_africa": Source(
+        "phoible_africa/tree.nwk", Derivation(phoible.tutorial_tree, ("segments", "languages", "classification"))
+    ),
     "spiracles": Source(
         "spiracles/tree.nwk",
         Download(

@@ -77,7 +77,8 @@ def _require_model(term: Call, variable: Node, has_model: bool, plan: "ResponseP
     if variable == plan.spec.variable:
         raise term.error(f"{variable} is on both sides of the formula. Remove it from the right.")
     if not has_model:
-        raise term.error(f"{term} needs a model for {variable}. Add one, such as `bf({variable} | mi() ~ 1)`.")
+        family = "" if plan.family.name == "gaussian" else ", family = gaussian"
+        raise term.error(f"{term} needs a model for {variable}. Add one, such as `bf({variable} | mi() ~ 1{family})`.")
 
 
 def _learn_imputation(plan: "ResponsePlan", frame: Frame, is_needed: bool) -> Imputation:

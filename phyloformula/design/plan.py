@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any
 
 from phyloformula.columns.matrix import INTERCEPT, variables_of
@@ -13,9 +14,10 @@ from phyloformula.families.base import Family
 from phyloformula.families.choose import as_family
 from phyloformula.formula import algebra
 from phyloformula.formula.algebra import Terms, expand
+from phyloformula.formula.binomial import as_successes_of_trials, with_addition
 from phyloformula.formula.groups import GroupSpec, is_group_term, read_group_term
 from phyloformula.formula.spec import MAIN, Formula, ResponseSpec, Spec, response_name
-from phyloformula.rlang.nodes import Call, Name, Node, walk
+from phyloformula.rlang.nodes import Call, Name, Node, call, walk
 from phyloformula.terms.arithmetic import Arithmetic
 from phyloformula.terms.base import KINDS, Term
 from phyloformula.terms.grouping import require_supported
@@ -96,18 +98,35 @@ class ResponsePlan:
 def plan_responses(spec: Spec, family: Any, columns: Sequence[str]) -> list[ResponsePlan]:
     if not spec.responses:
         raise PhyloformulaError("The formula has no response. Start with one such as `y ~ x`.")
-    names = [response_name(each.variable) for each in spec.responses] if len(spec.responses) > 1 else [""]
-    if len(set(names)) < len(names):
-        raise PhyloformulaError(f"The responses {listing(names)} need distinct names. Copy or rename a column.")
-    families = family if isinstance(family, list | tuple) else [family] * len(names)
-    if len(families) != len(names):
-        raise PhyloformulaError(
-            f"There are {len(families)} families for {len(names)} responses. Give one, or one each."
-        )
-    return [
-        _plan_response(name, response, as_family(default if response.family is None else response.family), columns)
-        for name, response, default in zip(names, spec.responses, families, strict=True)
+    count = len(spec.responses)
+    defaults = family if isinstance(family, list | tuple) else [family] * count
+    if len(defaults) != count:
+        raise PhyloformulaError(f"There are {len(defaults)} families for {count} responses. Give one, or one each.")
+    families = [
+        as_family(default if response.family is None else response.family)
+        for response, default in zip(spec.responses, defaults, strict=True)
     ]
+    responses = list(map(_with_one_column, spec.responses, families))
+    names = [response_name(response.variable) for response in responses] if count > 1 else [""]
+    if len(set(names)) < count:
+        raise PhyloformulaError(f"The responses {listing(names)} need distinct names. Copy or rename a column.")
+    return [_plan_response(*parts, columns) for parts in zip(names, responses, families, strict=True)]
+
+
+def _with_one_column(spec: ResponseSpec, family: Family) -> ResponseSpec:
+    """Read a response in `cbind()`, unless the family takes a column for each category."""
+    variable = spec.variable
+    if family.kind == "composition" or not isinstance(variable, Call) or variable.name != "cbind":
+        return spec
+    if len(variable.operands) == 2 and "trials" in family.required_additions:
+        return as_successes_of_trials(spec)
+    if len(variable.operands) > 1:
+        counts = "binomial" if len(variable.operands) == 2 else "multinomial"
+        raise variable.error(
+            f"The family {family.name} takes one column. For counts of outcomes, use the family {counts}. "
+            "For several responses, write mvbind() in place of cbind()."
+        )
+    return spec
 
 
 def _plan_response(name: str, spec: ResponseSpec, family: Family, columns: Sequence[str]) -> ResponsePlan:
@@ -146,9 +165,13 @@ def _addition_calls(spec: ResponseSpec, family: Family) -> dict[str, Call]:
         if calls.setdefault(addition, node) is not node:
             raise node.error(f"{addition}() is given twice. Keep one.")
     for addition in set(family.required_additions) - set(calls):
-        raise spec.left.error(
-            f"The family {family.name} needs {addition}(), as in `{spec.variable} | {addition}(n) ~ ...`."
-        )
+        variable = spec.variable
+        if isinstance(variable, Call) and variable.name == "cbind" and variable.operands:
+            total, meaning = reduce(partial(call, "+"), variable.operands), ""
+        else:
+            total, meaning = Name("n"), f", where n is the column of {addition}"
+        left = with_addition(spec, variable, call(addition, total))
+        raise spec.left.error(f"The family {family.name} needs {addition}(), as in `{left} ~ ...`{meaning}.")
     return calls
 
 

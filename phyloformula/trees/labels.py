@@ -101,7 +101,10 @@ def require_labels(
     available: Sequence[str],
     group: str,
     source: str,
-    cure: str = "Correct the labels, rename tips with Tree.rename, or drop those rows with match_tips.",
+    cure: str = (
+        "Correct the labels, rename tips with Tree.rename, attach species to their genus with Tree.add_to_genus, "
+        "or drop those rows with match_tips."
+    ),
 ) -> Matching:
     """Match each wanted label to an available one of its own, or refuse."""
     matching = match_labels(wanted, available)

@@ -20,12 +20,18 @@ _NODE = re.compile(
     rf"""([(),])\s*+({QUOTED}|(?:[^(),:;\[\]\r\n'"][^(),:;\[\]\r\n]*+)?)\s*+"""
     r"(?::\s*+([-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d+)?|(?i:nan?|inf))?\s*+)?(?=[(),]|\Z)"
 )
-_ROOT_MARK = re.compile(r"\[&([RU])\]", re.IGNORECASE)
+_ROOT_MARK = re.compile(rb"\[&([RU])\]", re.IGNORECASE)
+_LINE_BREAK = re.compile(r"[\r\n]++(?:\t|[ \t]{2,})?")
 _NEEDS_QUOTES = re.compile(r"""[\s(),:;\[\]'"={}\\]""")
 
 
 def without_comments(text: str) -> str:
     return _QUOTED_OR_COMMENT.sub(lambda match: match[1] or "", text) if "[" in text else text
+
+
+def unwrapped(text: str) -> str:
+    """Join lines, as ape does: a program that wraps them may break a label or a number. Indents go too."""
+    return _LINE_BREAK.sub("", text)
 
 
 def unquote(label: str) -> str:
@@ -35,10 +41,10 @@ def unquote(label: str) -> str:
 
 
 def parse_newick(text: str) -> tuple[list[int], list[float], list[str]]:
-    """Return each node's parent, length and label, in preorder, from one tree without its semicolon."""
+    """Return each node's parent, length and label, in preorder, from one tree without comments or semicolon."""
     _refuse_huge(text)
     # With a comma in front, the root is read like any other node.
-    text = "," + without_comments(text).strip()
+    text = "," + unwrapped(text).strip()
     parent: list[int] = []
     lengths: list[float] = []
     labels: list[str] = []
@@ -66,10 +72,10 @@ def parse_newick(text: str) -> tuple[list[int], list[float], list[str]]:
     return parent, lengths, labels
 
 
-def root_mark(text: str) -> str:
+def root_mark(text: bytes) -> str:
     """Return "R" or "U" if a comment before the tree says that it is rooted or unrooted, and else ""."""
-    match = _ROOT_MARK.search(text, 0, max(text.find("("), 0))
-    return match[1].upper() if match else ""
+    match = _ROOT_MARK.search(text, 0, max(text.find(b"("), 0))
+    return match[1].decode().upper() if match else ""
 
 
 def _refuse_huge(text: str) -> None:

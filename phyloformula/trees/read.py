@@ -11,7 +11,8 @@ import numpy as np
 
 from phyloformula import limits
 from phyloformula.errors import PhyloformulaError
-from phyloformula.trees.files import TreeText, describe, find_trees
+from phyloformula.trees.archives import Entries, trees_in
+from phyloformula.trees.files import TreeText
 from phyloformula.trees.objects import from_object, is_tree_object
 from phyloformula.trees.tree import Tree
 
@@ -26,7 +27,7 @@ class TreeSample(Sequence[Tree]):
 
     @property
     def names(self) -> list[str]:
-        """Each tree's name in its NEXUS file; "" where it has none."""
+        """Each tree's name in its file; "" where it has none."""
         return [entry.name if isinstance(entry, TreeText) else "" for entry in self.entries]
 
     def __len__(self) -> int:
@@ -49,27 +50,32 @@ class TreeSample(Sequence[Tree]):
         return f"Sample of {len(self):,} trees"
 
 
-def read_tree(source: Any) -> Tree:
+def read_tree(source: Any, member: str | None = None) -> Tree:
     """Read one tree.
 
     Parameters
     ----------
     source
         A path, an open file, Newick or NEXUS text, or a tree from ete3, ete4, DendroPy or Bio.Phylo.
-        Labels are kept as written: underscores stay underscores.
+        Labels are kept as written: underscores stay underscores. A file may be compressed, a `.zip`, or R's
+        `.rds` or `.rda`.
+    member
+        The file to take from a `.zip`, or the object to take from an R data file, if it holds several.
     """
-    entries = _entries(source)
+    entries = _entries(source, member)
     tree = TreeSample(tuple(entries))[0]
-    if len(entries) > 1 and isinstance(second := entries[1], TreeText):
-        second.read()  # What follows a stray semicolon is no tree, and has a better message.
+    if len(entries) > 1:
+        TreeSample(tuple(entries))[1]  # What follows a stray semicolon is no tree, and has a better message.
         raise PhyloformulaError(
-            f"There are {len(entries):,} trees in {describe(second.source)}. Read them with read_trees(), "
-            "and take one with read_trees(...)[0] or join them with join_trees()."
+            f"There are {len(entries):,} trees in {_origin(source)}. Read them with read_trees(), and take one with "
+            "read_trees(...)[0] or join them with join_trees(). In a .zip or an R data file, member= chooses by name."
         )
     return tree
 
 
-def read_trees(source: Any, burnin: float = 0, sample: int | None = None, seed: int | None = None) -> TreeSample:
+def read_trees(
+    source: Any, burnin: float = 0, sample: int | None = None, seed: int | None = None, member: str | None = None
+) -> TreeSample:
     """Open a sample of trees, such as a posterior from BEAST or MrBayes.
 
     Parameters
@@ -82,13 +88,15 @@ def read_trees(source: Any, burnin: float = 0, sample: int | None = None, seed: 
         How many of the rest to keep, drawn without replacement and left in their order. By default all.
     seed
         The same seed draws the same trees.
+    member
+        As in `read_tree`.
 
     Returns
     -------
     TreeSample
-        A sequence of `Tree`. It holds only their places in the file, which must stay where it is.
+        A sequence of `Tree`. Of a plain text file it holds only their places, so the file must stay where it is.
     """
-    runs = _runs(source)
+    runs = _runs(source, member)
     entries = [entry for run in runs for entry in run[_burnin_count(burnin, len(run)) :]]
     if seed is not None and not (_is_whole(seed) and seed >= 0):
         raise PhyloformulaError(f"`seed` must be a whole number from 0, not {seed!r}.")
@@ -119,24 +127,29 @@ def _burnin_count(burnin: Any, size: int) -> int:
     return int(round(burnin * size, 9) if burnin < 1 else burnin)
 
 
-def _runs(source: Any) -> list[Sequence[Tree | TreeText]]:
+def _runs(source: Any, member: str | None) -> list[Entries]:
     """Return the trees in the groups that each have their own burn-in."""
     if isinstance(source, TreeSample):
         return [source.entries]
     is_one = is_tree_object(source) or isinstance(source, str | bytes) or not isinstance(source, Iterable)
     if is_one or (hasattr(source, "readline") and hasattr(source, "read")):
-        return [_entries(source)]
-    runs = [each.entries if isinstance(each, TreeSample) else _entries(each) for each in source]
+        return [_entries(source, member)]
+    runs = [run.entries if isinstance(run, TreeSample) else _entries(run, member) for run in source]
     if not runs:
         raise PhyloformulaError("The list of trees is empty.")
     return [[run[0] for run in runs]] if all(len(run) == 1 for run in runs) else runs
 
 
-def _entries(source: Any) -> Sequence[Tree | TreeText]:
+def _origin(source: Any) -> str:
+    """Return how messages name a source."""
+    return f"'{os.fspath(source)}'" if _is_path(source) else "the text"
+
+
+def _entries(source: Any, member: str | None) -> Entries:
     if is_tree_object(source):
         return [from_object(source)]
-    if isinstance(source, os.PathLike) or (isinstance(source, str) and _is_path(source)):
-        return find_trees(Path(os.path.expanduser(source)).absolute())
+    if _is_path(source):
+        return trees_in(Path(os.path.expanduser(source)).absolute(), _origin(source), member)
     if hasattr(source, "readline"):
         try:
             source = source.read(limits.FILE_BYTES + 1)
@@ -146,10 +159,12 @@ def _entries(source: Any) -> Sequence[Tree | TreeText]:
         hint = " For several trees, use read_trees()." if isinstance(source, Sequence) else ""
         raise PhyloformulaError(f"A tree must be {_KINDS}, not {type(source).__name__}.{hint}")
     limits.refuse_above(limits.FILE_BYTES, len(source), "Characters in the text", "Thin the sample of trees first.")
-    return find_trees(source.encode(errors="replace") if isinstance(source, str) else source)
+    return trees_in(source.encode(errors="replace") if isinstance(source, str) else source, "the text", member)
 
 
-def _is_path(text: str) -> bool:
-    bare = text.lstrip("\ufeff").strip()
-    is_tree = not bare or bare.startswith(("(", "[", "#")) or bare.endswith(";") or "\n" in bare or "\0" in bare
-    return not is_tree or os.path.isfile(text)
+def _is_path(source: Any) -> bool:
+    if not isinstance(source, str):
+        return isinstance(source, os.PathLike)
+    bare = source.lstrip("\ufeff").strip()
+    is_tree = not bare or bare.startswith(("(", "[", "#", '"(')) or bare.endswith(";") or "\n" in bare or "\0" in bare
+    return not is_tree or os.path.isfile(source)

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from phyloformula.trees.labels import find_labels
 
 # Tips whose depths differ by less than this share are level: dated trees are saved with few digits.
 ULTRAMETRIC = 1e-3
+# Dating programs subtract ages to get lengths. One below zero by less than this share of the tree's height is zero.
+ROUND_OFF = 1e-6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,6 +52,10 @@ class Tree:
         repeated = [label for label, count in counts.items() if count > 1]
         if repeated:
             raise PhyloformulaError(f"Several tips are labelled {listing(repeated)}. Give each tip its own label.")
+        if (self.length[1:] < 0).any():
+            height = sum_from_root(self.parent, np.nan_to_num(self.length, posinf=0, neginf=0)).max()
+            is_round_off = (self.length < 0) & (self.length >= -ROUND_OFF * height)
+            object.__setattr__(self, "length", np.where(is_round_off, 0.0, self.length))
 
     @classmethod
     def from_parents(
@@ -119,15 +126,25 @@ class Tree:
             return f"{len(nodes):,} of {len(mask):,} branches (above {listing(names, quote=False)})"
 
         lengths = self.length[1:]
-        cure = 'Supply branch lengths, or assign some with tree.with_lengths("grafen"), "unit" or "shared_ancestors".'
-        if not np.isfinite(lengths).all():
+        is_missing, rule = ~np.isfinite(lengths), 'tree.with_lengths("grafen"), "unit" or "shared_ancestors"'
+        if is_missing.any():
+            cure = (
+                "Assign lengths"
+                if is_missing.all()
+                else "Fill these with tree.fill_missing_lengths(length), or replace all"
+            )
             raise PhyloformulaError(
-                f"The length is missing or infinite for {name_branches(~np.isfinite(lengths))}. {cure}"
+                f"The length is missing or infinite for {name_branches(is_missing)}. {cure} with {rule}."
             )
         if (lengths < 0).any():
-            raise PhyloformulaError(f"The length is negative for {name_branches(lengths < 0)}. {cure}")
+            raise PhyloformulaError(
+                f"The length is negative for {name_branches(lengths < 0)}, down to {lengths.min():.3g}. "
+                f"Set these to 0 with tree.zero_negative_lengths(), or replace all with {rule}."
+            )
         if not 0 < self.depth.max() < np.inf:
-            raise PhyloformulaError(f"The tree's branches all have length zero, or add up to infinity. {cure}")
+            raise PhyloformulaError(
+                f"The tree's branches all have length zero, or add up to infinity. Assign lengths with {rule}."
+            )
 
     def _keeping(self, tips: Indices) -> "Tree":
         from phyloformula.trees.editing import keep_tips
@@ -193,6 +210,27 @@ class Tree:
 
         return with_lengths(self, rule)
 
+    def zero_negative_lengths(self) -> "Tree":
+        """Return the tree with each negative branch length set to 0, and the others as they were."""
+        return replace(self, length=np.where(self.length < 0, 0.0, self.length))
+
+    def fill_missing_lengths(self, length: float) -> "Tree":
+        """Return the tree with this length on each branch whose own is missing or infinite."""
+        if not isinstance(length, Real) or not 0 <= length < np.inf:
+            raise PhyloformulaError(f"`length` must be a number of at least 0, not {length!r}.")
+        return replace(self, length=np.where(np.isfinite(self.length) | (self.parent < 0), self.length, length))
+
+    def add_to_genus(self, species: Iterable[str] | str) -> "Tree":
+        """Return the tree with a tip for each of these species that it lacks, attached to its genus.
+
+        The genus is a label's first word. A new species branches from the common ancestor of its genus, or from
+        halfway along the branch of the genus's only tip, and ends at the mean depth of the genus's tips. A warning
+        names species whose genus has no tip, which are not added, and genera that are not clades.
+        """
+        from phyloformula.trees.genera import add_to_genus
+
+        return add_to_genus(self, species)
+
     def to_newick(self) -> str:
         """Return Newick text that reads back to the same labels and lengths, to the last digit."""
         from phyloformula.trees.newick import write_newick
@@ -216,6 +254,17 @@ class Tree:
 
     def __repr__(self) -> str:
         return f"Tree with {len(self.tips):,} tips: {listing(self.tip_labels)}"
+
+
+def describe_root(tree: Tree) -> str:
+    """Return words by which a reader can find the root in a drawing of the tree."""
+    first_tips = tree.tips[np.searchsorted(tree.tips, children := np.flatnonzero(tree.parent == 0))]
+    sizes = np.diff(np.searchsorted(tree.tips, [*children, len(tree.parent)]))
+    branches = (
+        f"'{tree.labels[tip]}'" if size == 1 else f"a clade of {size:,} tips with '{tree.labels[tip]}'"
+        for tip, size in zip(first_tips, sizes, strict=True)
+    )
+    return f"the node that joins {listing(branches, quote=False, most=4)}"
 
 
 def sum_from_root(parent: Indices, values: np.ndarray) -> np.ndarray:

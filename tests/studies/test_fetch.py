@@ -8,11 +8,13 @@ from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
+import pandas as pd
 import pooch
 import pytest
 
 import phyloformula as pf
-from phyloformula.datasets import sources
+from phyloformula.datasets import phoible, sources
 from tests.support import outside_data
 
 TABLE = "species,mass (g)\nGoliathus é,16\n"
@@ -102,9 +104,7 @@ def test_the_folder_comes_first_and_needs_no_pooch(serve, small, tmp_path, monke
     assert list(pf.datasets.fetch("spiracles")) == ["own"]
 
 
-def test_derived_and_unknown_sets_are_refused():
-    with pytest.raises(pf.PhyloformulaError, match=r"cannot be downloaded.*derived.*languages.csv"):
-        pf.datasets.fetch("phoible_africa")
+def test_unknown_sets_are_refused():
     with pytest.raises(pf.PhyloformulaError, match="'avonet', 'phoible_africa', 'spiracles'"):
         pf.datasets.fetch_tree("shorebird")
 
@@ -129,3 +129,79 @@ def test_the_beetles_tree_is_recovered_from_the_revised_one(serve):
     serve(sources.TREES["spiracles"], json.dumps({"source": [f'read.tree(text="{revised}")\n']}).encode())
     original = pf.read_tree(outside_data("spiracles", "tree.nwk"))
     assert pf.datasets.fetch_tree("spiracles").to_newick() == original.to_newick()
+
+
+SEGMENTS = """"InventoryID","Glottocode","Phoneme","Marginal"
+1,"aaaa1234","p",TRUE
+1,"aaaa1234","a",NA
+2,"dial1234","pʰ",FALSE
+3,"isol1234","p",NA
+4,"euro1234","p",NA
+5,NA,"p",NA
+6,"fami1234","p",NA
+"""
+LANGUAGES = """ID,Name,Macroarea,Latitude,Longitude,Level,Family_ID,Language_ID
+fami1234,Family,Africa,,,family,,
+aaaa1234,Nan,Africa,1,2,language,fami1234,
+bbbb1234,Bé,Africa,3,4,language,fami1234,
+dial1234,Dialect,Africa,3,4,dialect,fami1234,bbbb1234
+isol1234,NA,Africa,5,6,language,,
+euro1234,Other,Eurasia,7,8,language,,
+"""
+CLASSIFICATION = "#NEXUS\nBEGIN TREES; tree fami1234 = [&R] (aaaa1234:1,bbbb1234:1)fami1234:1; END;"
+
+
+@pytest.fixture
+def serve_raw(serve, monkeypatch):
+    """Publish files in place of PHOIBLE's and Glottolog's, and expect their hashes."""
+
+    def publish(**texts):
+        for name, text in texts.items():
+            source, content = sources.RAW_FILES[name], text.encode()
+            blob = hashlib.sha1(f"blob {len(content)}\0".encode() + content).hexdigest()
+            monkeypatch.setitem(sources.RAW_FILES, name, replace(source, origin=replace(source.origin, id=blob)))
+            serve(source, content)
+
+    return publish
+
+
+def test_phoibles_tables_are_derived_from_downloads(serve_raw, tmp_path):
+    serve_raw(segments=SEGMENTS, languages=LANGUAGES, classification=CLASSIFICATION)
+    languages = pf.datasets.fetch("phoible_africa")
+    assert languages[["Glottocode", "p", "inventory_size", "name"]].to_numpy().tolist() == [
+        ["aaaa1234", 1, 2, "Nan"],
+        ["dial1234", 0, 1, "Dialect"],
+        ["isol1234", 1, 1, "NA"],
+    ]
+    tree = pf.tree_from_taxonomy(pf.datasets.fetch("phoible_africa_languoids"), languages["Glottocode"])
+    for found in (tree, pf.datasets.fetch_tree("phoible_africa")):
+        correlations = pf.vcv(found, corr=True).to_pandas(languages["Glottocode"])
+        np.testing.assert_allclose(correlations, [[1, 0.5, 0], [0.5, 1, 0], [0, 0, 1]])
+    (tmp_path / "cache" / "data" / "phoible" / "phoible.csv").write_text("damaged")
+    assert pf.datasets.fetch("phoible_africa").equals(languages)
+
+
+def test_another_phoible_is_discarded(serve, tmp_path):
+    serve(sources.RAW_FILES["segments"], SEGMENTS.encode())
+    with pytest.raises(pf.PhyloformulaError, match=r"not the expected file.*phoible/phoible.csv"):
+        pf.datasets.fetch("phoible_africa")
+    assert not any(path.is_file() for path in (tmp_path / "cache").rglob("*"))
+
+
+def test_inventories_are_drawn_as_in_r():
+    """In R, set.seed(1234); c(sample(10, 1), sample(10, 1), sample(10, 1)) is 10, 6, 5."""
+    segments = pd.DataFrame({"Glottocode": np.repeat(list("abc"), 10), "InventoryID": np.tile(np.arange(1, 11), 3)})
+    assert phoible.one_inventory_each(segments[::-1]).tolist() == [10, 6, 5]
+
+
+def test_the_real_glottolog_gives_the_tutorials_table_and_tree(serve, serve_raw):
+    """The segments are made up to have each inventory's size, and its /p/."""
+    expected = pd.read_csv(outside_data("phoible_africa", "languages.csv"))
+    for name in ("languages", "classification"):
+        serve(sources.RAW_FILES[name], outside_data(sources.RAW_FILES[name].file).read_bytes())
+    segments = expected.loc[expected.index.repeat(expected["inventory_size"])]
+    segments["Phoneme"] = np.where(segments.index.duplicated() | (segments["p"] == 0), range(len(segments)), "p")
+    serve_raw(segments=segments.to_csv())
+    pd.testing.assert_frame_equal(pf.datasets.fetch("phoible_africa"), expected)
+    found, tutorial = pf.datasets.fetch_tree("phoible_africa"), outside_data("phoible_africa", "tree.nwk")
+    np.testing.assert_allclose(pf.vcv(found), pf.vcv(tutorial).to_pandas(found.tip_labels), atol=1e-12)

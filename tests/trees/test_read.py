@@ -76,7 +76,6 @@ def test_nexus_follows_its_keys_however_it_was_saved(tmp_path, newline, encoding
         ("(a,b)\n(c,d)", "semicolon is missing"),
         ("(a:1 b:2);", "a:1 b:2"),
         ("(a:x,b);", "a:x"),
-        ("(a\nb,c);", "not a label"),
         ("('a,b);", "not a label"),
         ("(a[,b);", "comment"),
         ("(a,b,a);", "labelled 'a'"),
@@ -89,7 +88,7 @@ def test_nexus_follows_its_keys_however_it_was_saved(tmp_path, newline, encoding
         (NEXUS.encode("latin-1"), "UTF-8"),
         (NEXUS.encode("utf-16"), "UTF-16"),
         ("(a,b);\n".encode("utf-16"), "UTF-16"),
-        (gzip.compress(NEXUS.encode(), mtime=0), "compressed"),
+        (gzip.compress(NEXUS.encode(), mtime=0)[:-20], "Cannot unpack"),
     ],
 )
 def test_bad_input_is_named(source, message):

@@ -29,7 +29,8 @@ def read_tree(file: Any) -> Any:
 def read_nexus(file: Any) -> Any:
     """Like `read_tree`, but the tips are numbered in the order of the file's TRANSLATE table."""
     trees = read_trees(file_bytes(file))
-    order = list(first.translation.values()) if isinstance(first := trees.entries[0], TreeText) else []
+    tip_names = first.tip_names if isinstance(first := trees.entries[0], TreeText) else None
+    order = list(tip_names.translation.values()) if tip_names else []
     order += sorted(set(trees[0].tip_labels) - set(order)) if order else []
     sample = MultiPhylo(trees.entries, tuple(order))
     return sample if len(sample) > 1 else sample[0]

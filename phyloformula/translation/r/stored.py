@@ -1,6 +1,5 @@
 """`.rds` and `.RData` files. rdata parses them; its conversion loses labels and contrasts, so that is done here."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,48 +7,22 @@ import numpy as np
 import pandas as pd
 
 from phyloformula.errors import PhyloformulaError, listing, suggestion
+from phyloformula.rlang.serialized import pairs, parse_r_data, resolved, strings
 from phyloformula.rlang.values import Dates, logical
 from phyloformula.translation.r.convert import is_named, scalar, series, texts, vector
 from phyloformula.translation.r.matrices import in_order, mark_matrix
 from phyloformula.translation.r.registry import stands_for
 from phyloformula.translation.r.tables import file_bytes
-from phyloformula.trees.tree import Tree
-
-LATIN1_FLAG = 1 << 2
+from phyloformula.trees.phylo import read_phylo
 
 
-def _parse(file: Any, extension: str) -> Any:
-    try:
-        from rdata.parser import parse_data
-    except ImportError:
-        raise PhyloformulaError("Reading R's files needs rdata. Run: pip install 'phyloformula[rdata]'") from None
-    content = file_bytes(file)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return parse_data(content, extension=extension).object
-    except Exception as error:  # the parser raises many kinds on a damaged file
-        raise PhyloformulaError(
-            f"Cannot read '{file}' as R data ({error!r}). Save the object again by itself."
-        ) from None
-
-
-def _resolved(node: Any) -> Any:
-    return node.referenced_object if node.info.type.name == "REF" else node
-
-
-def _pairs(node: Any) -> Iterator[tuple[str, Any]]:
-    while node is not None and node.info.type.name == "LIST":
-        yield _word(_resolved(node.tag).value) or "", node.value[0]
-        node = node.value[1]
-
-
-def _word(node: Any) -> str | None:
-    return None if node.value is None else node.value.decode("latin-1" if node.info.gp & LATIN1_FLAG else "utf-8")
+def _parse(file: Any) -> Any:
+    return parse_r_data(file_bytes(file), f"'{file}'")
 
 
 def _convert(node: Any) -> Any:
-    node = _resolved(node)
-    kind, attributes = node.info.type.name, dict(_pairs(node.attributes))
+    node = resolved(node)
+    kind, attributes = node.info.type.name, dict(pairs(node.attributes))
     classes = texts(_convert(attributes["class"])) if "class" in attributes else []
     if kind in ("NIL", "NILVALUE"):
         return None
@@ -75,7 +48,7 @@ def _convert(node: Any) -> Any:
 
 def _atomic(node: Any, attributes: dict[str, Any], classes: list[str]) -> Any:
     if node.info.type.name == "STR":
-        return np.array([_word(_resolved(each)) for each in node.value], dtype=object)
+        return np.array(strings(node), dtype=object)
     missing, values = np.ma.getmaskarray(node.value), np.ma.getdata(node.value)
     if "factor" in classes:
         levels = texts(_convert(attributes["levels"]))
@@ -104,9 +77,9 @@ def _sparse(slots: dict[str, Any], kind: str) -> pd.DataFrame:
 def _list(node: Any, attributes: dict[str, Any], classes: list[str]) -> Any:
     names = texts(_convert(attributes["names"])) if "names" in attributes else []
     if "phylo" in classes:
-        return _tree(node)
+        return in_order(*read_phylo(node))
     if "multiPhylo" in classes:
-        return [_tree(each, attributes.get("TipLabel")) for each in node.value]
+        return [in_order(*read_phylo(tree, node)) for tree in node.value]
     if "grouped_df" in classes or "rowwise_df" in classes:
         raise PhyloformulaError("the table is grouped, which changes later steps. Save it after ungroup()")
     if "data.frame" in classes:
@@ -132,20 +105,6 @@ def _frame(names: list[str], columns: list[Any], rows: pd.Series) -> pd.DataFram
     return frame if rows.hasnans or frame.empty else frame.set_axis(list(rows) if rows.dtype == "str" else rows - 1)
 
 
-def _tree(node: Any, shared_labels: Any = None) -> Tree:
-    names = texts(_convert(dict(_pairs(node.attributes))["names"]))
-    parts = dict(zip(names, node.value, strict=True))
-    tips = texts(_convert(parts.get("tip.label", shared_labels)))
-    above, below = _convert(parts["edge"]).to_numpy(int).T - 1
-    parent, length = np.full(len(below) + 1, -1), np.full(len(below) + 1, np.nan)
-    parent[below] = above
-    if "edge.length" in parts:
-        length[below] = _convert(parts["edge.length"])
-    inner = [each or "" for each in texts(_convert(parts["node.label"]))] if "node.label" in parts else []
-    labels = [*tips, *inner, *[""] * len(parent)][: len(parent)]
-    return in_order(Tree.from_parents(parent.tolist(), length.tolist(), labels), tips)
-
-
 def _object(node: Any, name: str) -> Any:
     try:
         return _simplified(_convert(node))
@@ -156,7 +115,7 @@ def _object(node: Any, name: str) -> Any:
 @stands_for("readRDS read_rds", "unknown")
 def read_rds(file: Any) -> Any:
     """Return a data frame, a vector, a labelled matrix, a tree, or a list or dict of them."""
-    return _object(_parse(file, ".rds"), f"'{file}'")
+    return _object(_parse(file), f"'{file}'")
 
 
 class Workspace(Mapping[str, Any]):
@@ -184,4 +143,4 @@ class Workspace(Mapping[str, Any]):
 
 
 def load(file: Any) -> Workspace:
-    return Workspace(dict(_pairs(_parse(file, ".rda"))))
+    return Workspace(dict(pairs(_parse(file))))

@@ -1,0 +1,15 @@
+# Writes the R data files of test_files.py. Run it in this folder.
+library(ape)
+tree <- read.tree(text = "((a:1,b:2)0.9:1,c:3):0.5;")
+other <- read.tree(text = "((c:1,b:2):1,a:3);")
+sample <- .compressTipLabel(c(tree, other))
+saveRDS(ladderize(tree, right = FALSE), "tree.rds")
+saveRDS(sample, "sample.rds", compress = "bzip2")
+saveRDS(list(tree, other), "list.rds", compress = FALSE)
+saveRDS(tree, "ascii.rds", ascii = TRUE, version = 2, compress = FALSE)
+saveRDS(data.frame(x = 1), "table.rds")
+study <- list(dat = data.frame(x = 1:3), phy = tree)
+save(study, file = "study.rda", compress = "xz")
+save(tree, sample, file = "both.RData")
+tree$edge[1, 2] <- 1L
+saveRDS(tree, "damaged.rds")
