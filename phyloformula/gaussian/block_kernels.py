@@ -1,254 +1,232 @@
 """The passes of `scalar_kernels`, with `k` correlated effects at each node.
 
-Here `v = phi v_parent + R e`. With `C C' = I + R' P R` and `B = R inv(C')`, a node passes up
-`P - (P B)(P B)'` and `h - P B B' h`, and going down `e = inv(C') (B' (h - P u) + z)` for `u = phi v_parent`.
-Each `k` is compiled apart, so that the small loops unroll.
+Here `v = phi v_parent + R e`. With `G G' = inv(I + R' P R)`, `B = R G` and `D = P B`, a node passes up `P - D D'` and
+`h - D B' h`. Going down from `u = phi v_parent`, it has `a = B' (h - P u) + z`, `e = G a` and `v = u + B a`.
+
+Nodes of equal depth go through together, one in each lane: `nodes`, `above` and `is_own` have a row for each such
+batch. `saved` keeps each batch's P, G, B and D, and `kept` its h, a and e, in lanes. `work` is working space.
 """
 
-import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
-from phyloformula.native.kernel import Kernel, jit
+from phyloformula.native.kernel import Kernel
 from phyloformula.ops import Floats, Indices
 
-
-def _tools(k: int) -> tuple[Any, ...]:
-    """Return small-matrix routines for size `k`, and the upward pass."""
-    from numba import carray
-
-    from phyloformula.native.intrinsics import scratch
-
-    cells = k * k
-
-    @jit
-    def product(out: Floats, left: Floats, right: Floats) -> None:
-        for i in range(k):
-            for j in range(k):
-                total = 0.0
-                for m in range(k):
-                    total += left[i, m] * right[m, j]
-                out[i, j] = total
-
-    @jit
-    def apply(out: Floats, matrix: Floats, vector: Floats) -> None:
-        for i in range(k):
-            total = 0.0
-            for m in range(k):
-                total += matrix[i, m] * vector[m]
-            out[i] = total
-
-    @jit
-    def upward(
-        P: Floats, h: Floats, G: Floats, parent: Indices, R: Floats, phi: Floats, P0: Floats, h0: Floats
-    ) -> float:
-        """Fill `P`, `h` and `G = inv(C')`, and return the sum of `log(det(G))`."""
-        PR, C, D = carray(scratch(cells), (k, k)), carray(scratch(cells), (k, k)), carray(scratch(cells), (k, k))
-        Rh, Bh = carray(scratch(k), (k,)), carray(scratch(k), (k,))
-        for n in range(len(parent)):
-            for i in range(k):
-                h[n, i] = h0[n, i]
-                for j in range(k):
-                    P[n, i, j] = P0[n, i, j]
-                    G[n, i, j] = 0.0
-        total, determinant = 0.0, 1.0
-        for n in range(len(parent) - 1, 0, -1):
-            product(PR, P[n], R[n])
-            product(C, R[n].T, PR)
-            for j in range(k):
-                C[j, j] += 1.0
-                for i in range(j, k):
-                    for m in range(j):
-                        C[i, j] -= C[i, m] * C[j, m]
-                    if i == j:
-                        G[n, j, j] = 1.0 / math.sqrt(C[j, j])
-                    C[i, j] *= G[n, j, j]
-                for i in range(j):
-                    entry = 0.0
-                    for m in range(i, j):
-                        entry -= G[n, i, m] * C[j, m]
-                    G[n, i, j] = entry * G[n, j, j]
-                determinant *= G[n, j, j]
-            if determinant < 1e-100:
-                total += math.log(determinant)
-                determinant = 1.0
-            product(D, PR, G[n])
-            apply(Rh, R[n].T, h[n])
-            apply(Bh, G[n].T, Rh)
-            for i in range(k):
-                passed = h[n, i]
-                for j in range(k):
-                    passed -= D[i, j] * Bh[j]
-                    entry = P[n, i, j]
-                    for m in range(k):
-                        entry -= D[i, m] * D[j, m]
-                    P[parent[n], i, j] += phi[n] * phi[n] * entry
-                h[parent[n], i] += phi[n] * passed
-        return total + math.log(determinant)
-
-    return carray, scratch, product, apply, upward
+# Up to this k, a kernel is compiled for its own size, so that the loops unroll. All larger sizes share one.
+MOST_UNROLLED = 3
 
 
-def _make_transport(k: int) -> Callable[..., None]:
-    carray, scratch, _, apply, upward = _tools(k)
+def _make_transport(unrolled: int) -> Callable[..., None]:
+    from phyloformula.gaussian import lane_algebra as algebra
+    from phyloformula.native import lanes
 
     def transport(
-        v: Floats, density: Floats, e: Floats, P: Floats, h: Floats, G: Floats,
-        parent: Indices, R: Floats, phi: Floats, P0: Floats, h0: Floats, z: Floats,
+        v: Floats, density: Floats, saved: Floats, kept: Floats, clade: Floats, work: Floats,
+        nodes: Indices, above: Indices, is_own: Floats, R: Floats, phi: Floats, P0: Floats, h0: Floats, z: Floats,
     ) -> None:  # fmt: skip
-        a, b = carray(scratch(k), (k,)), carray(scratch(k), (k,))
-        total = upward(P, h, G, parent, R, phi, P0, h0)
+        """Going up, `clade` and `v` collect each node's `P` and `h`."""
+        k, count = unrolled or v.shape[1], len(nodes)
+        matrices, vectors = lanes.over(saved, (count, 4, k, k)), lanes.over(kept, (count, 3, k))
+        room, own = lanes.over(work, (3, k, k)), lanes.over(is_own, (count,))
+        S, T, U = room[0], room[1], room[2]
+        for n in range(len(v)):
+            for i in range(k):
+                v[n, i] = h0[n, i]
+                for j in range(k):
+                    clade[n, i, j] = P0[n, i, j]
+        total, squares = 0.0, lanes.repeat(0.0)
+        for batch in range(count - 1, -1, -1):
+            P, G, B, D = matrices[batch, 0], matrices[batch, 1], matrices[batch, 2], matrices[batch, 3]
+            h, here = vectors[batch, 0], nodes[batch]
+            algebra.load_symmetric(P, lanes.rows(clade, here))
+            algebra.load_vector(h, lanes.rows(v, here))
+            algebra.load_vector(lanes.over(work, (k * k,)), lanes.rows(R, here))
+            algebra.product(T, P, S, False)
+            algebra.product(U, S.T, T, True)
+            for i in range(k):
+                U[i, i] += 1.0
+            algebra.inverse_root(G, U)
+            total += algebra.log_determinants(G, own[batch])
+            algebra.product(B, S, G, False)
+            algebra.product(D, T, G, False)
+            algebra.product(U, D, D.T, True)
+            algebra.apply(S[0], B.T, h)
+            algebra.apply(T[0], D, S[0])
+            carry = lanes.load(lanes.rows(phi, here), 0) * own[batch]
+            to_P, to_h = lanes.rows(clade, above[batch]), lanes.rows(v, above[batch])
+            for i in range(k):
+                lanes.add(to_h, i, carry * (h[i] - T[0, i]))
+                for j in range(i + 1):
+                    lanes.add(to_P, i * k + j, carry * carry * (P[i, j] - U[i, j]))
         for i in range(k):
             v[0, i] = 0.0
-            e[0, i] = z[0, i]
             total -= z[0, i] * z[0, i] / 2
-        for n in range(1, len(parent)):
-            apply(a, P[n], v[parent[n]])
+        u, g = S[0], T[0]
+        for batch in range(count):
+            P, G, B = matrices[batch, 0], matrices[batch, 1], matrices[batch, 2]
+            h, a, e, here = vectors[batch, 0], vectors[batch, 1], vectors[batch, 2], nodes[batch]
+            carry, parents, noise = (
+                lanes.load(lanes.rows(phi, here), 0),
+                lanes.rows(v, above[batch]),
+                lanes.rows(z, here),
+            )
             for i in range(k):
-                a[i] = h[n, i] - phi[n] * a[i]
-            apply(b, R[n].T, a)
-            apply(a, G[n].T, b)
+                u[i] = carry * lanes.load(parents, i)
+            algebra.apply(g, P, u)
             for i in range(k):
-                a[i] += z[n, i]
-            apply(b, G[n], a)
-            apply(a, R[n], b)
+                g[i] = h[i] - g[i]
+            algebra.apply(a, B.T, g)
             for i in range(k):
-                e[n, i] = b[i]
-                v[n, i] = phi[n] * v[parent[n], i] + a[i]
-                total -= b[i] * b[i] / 2
-        density[0] = total
+                a[i] += lanes.load(noise, i)
+            algebra.apply(e, G, a)
+            algebra.apply(g, B, a)
+            for i in range(k):
+                g[i] += u[i]
+                squares += own[batch] * e[i] * e[i]
+            algebra.store_vector(lanes.rows(v, here), g)
+        density[0] = total - algebra.sum_of_lanes(squares) / 2
 
     return transport
 
 
-def _make_adjoint(k: int) -> Callable[..., None]:
-    carray, scratch, product, apply, _ = _tools(k)
-    cells = k * k
+def _make_adjoint(unrolled: int) -> Callable[..., None]:
+    from phyloformula.gaussian import lane_algebra as algebra
+    from phyloformula.native import lanes
 
     def transport_adjoint(
-        d_R: Floats, d_phi: Floats, d_P: Floats, d_h: Floats, d_z: Floats, d_M: Floats,
-        d_v: Floats, parent: Indices, R: Floats, phi: Floats, z: Floats,
-        v: Floats, e: Floats, P: Floats, h: Floats, G: Floats, d_density: Floats,
+        d_R: Floats, d_phi: Floats, d_P: Floats, d_h: Floats, d_z: Floats, d_kept: Floats, work: Floats,
+        d_v: Floats, d_density: Floats, nodes: Indices, above: Indices, is_own: Floats, phi: Floats, z: Floats,
+        v: Floats, saved: Floats, kept: Floats,
     ) -> None:  # fmt: skip
-        """`d_M` is working space: the cotangent of `M = I + R' P R`. `d_h` holds that of `v` until it is used."""
-        g, a, b, c = (
-            carray(scratch(k), (k,)), carray(scratch(k), (k,)), carray(scratch(k), (k,)), carray(scratch(k), (k,)),
-        )  # fmt: skip
-        S, T, U = carray(scratch(cells), (k, k)), carray(scratch(cells), (k, k)), carray(scratch(cells), (k, k))
-        F, W = carray(scratch(cells), (k, k)), carray(scratch(cells), (k, k))
-        weight = d_density[0]
-        for n in range(len(parent)):
+        """`d_h` holds the cotangent of `v` until it is used. `d_kept` keeps it, and those of `a` and `h - P u`."""
+        k, count, weight = unrolled or v.shape[1], len(nodes), d_density[0]
+        matrices, vectors = lanes.over(saved, (count, 4, k, k)), lanes.over(kept, (count, 3, k))
+        d_vectors, own = lanes.over(d_kept, (count, 3, k)), lanes.over(is_own, (count,))
+        room, small = lanes.over(work, (5, k, k)), lanes.over(work[5:], (6, k))
+        d_above, d_D, d_B, S, T = room[0], room[1], room[2], room[3], room[4]
+        u, g, b, c, d_b, d_passed = small[0], small[1], small[2], small[3], small[4], small[5]
+        for n in range(len(v)):
             for i in range(k):
                 d_h[n, i] = d_v[n, i]
-        for n in range(len(parent) - 1, 0, -1):
-            above = parent[n]
-            apply(g, P[n], v[above])
-            apply(a, R[n].T, d_h[n])
+        for batch in range(count - 1, -1, -1):
+            P, G, B = matrices[batch, 0], matrices[batch, 1], matrices[batch, 2]
+            d_value, d_a, d_g, here = d_vectors[batch, 0], d_vectors[batch, 1], d_vectors[batch, 2], nodes[batch]
+            algebra.load_vector(d_value, lanes.rows(d_h, here))
+            algebra.apply(d_a, B.T, d_value)
+            algebra.apply(c, G.T, vectors[batch, 2])
             for i in range(k):
-                g[i] = h[n, i] - phi[n] * g[i]
-                a[i] -= weight * e[n, i]
-            apply(d_z[n], G[n].T, a)
-            apply(c, G[n], d_z[n])
-            apply(a, R[n].T, g)
-            apply(b, G[n].T, a)
-            # M reaches the density through log(det(G)), the mean through inv(M), and the noise through G.
+                d_a[i] -= weight * c[i]
+            algebra.store_vector(lanes.rows(d_z, here), d_a)
+            algebra.apply(d_g, B, d_a)
+            algebra.apply(c, P, d_g)
+            carry, d_carry = lanes.load(lanes.rows(phi, here), 0) * own[batch], lanes.repeat(0.0)
+            parents, d_parents = lanes.rows(v, above[batch]), lanes.rows(d_h, above[batch])
             for i in range(k):
-                for j in range(k):
-                    S[i, j] = -(d_z[n, i] * b[j] + d_z[n, j] * b[i] + z[n, max(i, j)] * d_z[n, min(i, j)]) / 2
-                    d_R[n, i, j] = d_h[n, i] * e[n, j] + g[i] * c[j]
-                S[i, i] -= weight / 2
-            product(T, G[n], S)
-            product(d_M[n], T, G[n].T)
-            apply(a, R[n], c)
-            apply(b, P[n], a)
-            d_phi[n] = 0.0
-            for i in range(k):
-                d_h[above, i] += phi[n] * (d_h[n, i] - b[i])
-                d_phi[n] += v[above, i] * (d_h[n, i] - b[i])
-                d_h[n, i] = a[i]
-                for j in range(k):
-                    d_P[n, i, j] = -phi[n] * (a[i] * v[above, j] + a[j] * v[above, i]) / 2
+                lanes.add(d_parents, i, carry * (d_value[i] - c[i]))
+                d_carry += lanes.load(parents, i) * (d_value[i] - c[i])
+            lanes.store(lanes.rows(d_phi, here), 0, d_carry)
         d_phi[0] = 0.0
         for i in range(k):
-            d_z[0, i] = -weight * z[0, i]
-            d_h[0, i] = 0.0
+            d_z[0, i], d_h[0, i] = -weight * z[0, i], 0.0
             for j in range(k):
                 d_P[0, i, j] = d_R[0, i, j] = 0.0
-        for n in range(1, len(parent)):
-            above = parent[n]
-            # With F = I - P Q and Q = R inv(M) R', the node passed up F P and F h.
-            product(S, R[n], G[n])
-            product(T, S, S.T)
-            product(F, P[n], T)
+        for batch in range(count):
+            P, G, B, D = matrices[batch, 0], matrices[batch, 1], matrices[batch, 2], matrices[batch, 3]
+            d_value, d_a, d_g = d_vectors[batch, 0], d_vectors[batch, 1], d_vectors[batch, 2]
+            h, a, here = vectors[batch, 0], vectors[batch, 1], nodes[batch]
+            carry, d_carry = lanes.load(lanes.rows(phi, here), 0), lanes.repeat(0.0)
+            algebra.load_symmetric(d_above, lanes.rows(d_P, above[batch]))
+            algebra.load_vector(d_passed, lanes.rows(d_h, above[batch]))
+            algebra.load_vector(u, lanes.rows(v, above[batch]))
+            algebra.apply(b, B.T, h)
+            algebra.apply(d_b, D.T, d_passed)
+            algebra.apply(g, P, u)
+            algebra.product(d_D, d_above, D, False)
+            for i in range(k):
+                d_carry += d_passed[i] * h[i] - d_b[i] * b[i]
+                u[i], g[i], d_b[i] = carry * u[i], h[i] - carry * g[i], 0.0 - carry * d_b[i]
+                for j in range(k):
+                    d_carry += 2.0 * carry * (d_above[i, j] * P[i, j] - d_D[i, j] * D[i, j])
+                    d_D[i, j] = -2.0 * carry * carry * d_D[i, j] - carry * d_passed[i] * b[j]
+            lanes.add(lanes.rows(d_phi, here), 0, d_carry * own[batch])
+            algebra.apply(c, B, d_b)
+            algebra.product(d_B, P, d_D, False)
+            for i in range(k):
+                c[i] += d_g[i] + carry * d_passed[i]
+                for j in range(k):
+                    d_B[i, j] += h[i] * d_b[j] + d_value[i] * a[j] + g[i] * d_a[j]
+            algebra.store_vector(lanes.rows(d_h, here), c)
+            # The cotangent of I + R' P R is G S G'. It comes through B, through e, and through log(det(G)).
+            algebra.apply(c, G.T, vectors[batch, 2])
+            algebra.product(S, d_B.T, B, True)
+            for i in range(k):
+                S[i, i] += weight
+                for j in range(i + 1):
+                    S[i, j] = S[j, i] = -0.5 * (S[i, j] - weight * a[i] * c[j])
+            algebra.product(T, D, S, False)
             for i in range(k):
                 for j in range(k):
-                    F[i, j] = (i == j) - F[i, j]
-            product(W, F, P[n])
-            apply(g, F, h[n])
-            apply(a, F.T, d_h[above])
-            apply(b, T, h[n])
-            apply(c, W, d_h[above])
-            product(S, F.T, d_P[above])
-            product(U, S, F)
-            product(S, R[n], d_M[n])
-            product(T, S, R[n].T)
-            for i in range(k):
-                d_h[n, i] += phi[n] * a[i]
-                d_phi[n] += d_h[above, i] * g[i]
-                for j in range(k):
-                    d_phi[n] += 2 * phi[n] * d_P[above, i, j] * W[i, j]
-                    d_P[n, i, j] += T[i, j] + phi[n] * (phi[n] * U[i, j] - (a[i] * b[j] + a[j] * b[i]) / 2)
-            product(F, P[n], S)
-            product(S, W, d_P[above])
-            product(U, S, W)
+                    d_B[i, j] += 2.0 * T[i, j]
+            algebra.product(T, d_B, G.T, False)
+            algebra.store_vector(lanes.rows(d_R, here), lanes.over(work[4:], (k * k,)))
+            algebra.product(T, B, S, False)
             for i in range(k):
                 for j in range(k):
-                    U[i, j] = -phi[n] * (2 * phi[n] * U[i, j] + c[i] * g[j] + c[j] * g[i])
-            product(T, U, R[n])
+                    d_D[i, j] += T[i, j]
+            algebra.product(T, d_D, B.T, False)
             for i in range(k):
-                for j in range(k):
-                    d_R[n, i, j] += 2 * F[i, j] + T[i, j]
+                for j in range(i + 1):
+                    both = T[i, j] + T[j, i] - d_g[i] * u[j] - d_g[j] * u[i]
+                    S[i, j] = carry * carry * d_above[i, j] + 0.5 * both
+            algebra.store_symmetric(lanes.rows(d_P, here), S)
 
     return transport_adjoint
 
 
-def _make_variances(k: int) -> Callable[..., None]:
-    carray, scratch, product, _, _ = _tools(k)
-    cells = k * k
+def _make_variances(unrolled: int) -> Callable[..., None]:
+    from phyloformula.gaussian import lane_algebra as algebra
+    from phyloformula.native import lanes
 
-    def variances(V: Floats, parent: Indices, R: Floats, phi: Floats, P: Floats, G: Floats) -> None:
-        """Give each node's covariance, from the `P` and `G` that `transport` left."""
-        S, Q, F = carray(scratch(cells), (k, k)), carray(scratch(cells), (k, k)), carray(scratch(cells), (k, k))
+    def variances(V: Floats, work: Floats, nodes: Indices, above: Indices, phi: Floats, saved: Floats) -> None:
+        """Give each node's covariance, `B B' + F V_parent F'` for `F = phi (I - B D')`, from what `transport` saved."""
+        k, count = unrolled or V.shape[1], len(nodes)
+        matrices, room = lanes.over(saved, (count, 4, k, k)), lanes.over(work, (3, k, k))
+        F, S, T = room[0], room[1], room[2]
         for i in range(k):
             for j in range(k):
                 V[0, i, j] = 0.0
-        for n in range(1, len(parent)):
-            product(S, R[n], G[n])
-            product(Q, S, S.T)
-            product(F, Q, P[n])
+        for batch in range(count):
+            B, D, carry = matrices[batch, 2], matrices[batch, 3], lanes.load(lanes.rows(phi, nodes[batch]), 0)
+            algebra.product(F, B, D.T, False)
             for i in range(k):
                 for j in range(k):
-                    F[i, j] = phi[n] * ((i == j) - F[i, j])
-            product(S, F, V[parent[n]])
-            product(V[n], S, F.T)
+                    F[i, j] = carry * (1.0 * (i == j) - F[i, j])
+            algebra.load_symmetric(S, lanes.rows(V, above[batch]))
+            algebra.product(T, F, S, False)
+            algebra.product(S, T, F.T, True)
+            algebra.product(T, B, B.T, True)
             for i in range(k):
-                for j in range(k):
-                    V[n, i, j] += Q[i, j]
+                for j in range(i + 1):
+                    S[i, j] += T[i, j]
+            algebra.store_symmetric(lanes.rows(V, nodes[batch]), S)
 
     return variances
 
 
 @cache
+def _kernel(make_body: Callable[[int], Callable[..., None]], layout: str, unrolled: int) -> Kernel:
+    return Kernel(lambda: make_body(unrolled), layout)
+
+
 def transport(k: int) -> Kernel:
-    return Kernel(lambda: _make_transport(k), "f2 f1 f2 f3 f2 f3 i1 f3 f1 f3 f2 f2", str(k))
+    return _kernel(_make_transport, "f2 f1 f2 f2 f3 f2 i2 i2 f2 f3 f1 f3 f2 f2", k * (k <= MOST_UNROLLED))
 
 
-@cache
 def transport_adjoint(k: int) -> Kernel:
-    return Kernel(lambda: _make_adjoint(k), "f3 f1 f3 f2 f2 f3 f2 i1 f3 f1 f2 f2 f2 f3 f2 f3 f1", str(k))
+    return _kernel(_make_adjoint, "f3 f1 f3 f2 f2 f2 f2 f2 f1 i2 i2 f2 f1 f2 f2 f2 f2", k * (k <= MOST_UNROLLED))
 
 
-@cache
 def variances(k: int) -> Kernel:
-    return Kernel(lambda: _make_variances(k), "f3 i1 f3 f1 f3 f3", str(k))
+    """Only the pilot and the results need it, so one kernel serves all sizes."""
+    return _kernel(_make_variances, "f3 f2 i2 i2 f1 f2", 0)

@@ -10,18 +10,18 @@ precision    (..., M, k, k) symmetric, and
 information  (..., M, k): each node contributes `exp(information' v - v' precision v / 2)`
 """
 
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from phyloformula import ops
 from phyloformula.gaussian import block_kernels, scalar_kernels
-from phyloformula.native.kernel import Kernel
+from phyloformula.gaussian.batches import by_depth
+from phyloformula.native.kernel import LANES, Kernel, Like
 from phyloformula.ops import Array, Indices
 
-# For each output of a kernel, the input that has its shape; None for one number.
+# The shapes of the scalar kernels' outputs.
 TRANSPORT_LIKE = (4, None, 4, 3, 4, 3)
 ADJOINT_LIKE = (2, 3, 2, 0, 0, 2)
 MOMENTS_LIKE = (4, None, 3, 1, 1)
@@ -44,7 +44,7 @@ class Field(NamedTuple):
 
 
 def run(
-    kernel: Kernel, like: Sequence[int | None], arrays: Sequence[Array], adjoint: Any = None, wanted: int | None = None
+    kernel: Kernel, like: Like, arrays: Sequence[Array], adjoint: Any = None, wanted: int | None = None
 ) -> list[Array]:
     """Return a kernel's outputs: numbers for each draw, or a graph."""
     if ops.is_symbolic(*arrays):
@@ -54,16 +54,31 @@ def run(
     return kernel.evaluate(like, arrays, wanted)
 
 
-@cache
-def _transport_adjoint(k: int) -> Callable[..., Any]:
-    kernel = scalar_kernels.transport_adjoint if k == 1 else block_kernels.transport_adjoint(k)
+def _scalar_adjoint(inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+    parent, scale, carry, _, _, noise = inputs
+    arrays = [cotangents[0], parent, scale, carry, noise, outputs[0], *outputs[2:], cotangents[1]]
+    return [None, *run(scalar_kernels.transport_adjoint, ADJOINT_LIKE, arrays)[:5]]
 
-    def adjoint(inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
-        parent, scale, carry, _, _, noise = inputs
-        arrays = [cotangents[0], parent, scale, carry, noise, outputs[0], *outputs[2:], cotangents[1]]
-        return [None, *run(kernel, ADJOINT_LIKE, arrays)[:5]]
 
-    return adjoint
+def _block_adjoint(inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+    (*batches, _, carry, _, _, noise), (values, _, saved, kept, *_) = inputs, outputs
+    size, k = values.type.shape
+    like = ((size, k, k), (size,), (size, k, k), (size, k), (size, k), kept.type.shape, (11, k * k * LANES))
+    arrays = [*cotangents[:2], *batches, carry, noise, values, saved, kept]
+    return [None, None, None, *run(block_kernels.transport_adjoint(k), like, arrays)[:5]]
+
+
+def node_batches(parent: Indices) -> tuple[Indices, Indices, Array]:
+    """Return what the block kernels take for a tree: batches of nodes, their parents, and which are no repeats."""
+    nodes, is_own = by_depth(parent)
+    return nodes, parent[nodes], is_own
+
+
+def _block_transport(field: Field, noise: Array, wanted: int) -> list[Array]:
+    batches, size, k = node_batches(field.parent), len(field.parent), field.k
+    count, matrix = len(batches[0]), k * k * LANES
+    like = ((size, k), None, (count, 4 * matrix), (count, 3 * k * LANES), (size, k, k), (3, matrix))
+    return run(block_kernels.transport(k), like, [*batches, *field[1:], noise], _block_adjoint, wanted)
 
 
 def transport(field: Field, noise: Array) -> tuple[Array, Array]:
@@ -73,10 +88,9 @@ def transport(field: Field, noise: Array) -> tuple[Array, Array]:
     """
     if field.k == 1:
         arrays = [*field.scalar(), noise[..., 0]]
-        values, density, *_ = run(scalar_kernels.transport, TRANSPORT_LIKE, arrays, _transport_adjoint(1), 2)
+        values, density, *_ = run(scalar_kernels.transport, TRANSPORT_LIKE, arrays, _scalar_adjoint, 2)
         return values[..., None], density
-    kernel = block_kernels.transport(field.k)
-    values, density, *_ = run(kernel, TRANSPORT_LIKE, [*field, noise], _transport_adjoint(field.k), 2)
+    values, density, *_ = _block_transport(field, noise, 2)
     return values, density
 
 
@@ -101,9 +115,10 @@ def moments(field: Field) -> tuple[Array, Array]:
     if field.k == 1:
         mean, _, variance, *_ = run(scalar_kernels.moments, MOMENTS_LIKE, field.scalar())
         return mean[..., None], variance[..., None, None]
-    noise = np.zeros((len(field.parent), field.k))
-    mean, _, _, precision, _, root = run(block_kernels.transport(field.k), TRANSPORT_LIKE, [*field, noise])
-    return mean, run(block_kernels.variances(field.k), (3,), [*field[:3], precision, root])[0]
+    size, k = len(field.parent), field.k
+    mean, _, saved, *_ = _block_transport(field, np.zeros((size, k)), 3)
+    arrays = [*node_batches(field.parent)[:2], field.carry, saved]
+    return mean, run(block_kernels.variances(k), ((size, k, k), (3, k * k * LANES)), arrays, wanted=1)[0]
 
 
 def load_kernels(sizes: set[int]) -> list[int]:

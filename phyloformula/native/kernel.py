@@ -13,6 +13,10 @@ import numpy as np
 
 from phyloformula.ops import Indices
 
+# For each output of a kernel: the position of the input that has its shape, the shape itself, or None for one number.
+type Like = Sequence[int | tuple[int, ...] | None]
+
+LANES = 8  # floats that `lanes` computes on together
 DTYPES = {"f": np.float64, "i": np.int64}
 # Infinities and NaN must survive, so that the sampler can reject the point.
 FASTMATH = {"arcp", "contract", "reassoc", "nsz"}
@@ -98,9 +102,7 @@ class Kernel:
         table = self.calls(*arrays)
         run_calls(table.ravel(), np.arange(len(table)) * table.shape[1])
 
-    def evaluate(
-        self, like: Sequence[int | None], inputs: Sequence[np.ndarray], wanted: int | None = None
-    ) -> list[np.ndarray]:
+    def evaluate(self, like: Like, inputs: Sequence[np.ndarray], wanted: int | None = None) -> list[np.ndarray]:
         """Run on NumPy inputs and return new outputs, each shaped like the input that `like` gives for it.
 
         Outputs after the first `wanted` are working space, which all draws share.
@@ -126,8 +128,8 @@ class Kernel:
         return np.atleast_2d(np.stack(np.broadcast_arrays(*columns), axis=-1))
 
 
-def output_shapes(like: Sequence[int | None], shapes: Sequence[Any]) -> list[Any]:
-    return [(1,) if position is None else shapes[position] for position in like]
+def output_shapes(like: Like, shapes: Sequence[Any]) -> list[Any]:
+    return [shapes[entry] if isinstance(entry, int) else entry or (1,) for entry in like]
 
 
 def kernel(layout: str) -> Callable[[Callable[..., None]], Kernel]:

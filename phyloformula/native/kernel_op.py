@@ -8,7 +8,7 @@ from pytensor.gradient import DisconnectedType, disconnected_type
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 
-from phyloformula.native.kernel import Kernel, output_shapes
+from phyloformula.native.kernel import Kernel, Like, output_shapes
 
 
 class KernelOp(Op):
@@ -17,14 +17,14 @@ class KernelOp(Op):
     Parameters
     ----------
     like
-        For each output, the position of the input that has its shape; None for a single number, of shape (1,).
+        Gives each output's shape.
     adjoint
         Maps inputs, outputs and the outputs' cotangents to the inputs' cotangents (None where there is none).
     """
 
     __props__ = ("kernel", "like", "adjoint")
 
-    def __init__(self, kernel: Kernel, like: Sequence[int | None], adjoint: Callable[..., Any] | None = None) -> None:
+    def __init__(self, kernel: Kernel, like: Like, adjoint: Callable[..., Any] | None = None) -> None:
         self.kernel, self.like, self.adjoint = kernel, tuple(like), adjoint
 
     def make_node(self, *inputs: Any) -> Apply:
