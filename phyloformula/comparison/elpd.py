@@ -1,12 +1,12 @@
 """ArviZ's result objects, which here also say how they were computed and for which data."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray
-from arviz_stats.utils import ELPDDataLOO, ELPDDataLOOKFold
+from arviz_stats.utils import ELPDData, ELPDDataLOO, ELPDDataLOOKFold
 
 from phyloformula.design.design import Design
 from phyloformula.ops import Floats, Indices
@@ -37,7 +37,7 @@ class Scored(NamedTuple):
         return xarray.DataArray(values, {"obs": self.rows.index.to_flat_index().to_numpy()}, ["obs"], name)
 
     def totals(self, elpd: Floats, lppd: Floats) -> dict[str, Any]:
-        """Return the fields that both kinds of result have."""
+        """Return the fields that every kind of result has."""
         return {
             "elpd": float(elpd.sum()),
             "se": standard_error(elpd),
@@ -78,3 +78,22 @@ class KFold(ELPDDataLOOKFold):
 
     folds: xarray.DataArray
     scored: Scored
+
+
+@dataclass(kw_only=True, repr=False)
+class Waic(ELPDData):
+    """The widely applicable information criterion. `method` and `note` are as in `Loo`."""
+
+    _kind: ClassVar[str] = "waic"
+
+    method: str
+    note: str
+    scored: Scored
+
+    @property
+    def waic(self) -> float:
+        """The estimate on the scale of a deviance, where lower is better."""
+        return -2 * self.elpd
+
+    def __str__(self) -> str:
+        return "\n".join(filter(None, [super().__str__(), self.note]))

@@ -1,7 +1,7 @@
 """Ranks models by cross-validation."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -24,9 +24,9 @@ def loo_compare(*models: Any, criterion: str = "loo", model_names: Any = None, *
     Parameters
     ----------
     models, named
-        Fits, or results of `loo` or `kfold`: one by one, by keyword, or in a dict or a list.
+        Fits, or results of `loo`, `kfold` or `waic`: one by one, by keyword, or in a dict or a list.
     criterion
-        `"loo"` or `"kfold"`: what to compute for a fit.
+        `"loo"`, `"kfold"` or `"waic"`: what to compute for a fit.
     model_names
         Names for the models that have none; by default `model1`, `model2` and so on.
 
@@ -37,17 +37,11 @@ def loo_compare(*models: Any, criterion: str = "loo", model_names: Any = None, *
     """
     from arviz_stats import compare
 
-    from phyloformula.comparison.elpd import KFold, Loo, standard_error
+    from phyloformula.comparison.elpd import KFold, standard_error
 
-    require_choice("criterion", criterion, ("loo", "kfold"))
-    given = _by_name(models, model_names, named)
-    for name, each in given.items():
-        if not isinstance(each, Posterior | Loo | KFold):
-            raise PhyloformulaError(
-                f"'{name}' must be a fit, or the result of its loo() or kfold(), not {type(each).__name__}."
-            )
-    _require_same_data({name: _scored(each) for name, each in given.items()})
-    results = {name: _validated(name, each, criterion) for name, each in given.items()}
+    require_choice("criterion", criterion, ("loo", "kfold", "waic"))
+    given = by_name(models, model_names, named)
+    results = criteria(given, criterion)
     folds = [pd.factorize(each.folds.to_numpy())[0] for each in results.values() if isinstance(each, KFold)]
     if any(not np.array_equal(each, folds[0]) for each in folds):
         warn("The models were validated on different folds. Pass one result's `folds` to the others' kfold().")
@@ -67,19 +61,36 @@ def loo_compare(*models: Any, criterion: str = "loo", model_names: Any = None, *
     return table
 
 
-def _validated(name: Any, model: Any, criterion: str) -> Any:
-    """Return a model's result. Any warning says which model it is about."""
-    if not isinstance(model, Posterior):
-        return model
+def criteria(given: dict[Any, Any], criterion: str) -> dict[Any, Any]:
+    """Return comparable results by name, computing `criterion` for those that are fits."""
+    from phyloformula.comparison.elpd import KFold, Loo, Waic
+
+    for name, each in given.items():
+        if not isinstance(each, Posterior | Loo | KFold | Waic):
+            raise PhyloformulaError(
+                f"'{name}' must be a fit, or the result of its loo(), kfold() or waic(), not {type(each).__name__}."
+            )
+    require_same_data({name: scored_by(each) for name, each in given.items()})
+    kinds = {criterion if isinstance(each, Posterior) else each.kind for each in given.values()}
+    if "waic" in kinds and len(kinds) > 1:
+        raise PhyloformulaError("WAIC cannot be compared with cross-validation. Use one criterion for all the models.")
+    return {
+        name: with_named_warnings(name, getattr(each, criterion)) if isinstance(each, Posterior) else each
+        for name, each in given.items()
+    }
+
+
+def with_named_warnings[Result](name: Any, compute: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
+    """Return what `compute` does. Any warning says which model it is about."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", PhyloformulaWarning)
-        result = getattr(model, criterion)()
+        result = compute(*arguments, **options)
     for each in caught:
         warn(f"In the model '{name}': {each.message}")
     return result
 
 
-def _by_name(models: tuple[Any, ...], names: Any, named: dict[str, Any]) -> dict[Any, Any]:
+def by_name(models: tuple[Any, ...], names: Any, named: dict[str, Any]) -> dict[Any, Any]:
     if len(models) == 1 and isinstance(models[0], Mapping):
         models, names = tuple(models[0].values()), list(models[0]) if names is None else names
     elif len(models) == 1 and isinstance(models[0], list | tuple):
@@ -90,11 +101,11 @@ def _by_name(models: tuple[Any, ...], names: Any, named: dict[str, Any]) -> dict
     if len(names) != len(models) or len({*names, *named}) != len(models) + len(named):
         raise PhyloformulaError(f"Each model needs a name of its own, but the names are {listing([*names, *named])}.")
     if len(models) + len(named) < 2:
-        raise PhyloformulaError("loo_compare() needs at least two models.")
+        raise PhyloformulaError("A comparison needs at least two models.")
     return dict(zip(names, models, strict=True)) | named
 
 
-def _scored(model: Any) -> "Scored":
+def scored_by(model: Any) -> "Scored":
     from phyloformula.comparison.elpd import Scored
 
     if not isinstance(model, Posterior):
@@ -103,7 +114,7 @@ def _scored(model: Any) -> "Scored":
     return Scored.of(model.design, responses, scored_rows(model, responses))
 
 
-def _require_same_data(models: dict[Any, "Scored"]) -> None:
+def require_same_data(models: dict[Any, "Scored"]) -> None:
     (first_name, first), *others = models.items()
     for name, other in others:
         pair = f"'{first_name}' and '{name}'"

@@ -1,0 +1,180 @@
+"""The integral of a target's density, by bridge sampling (Meng & Wong 1996) from a normal reference.
+
+With thousands of effects, even a nearly normal posterior hardly overlaps the reference. Draws are then annealed from
+each towards the other (Neal 2001), and the bridge joins the two sets of paths, as Bennett's (1976) acceptance ratio.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, special
+
+from phyloformula.inference.mixing import LEAST_DRAWS, mixing
+from phyloformula.inference.pilot.whitening import whitening_from_draws
+from phyloformula.inference.target import Target
+from phyloformula.native.program import Machine
+from phyloformula.ops import Floats
+from phyloformula.posterior.threads import in_threads
+
+ENOUGH = 0.04  # an error that is not worth annealing for
+DISSIPATION = 2.0  # the gap between the two directions' log weights that makes the best use of the gradients
+TURN = 1.4  # radians in one move; a quarter turn gives an independent draw of a standard normal
+LEAPFROG_STEPS = (1, 2, 3, 4, 6, 9, 14, 20)
+ACCEPTANCE = 0.7
+BATCH_NUMBERS = 2**15
+THREADED_NUMBERS = 2**15  # in the memory of a gradient; with fewer, threads would only queue for the interpreter
+
+
+class Estimate(NamedTuple):
+    log_integral: float
+    error: float
+
+
+@dataclass(frozen=True)
+class Standardised:
+    """The target in coordinates `u` in which the reference is standard normal. Arrays have a row for each point."""
+
+    target: Target
+    centre: Floats
+    matrix: Floats  # for the first coordinates
+    scale: Floats  # for the others
+
+    @classmethod
+    def fitted(cls, target: Target, positions: Floats) -> "Standardised":
+        shape = whitening_from_draws(target, positions)
+        # The mean gradient is a control variate: for a normal posterior it removes all the error of the mean.
+        slope = np.mean([target.density(position)[1].copy() for position in positions], axis=0)
+        centre = shape.centre + shape.step(shape.pull_back(slope))
+        return cls(target, centre, shape.matrix, shape.scale[len(shape.matrix) :])
+
+    @property
+    def log_volume(self) -> float:
+        """What `excess` leaves out: the log Jacobian, and the reference's normalising constant."""
+        log_jacobian = np.linalg.slogdet(self.matrix)[1] + np.log(self.scale).sum()
+        return float(log_jacobian + len(self.centre) * np.log(2 * np.pi) / 2)
+
+    def standardise(self, positions: Floats) -> Floats:
+        head, rest = np.hsplit(positions - self.centre, [len(self.matrix)])
+        return np.hstack([np.linalg.solve(self.matrix, head.T).T, rest / self.scale])
+
+    def excess(self, machine: Machine, u: Floats) -> tuple[Floats, Floats]:
+        """Return the log of the target's density over the reference's, and its gradient."""
+        size = len(self.matrix)
+        positions = self.centre + np.hstack([u[:, :size] @ self.matrix.T, u[:, size:] * self.scale])
+        results, position = np.empty((len(u), 1 + u.shape[1])), machine["position"]
+        for row, point in enumerate(positions):
+            position[:] = point
+            results[row] = machine.run("density")
+        gradient = u + np.hstack([results[:, 1 : 1 + size] @ self.matrix, results[:, 1 + size :] * self.scale])
+        log_ratio = results[:, 0] + _squares(u) / 2
+        return np.where(np.isfinite(log_ratio), log_ratio, -np.inf), gradient
+
+
+class Particles:
+    """Points that Hamiltonian Monte Carlo moves under the reference times `exp(beta * excess)`."""
+
+    def __init__(self, density: Standardised, machine: Machine, u: Floats, rng: np.random.Generator) -> None:
+        self.density, self.machine, self.rng, self.u = density, machine, rng, u
+        self.excess, self.gradient = density.excess(self.machine, u)
+
+    def move(self, beta: float, steps: int) -> Floats:
+        """Make one Metropolis move, and return its probabilities. The integrator is exact for the reference."""
+        angle = TURN / steps * self.rng.uniform(0.8, 1.2)
+        u, gradient, momentum = self.u, self.gradient, self.rng.standard_normal(self.u.shape)
+        before = beta * self.excess - (_squares(u) + _squares(momentum)) / 2
+        for _ in range(steps):
+            momentum += beta * angle / 2 * gradient
+            u, momentum = np.cos(angle) * u + np.sin(angle) * momentum, np.cos(angle) * momentum - np.sin(angle) * u
+            excess, gradient = self.density.excess(self.machine, u)
+            momentum += beta * angle / 2 * gradient
+        gain = beta * excess - (_squares(u) + _squares(momentum)) / 2 - before
+        chance = np.nan_to_num(np.exp(np.minimum(gain, 0)))
+        moved = self.rng.random(len(u)) < chance
+        self.u[moved], self.excess[moved], self.gradient[moved] = u[moved], excess[moved], gradient[moved]
+        return chance
+
+    def anneal(self, betas: Floats, steps: int) -> Floats:
+        """Pass through `betas`, rising or falling, and return each path's log weight of target over reference."""
+        gaps = np.abs(np.diff(betas))
+        log_weights = gaps[0] * self.excess
+        for beta, gap in zip(betas[1:-1], gaps[1:], strict=True):
+            self.move(beta, steps)
+            log_weights += gap * self.excess
+        return log_weights
+
+
+def _squares(rows: Floats) -> Floats:
+    return np.einsum("ij,ij->i", rows, rows)
+
+
+def log_integral(target: Target, draws: Floats, gradients: float, rng: np.random.Generator) -> Estimate:
+    """Integrate the density that `draws`, (chains, draws, coordinates), are from. Annealing may take `gradients`."""
+    fitting, kept = np.split(draws, [draws.shape[1] // 4], axis=1)
+    with np.errstate(all="ignore"):
+        density = Standardised.fitted(target, fitting.reshape(-1, draws.shape[2]))
+        forward, reverse = _log_weights(density, kept, 1, 0, rng)
+        estimate = bridge(forward, reverse)
+        if estimate.error > ENOUGH and np.isfinite(estimate.log_integral):
+            steps = _leapfrog_steps(density, fitting[:, -3:].reshape(-1, draws.shape[2]), rng)
+            moves = gradients / (2 * len(draws) * steps)  # for each chain and direction
+            wanted = (np.median(reverse) - np.median(forward[np.isfinite(forward)])) / DISSIPATION
+            stages = int(max(2, moves / kept.shape[1], min(np.ceil(wanted), moves / LEAST_DRAWS)))
+            paths = int(np.clip(moves / stages, LEAST_DRAWS, kept.shape[1]))
+            starts = kept[:, np.linspace(0, kept.shape[1] - 1, paths).astype(int)]
+            annealed = bridge(*_log_weights(density, starts, stages, steps, rng))
+            estimate = estimate if estimate.error < min(annealed.error, 0.2) else annealed
+    return Estimate(estimate.log_integral + density.log_volume, estimate.error)
+
+
+def _leapfrog_steps(density: Standardised, positions: Floats, rng: np.random.Generator) -> int:
+    particles = Particles(density, density.target.machine(), density.standardise(positions), rng)
+    return next((each for each in LEAPFROG_STEPS if particles.move(0.8, each).mean() > ACCEPTANCE), LEAPFROG_STEPS[-1])
+
+
+def _log_weights(
+    density: Standardised, draws: Floats, stages: int, steps: int, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """Return the log weights of paths from the reference, and by chain those of paths from the posterior's draws."""
+    even = np.linspace(0, 1, stages + 1)
+    # The stages crowd at both ends, where the tails of one density are remote under the other.
+    betas = (even + np.sin(even * np.pi / 2) ** 2) / 2
+    batches = min(draws.shape[1], 1 + draws[0].size // BATCH_NUMBERS)
+
+    def run(job: tuple[Floats, np.random.Generator]) -> list[Floats]:
+        (chain, own), machine = job, density.target.machine()
+        forward, reverse = [], []
+        with np.errstate(all="ignore"):
+            for positions in np.array_split(chain, batches):
+                forward += [Particles(density, machine, own.standard_normal(positions.shape), own).anneal(betas, steps)]
+                reverse += [Particles(density, machine, density.standardise(positions), own).anneal(betas[::-1], steps)]
+        return [np.concatenate(forward), np.concatenate(reverse)]
+
+    jobs = zip(draws, rng.spawn(len(draws)), strict=True)
+    is_slow = density.target.program.size > THREADED_NUMBERS
+    forward, reverse = np.stack(in_threads(run, jobs) if is_slow else [*map(run, jobs)], axis=1)
+    return forward.ravel(), reverse
+
+
+def bridge(forward: Floats, reverse: Floats) -> Estimate:
+    """Solve for the optimal bridge between equally many independent `forward` and chained `reverse` log weights.
+
+    The error is Frühwirth-Schnatter's (2004), which allows for autocorrelation; or Bennett's if that is larger, as it
+    is when the two sets hardly overlap.
+    """
+
+    def shares(level: float) -> tuple[Floats, Floats]:
+        return special.log_expit(forward - level), special.log_expit(level - reverse)
+
+    def imbalance(level: float) -> float:
+        return float(np.subtract(*map(special.logsumexp, shares(level))))
+
+    if not np.isfinite(forward).any() or not np.isfinite(reverse).all():
+        return Estimate(np.nan, np.inf)
+    highest = max(forward.max(), reverse.max())
+    level = optimize.brentq(imbalance, min(forward.max(), reverse.min()) - 40, highest + 40, xtol=1e-8)
+    ahead, behind = map(np.exp, shares(level))
+    effective = np.fmin(mixing(behind[None]).bulk[0], behind.size)
+    relative = ahead.var() / ahead.mean() ** 2 / ahead.size + behind.var() / behind.mean() ** 2 / effective
+    bennett = 1 / (np.sum(ahead * (1 - ahead)) + np.sum(behind * (1 - behind))) - 2 / ahead.size
+    return Estimate(level, float(np.sqrt(np.fmax(relative, bennett))))
