@@ -15,6 +15,7 @@ from .formula.building import nlf as nlf
 from .formula.building import set_rescor as set_rescor
 from .many.batch import fit_many as fit_many
 from .many.fits import Fits as Fits
+from .many.path_ranking import compare_paths as compare_paths
 from .model import Model as Model
 from .model import brm as brm
 from .model import load as load

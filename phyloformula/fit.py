@@ -23,6 +23,7 @@ from phyloformula.summaries import (
     group_effects,
     hypothesis,
     outliers,
+    paths,
     prior_influence,
     r_squared,
     signal,
@@ -54,6 +55,7 @@ class Fit(Plots, FittedModel):
 
     hypothesis = hypothesis.hypothesis
     outliers = outliers.outliers
+    paths = paths.paths
     variance_shares = signal.variance_shares
     signal = signal.signal
     ancestral_states = ancestors.ancestral_states

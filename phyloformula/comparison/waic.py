@@ -1,23 +1,23 @@
 """The widely applicable information criterion."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import special
 
-from phyloformula.comparison.densities import describe, log_densities, plan_integration, scored_rows
+from phyloformula.comparison.densities import density_batches, describe, plan_integration, scored_rows
 from phyloformula.comparison.psis import FEWEST_DRAWS, log_mean_exp
 from phyloformula.errors import PhyloformulaError, warn
 from phyloformula.ops import Floats
 from phyloformula.posterior.arguments import require_flags
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.posterior.selection import Resp, select_responses
-from phyloformula.posterior.threads import in_threads
 
 if TYPE_CHECKING:
     from phyloformula.comparison.elpd import Waic
 
 LARGE_PENALTY = 0.4  # Vehtari, Gelman & Gabry (2017)
-BATCH_NUMBERS = 2**18
 
 
 def waic(fit: Posterior, *, resp: Resp = None, integrate: bool = True) -> "Waic":
@@ -39,9 +39,7 @@ def waic(fit: Posterior, *, resp: Resp = None, integrate: bool = True) -> "Waic"
     found = []
     for part in fit.parts:
         integration = plan_integration(part, responses, integrate=integrate)
-        densities = log_densities(part, integration, rows)
-        batches = np.array_split(densities, min(len(rows), 1 + densities.size // BATCH_NUMBERS), axis=1)
-        found.append(np.concatenate(in_threads(_pointwise, batches), axis=1))
+        found.append(_pointwise(density_batches(part, integration, rows)))
     elpd, lppd = log_mean_exp(np.array(found))
     if (undefined := ~np.isfinite(elpd)).any():
         raise PhyloformulaError(
@@ -64,8 +62,13 @@ def waic(fit: Posterior, *, resp: Resp = None, integrate: bool = True) -> "Waic"
     )
 
 
-def _pointwise(log_densities: Floats) -> Floats:
-    """Return each row's elpd, and its log density before the penalty."""
-    with np.errstate(invalid="ignore"):
-        lppd = log_mean_exp(log_densities)
-        return np.array([lppd - log_densities.var(axis=0, ddof=1), lppd])
+def _pointwise(batches: Iterable[Floats]) -> Floats:
+    """Return each row's elpd, and its log density before the penalty, from log densities of shape (draws, rows)."""
+    with np.errstate(all="ignore"):
+        moments = [
+            [np.full(each.shape[1], len(each)), log_mean_exp(each), each.mean(0), each.var(0)] for each in batches
+        ]
+        counts, logs, means, variances = np.stack(moments, axis=1)
+        lppd = special.logsumexp(logs, axis=0, b=counts / counts.sum(axis=0))
+        between = (means - np.average(means, axis=0, weights=counts)) ** 2
+        return np.array([lppd - (counts * (variances + between)).sum(axis=0) / (counts.sum(axis=0) - 1), lppd])

@@ -1,6 +1,6 @@
 """The methods of `Fit` for: pictures."""
 
-from phyloformula.plots import checks, conditional, fitted_tree, groups, pairs, parameters, ribbons
+from phyloformula.plots import checks, conditional, fitted_tree, groups, pairs, parameters, paths, ribbons
 from phyloformula.posterior.posterior import Posterior
 
 
@@ -15,3 +15,4 @@ class Plots(Posterior):
     plot_shrinkage = groups.plot_shrinkage
     plot_tree = fitted_tree.plot_tree
     plot_pairs = pairs.plot_pairs
+    plot_paths = paths.plot_paths

@@ -19,7 +19,8 @@ def fits():
     return {name: conformance_model(each, prior=PROPER).fit(seed=1, cores=1) for name, each in formulas.items()}
 
 
-def test_waic_is_its_definition_and_near_loo_once_effects_are_integrated_out():
+def test_waic_is_its_definition_and_near_loo_once_effects_are_integrated_out(monkeypatch):
+    monkeypatch.setattr("phyloformula.comparison.densities.BATCH_NUMBERS", 150_000)
     fit = fits()["x"]
     logs = fit.log_lik().to_numpy().reshape(4000, -1)
     penalty = logs.var(axis=0, ddof=1)
