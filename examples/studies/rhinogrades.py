@@ -1,4 +1,4 @@
-"""Which causal graph fits the rhinogrades? Simulated data of Gonzalez-Voyer & von Hardenberg (2014), as in phylopath."""
+"""Which causal graph fits the rhinogrades? Simulated data of Gonzalez-Voyer & von Hardenberg (2014)."""
 
 import sys
 from pathlib import Path
@@ -20,8 +20,16 @@ graphs = {
     "eight": ["NL ~ RS"],
     "nine": ["NL ~ RS", "RS ~ LS"],
 }
-common, lambda_ = ["LS ~ BM", "NL ~ BM", "DD ~ NL"], "fcor(pagel(A), gr = SP)"
-ranking = pf.compare_paths(graphs, data, data2={"A": pf.vcv(tree, corr=True)}, common=common, terms=lambda_, seed=1)
+ranking = pf.compare_paths(
+    graphs,
+    data,
+    prior=pf.prior("normal(0, 1)", "b"),
+    data2={"A": pf.vcv(tree, corr=True)},
+    common=["LS ~ BM", "NL ~ BM", "DD ~ NL"],
+    terms="fcor(pagel(A), gr = SP)",
+    criterion="marginal_likelihood",
+    seed=1,
+)
 paths = ranking.paths(standardize=True)
 print(ranking, paths, sep="\n\n")
 ranking.plot_paths().savefig("rhinogrades.png", dpi=200)

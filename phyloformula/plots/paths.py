@@ -45,7 +45,10 @@ def draw_paths(effects: Effects, standardize: bool, prob: float, ax: Any) -> "Fi
     direct = {key[:2]: draws for key, draws in effects.items() if key[2] == "direct" and draws.any()}
     numbers = Estimator.central(prob).numbers(np.column_stack([*direct.values()]))
     places = _layout(direct)
-    routes = {path: _route(path, places) for path in direct}
+    routes: dict[tuple[str, str], tuple[float, Floats]] = {}
+    for path in direct:
+        # Curved arrows take turns to go above and below.
+        routes[path] = _route(path, places, side=(-1) ** sum(bend != 0 for bend, _ in routes.values()))
     points = np.vstack([curve for _, curve in routes.values()])
     margin = np.array([canvas.labels_width(list(places)) / 2 + 0.2, 0.4])
     low, high = points.min(axis=0) - margin, points.max(axis=0) + margin
@@ -93,14 +96,14 @@ def _layout(paths: Iterable[tuple[str, str]]) -> dict[str, Floats]:
     return {name: np.array([x, ROW * height[name]]) for x, names in zip(across, columns, strict=True) for name in names}
 
 
-def _route(path: tuple[str, str], places: dict[str, Floats]) -> tuple[float, Floats]:
+def _route(path: tuple[str, str], places: dict[str, Floats], side: int) -> tuple[float, Floats]:
     """Return the least bend at which an arrow clears the other variables, and points along that curve."""
     start, end = places[path[0]], places[path[1]]
     others = {name: place for name, place in places.items() if name not in path}
     sizes = np.array([[canvas.labels_width([name]) / 2 + 0.15, 0.42] for name in others]).reshape(-1, 1, 2)
     obstacles, t = np.reshape([*others.values()], (-1, 1, 2)), ALONG[:, None]
     routes = []
-    for bend in BENDS:
+    for bend in side * np.array(BENDS):
         # The quadratic Bézier curve of matplotlib's "arc3".
         control = (start + end) / 2 + bend * (end - start)[::-1] * [1, -1]
         curve = (1 - t) ** 2 * start + 2 * t * (1 - t) * control + t**2 * end
@@ -139,5 +142,5 @@ def _arrow(ax: "Axes", curve: Floats, bend: float, boxes: list[Any], style: dict
 def _label(ax: "Axes", place: Floats, estimate: float, lower: float, upper: float) -> None:
     decimals = int(max(2, 1 - np.floor(np.log10(max(abs(lower), abs(upper)) or 1))))
     text = f"{estimate:.{decimals}f}\n[{lower:.{decimals}f}, {upper:.{decimals}f}]".replace("-", "\N{MINUS SIGN}")
-    box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "linewidth": 0, "alpha": 0.92}
+    box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "linewidth": 0}
     ax.text(*place, text, ha="center", va="center", fontsize=7.5, bbox=box, zorder=6, gid="effect")
