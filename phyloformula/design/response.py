@@ -110,15 +110,18 @@ class Response:
         predicted = {name: linear[predictor.naming] for name, predictor in self.predictors.items()}
         return self.nonlinear.evaluate(predicted, observed.covariates, len(observed.frame))
 
+    def extras(self, linear: Mapping[Naming, Array]) -> dict[str, Array]:
+        """Return what terms such as `cs()` give the family besides the predictors."""
+        return {key.dpar[1:]: array for key, array in linear.items() if key.dpar[:1] == ":" and key.resp == self.name}
+
     def given(self, observed: Observed, linear: Mapping[Naming, Array], values: Values) -> Given:
         """Return what the distribution needs, from the linear predictors and the other parameters."""
         formulas = self.link_scale(observed, linear)
         predicted = {dpar.name: formulas[dpar.name] for dpar in self.family.dpars if dpar.name in formulas}
-        extras = {key.dpar[1:]: array for key, array in linear.items() if key.dpar[:1] == ":" and key.resp == self.name}
         own = {name: values[parameter.key] for name, parameter in self.own.items() if parameter.is_needed}
         fixed = {name: np.array([value]) for name, value in self.fixed.items()}
         given = Given(
-            {**observed.data, **fixed, **own, **extras, **predicted},
+            {**observed.data, **fixed, **own, **self.extras(linear), **predicted},
             {name: self.family.link(name) for name in predicted},
         )
         if self.autoregression is None or observed.series is None:

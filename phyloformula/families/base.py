@@ -141,6 +141,15 @@ class Family:
         return ()
 
     @property
+    def outcome_labels(self) -> tuple[str, ...]:
+        """What 0 and 1 stand for in a binary response; empty for any other."""
+        return ("0", "1") if self.kind == "binary" else ()
+
+    def category_of(self, dpar: str) -> str:
+        """Return the category that a parameter is the predictor of, in a family with one for each."""
+        return dpar.removeprefix("mu")
+
+    @property
     def coding(self) -> str:
         """How labels of the response became numbers, in words; blank where they are numbers already."""
         return ""

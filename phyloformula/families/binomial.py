@@ -68,6 +68,10 @@ class Bernoulli(Family):
     levels: tuple[str, ...] = ()  # failure and success, when the response is not 0 and 1
 
     @property
+    def outcome_labels(self) -> tuple[str, ...]:
+        return self.levels or super().outcome_labels
+
+    @property
     def coding(self) -> str:
         return f"'{self.levels[1]}' counts as 1, and '{self.levels[0]}' as 0" if self.levels else ""
 

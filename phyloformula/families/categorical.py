@@ -78,6 +78,9 @@ class Categorical(Categories):
     def coding(self) -> str:
         return f"'{self.labels[self._names.index(None)]}' is the reference" if None in self._names else ""
 
+    def category_of(self, dpar: str) -> str:
+        return self.labels[self._names.index(dpar)]
+
     def link(self, name: str = "mu") -> str:
         return "logit" if name == "mu" else super().link(name)
 

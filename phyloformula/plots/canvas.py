@@ -111,6 +111,13 @@ def span_rows(ax: "Axes", count: int) -> None:
     ax.set_ylim(count - 1 + margin, -margin)
 
 
+def rows_panel(ax: "Axes", count: int) -> None:
+    """Make a panel for rows that are named in another."""
+    ax.set_yticks([])
+    ax.spines["left"].set_visible(False)
+    span_rows(ax, count)
+
+
 def rows_height(count: int) -> float:
     """Return the inches that a panel with this many rows needs."""
     return TALL if count > MOST_LABELS else 0.9 + max(ROW_HEIGHT * count, min(0.3 * count, 3.2))
@@ -146,8 +153,8 @@ def lines(ax: "Axes", x: Any, y: Any, **style: Any) -> "LineCollection":
     return collection
 
 
-def legend(ax: "Axes", entries: Mapping[str, Any], title: str | None = None) -> None:
-    """Explain artists or colours, beside the panel so that nothing is covered."""
+def legend(ax: "Axes", entries: Mapping[str, Any], title: str | None = None, is_below: bool = False) -> None:
+    """Explain artists or colours, beside the panel or below it so that nothing is covered."""
     from matplotlib.artist import Artist
     from matplotlib.lines import Line2D
 
@@ -157,9 +164,10 @@ def legend(ax: "Axes", entries: Mapping[str, Any], title: str | None = None) -> 
         handles,
         ["-"] * len(handles),
         title=title,
-        loc="upper left",
-        bbox_to_anchor=(1, 1),
-        ncols=-(-len(handles) // 14),
+        loc="upper center" if is_below else "upper left",
+        bbox_to_anchor=(0.5, 0) if is_below else (1, 1),
+        borderaxespad=4.5 if is_below else None,
+        ncols=max(1, 60 // (6 + max(map(len, entries)))) if is_below else -(-len(handles) // 14),
         frameon=False,
         fontsize=8,
         title_fontsize=8,
@@ -169,6 +177,16 @@ def legend(ax: "Axes", entries: Mapping[str, Any], title: str | None = None) -> 
     box.get_title().set(**AS_TYPED)
     for text, label in zip(box.get_texts(), entries, strict=True):
         text.set(text=label, **AS_TYPED)
+
+
+def colour_bar(marks: Any, ax: "Axes", title: str, location: str) -> None:
+    """Explain the colours of some marks. The bar ends in a point where they go beyond it."""
+    values, norm = marks.get_array(), marks.norm
+    extend = "both" if np.nanmin(values) < norm.vmin - 1e-9 or np.nanmax(values) > norm.vmax + 1e-9 else "neither"
+    shrink = 0.6 if location == "top" else 0.35
+    bar = ax.figure.colorbar(marks, ax=ax, location=location, shrink=shrink, aspect=25, pad=0.015, extend=extend)
+    bar.set_label(title, fontsize=9, **AS_TYPED)
+    bar.ax.tick_params(labelsize=8)
 
 
 def jitter(count: int, width: float) -> Floats:

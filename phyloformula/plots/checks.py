@@ -114,7 +114,7 @@ def _bars(ax: "Axes", check: Check) -> dict[str, Any]:
     canvas.lines(ax, places[:, None], np.transpose(ends), color=canvas.INK, linewidth=1, gid="interval")
     dots = ax.scatter(places, expected, s=np.clip(300 / len(places), 5, 20), color=canvas.INK, zorder=3, gid="expected")
     if family.kind in ("category", "binary"):
-        canvas.label_categories(ax, family.categories or ("0", "1"))
+        canvas.label_categories(ax, family.categories or family.outcome_labels)
     else:
         ax.locator_params(axis="x", integer=True)
     canvas.caption(ax, check.label, "Count" if width == 1 else f"Count in bins of {width:g}")

@@ -1,26 +1,32 @@
-"""A fit's tree, with the tips' effects and the ancestors' states."""
+"""A fit's tree, with the ancestors' states on it, and the observed traits and the tips' effects beside it."""
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from phyloformula.errors import PhyloformulaError, listing, suggestion
-from phyloformula.families.links import LINKS
+from phyloformula.design.response import Response
+from phyloformula.errors import PhyloformulaError
 from phyloformula.formula.spec import MAIN
-from phyloformula.ops import Floats
+from phyloformula.latent.related import RelatedTerm
+from phyloformula.ops import Floats, Indices
 from phyloformula.plots import canvas
+from phyloformula.plots.branches import LAYOUTS, Layout, draw_branches
 from phyloformula.plots.intervals import Intervals, describe, draw_intervals, mark_reference
-from phyloformula.plots.tree_terms import Related, related_terms
-from phyloformula.plots.trees import Layout, draw_branches, label_tips
-from phyloformula.plots.unpooled import loading_of
-from phyloformula.posterior.arguments import require_flags
+from phyloformula.plots.tip_traits import (
+    TipTrait,
+    category_colours,
+    colour_scale,
+    draw_tips,
+    indicators,
+    read_traits,
+    tree_panels,
+)
+from phyloformula.posterior.arguments import as_names, require_choice, require_flags
 from phyloformula.posterior.estimates import Estimator
 from phyloformula.posterior.posterior import Posterior
-from phyloformula.posterior.selection import response_label, response_named, select_draws
-from phyloformula.prediction.ancestors import ancestral_states, choose_predictor
-from phyloformula.prediction.fitted import residuals
-from phyloformula.prediction.posterior_draws import posterior_linpred
+from phyloformula.posterior.selection import generator, response_named, select_draws
+from phyloformula.prediction.ancestors import Ancestry, Trait, choose_terms, describe_nodes, draw_states
 from phyloformula.summaries.group_effects import Coefficient, coefficient_draws
 
 if TYPE_CHECKING:
@@ -29,173 +35,215 @@ if TYPE_CHECKING:
 
 MOST_NODE_LABELS = 20  # tips
 MOST_NUMBERS = 1_000_000  # of draws times tips, beyond which ancestors use fewer draws
-OUTLYING = 0.01
-TIP_DRAWS = 500  # enough for a colour
+FEWEST_DRAWS = 500  # enough for a colour
+UNDECIDED = (0.85, 0.85, 0.85)  # the colour of a branch at which all categories are equally likely
 
 
-class TipDraws(NamedTuple):
+class States(NamedTuple):
+    """A trait at every node of the whole tree; NaN where a node has no fitted tip below it."""
+
     title: str
-    draws: Floats  # (draws, levels)
-    weight: float = 1.0  # the mean of what it is multiplied by in the predictor
+    numbers: Floats  # (nodes, categories or 1, 4): the estimate, its error and its interval
+    categories: TipTrait | None  # without values; None for a number
+    is_on_response_scale: bool
 
 
-def _choose_terms(
-    fit: Posterior, group: str | None, resp: str | None, dpar: str | None, nlpar: str | None
-) -> list[Related]:
-    terms = [each for each in related_terms(fit.design) if each.has_tree]
-    if not terms:
-        raise PhyloformulaError(
-            "No term of the model follows one tree, as (1|gr(sp, cov = A)) or fcor(A, gr = sp) do. Use plot_effects()."
-        )
-    naming = choose_predictor(fit.design, resp, dpar, nlpar)
-    groups = dict.fromkeys(each.group for each in terms if each.naming == naming)
-    if group not in groups and (group is not None or len(groups) > 1):
-        raise PhyloformulaError(f"`group` must name a term that follows a tree. {suggestion(str(group or ''), groups)}")
-    return [each for each in terms if each.naming == naming and group in (None, each.group)]
+def _residuals_by_level(fit: Posterior, term: RelatedTerm) -> Floats:
+    found = []
+    for part in fit.parts:
+        response = response_named(part.design, term.naming.resp)
+        for count, state in part.training_states():
+            observed = state.observed[response.name]
+            residuals = observed.y - response.given(observed, state.linear, state.values)[MAIN]
+            found.append(np.broadcast_to(residuals, (count, len(term.codes))))
+    return pd.DataFrame(np.concatenate(found).T).groupby(term.codes).mean().to_numpy().T
 
 
-def _mean_residuals(fit: Posterior, term: Related) -> Floats:
-    resp = response_label(response_named(fit.design, term.naming.resp))
-    draws = residuals(fit, method="posterior_epred", summary=False, resp=resp).to_numpy()
-    return pd.DataFrame(draws.reshape(fit.sampled.count, -1).T).groupby(term.codes).mean().to_numpy().T
-
-
-def _tip_draws(fit: Posterior, terms: list[Related], coef: str | None) -> tuple[Related, list[TipDraws]]:
-    """Return the term whose tree is drawn, and what is drawn beside it."""
-    term = terms[0]
-    if term.block is None and coef is None:
-        return term, [TipDraws("Residual", _mean_residuals(fit, term))]
-    known = [
-        (name, each, Coefficient(each.group, naming.name(coef=name), each.block.levels, each.block, column))
-        for each in terms
-        if each.block
-        for column, (naming, name) in enumerate(each.block.columns)
-        if naming == each.naming
+def _tip_effects(fit: Posterior, terms: list[RelatedTerm], coef: str | None) -> list[tuple[str, Floats]]:
+    """Return a title and draws of shape (draws, levels), for each coefficient that varies along the tree."""
+    if terms[0].block is None:
+        return [("Residual", _residuals_by_level(fit, terms[0]))]
+    coefficients = [
+        Coefficient(term.name, naming.name(coef=name), term.block.levels, term.block, column)
+        for term in terms
+        if term.block
+        for column, (naming, name) in enumerate(term.block.columns)
+        if naming == term.naming and coef in (None, name)
     ]
-    wanted = [entry for entry in known if coef in (None, entry[0])]
-    if not wanted:
-        raise PhyloformulaError(
-            f"No coefficient {coef!r} varies along the tree. {suggestion(str(coef), [e[0] for e in known])}"
-        )
-    if len(sources := {each.covariance.source.name for _, each, _ in wanted}) > 1:
-        raise PhyloformulaError(f"This group's effects follow the trees {listing(sources)}. Choose one with `coef`.")
-    coefficients = [entry[2] for entry in wanted]
-    return wanted[0][1], [
-        TipDraws(f"Effect on {each.label}", draws, float(loading_of(fit.parts[0], each)[1].mean()))
-        for each, draws in zip(coefficients, coefficient_draws(fit, coefficients), strict=True)
+    draws = coefficient_draws(fit, coefficients)
+    return [(f"Effect on {each.label}", own) for each, own in zip(coefficients, draws, strict=True)]
+
+
+def _observed_response(fit: Posterior, response: Response, tips: Indices, count: int) -> TipTrait:
+    observed, family, name = fit.design.rows.observed[response.name], response.family, canvas.response_text(response)
+    y, categories = np.asarray(observed.y), family.categories or family.outcome_labels
+    with np.errstate(invalid="ignore", divide="ignore"):
+        if family.kind == "composition":
+            rows = y / y.sum(axis=1, keepdims=True)
+        elif categories:
+            rows = indicators(y.astype(int) - family.first_code * (family.kind == "category"), len(categories))
+        else:
+            exposures = [key for key in ("trials", "rate") if key in observed.data]
+            rows = (y / observed.data[exposures[0]] if exposures else y)[:, None]
+            name += {"trials": " (share)", "rate": " (rate)"}[exposures[0]] if exposures else ""
+    counts = observed.weights > 0
+    return TipTrait.of_rows(name, rows[counts], tips[counts], count, categories, bool(family.threshold_count))
+
+
+def _traits(fit: Posterior, traits: Any, term: RelatedTerm, layout: Layout, tips: Indices) -> list[TipTrait]:
+    """`tips` has each level's place in the layout."""
+    if isinstance(traits, pd.DataFrame | pd.Series):
+        return read_traits(traits, layout)
+    response, frame = response_named(fit.design, term.naming.resp), fit.design.rows.observed[term.naming.resp].frame
+    own, table = canvas.response_text(response), frame.scope.data.iloc[frame.rows].reset_index(drop=True)
+    return [
+        _observed_response(fit, response, tips[term.codes], len(tips))
+        if name == own
+        else TipTrait.of_column(name, table, tips[term.codes], len(tips))
+        for name in as_names("traits", own if traits is None else traits)
     ]
 
 
-def _link(fit: Posterior, term: Related) -> str:
-    family = response_named(fit.design, term.naming.resp).family
-    return "identity" if term.naming.nlpar else family.link(term.naming.dpar or MAIN)
+def _state_title(ancestry: Ancestry) -> tuple[str, bool]:
+    """Also tell whether the states are on the scale of the observed response."""
+    naming, response, trait = ancestry.namings[0], ancestry.response, ancestry.trait
+    family, name = response.family, canvas.response_text(response)
+    link = "identity" if trait.transform or None in ancestry.trees else ancestry.link
+    if ancestry.gives_probabilities:
+        return f"Ancestral probability of {name}" + f" = {ancestry.only_category}" * bool(ancestry.only_category), False
+    if other := trait.coef or naming.nlpar or naming.dpar:
+        return f"Ancestral {other}" + f" ({link} scale)" * (link != "identity"), False
+    if family.outcome_labels and link == "identity":
+        return f"Ancestral probability of {name} = {family.outcome_labels[1]}", False
+    link = "log" if family.name.endswith("lognormal") else link
+    return f"Ancestral {name}" + f" ({link} scale)" * (link != "identity"), link == "identity"
 
 
-def _tip_states(fit: Posterior, term: Related, tips: list[TipDraws], coef: str | None, transform: bool) -> Floats:
-    """Return each level's mean state, as `ancestral_states` defines one."""
-    naming, inverse = term.naming, LINKS[_link(fit, term)].inverse
-    chosen = select_draws(fit, min(TIP_DRAWS, fit.sampled.count)).draws
-    if coef is None:
-        resp = response_label(response_named(fit.design, naming.resp))
-        which: dict[str, Any] = {"resp": resp, "dpar": naming.dpar or None, "nlpar": naming.nlpar or None}
-        population = posterior_linpred(fit, None, "NA", draw_ids=chosen, **which).to_numpy().mean(axis=2).reshape(-1, 1)
-    else:
-        population = fit.columns.get(naming.name("b", coef), np.zeros(fit.sampled.count))[chosen, None]
-    own = sum(each.draws[chosen] * (each.weight if coef is None else 1) for each in tips)
-    if term.block is None:  # residuals are on the scale of the response
-        return (inverse(population) + own).mean(axis=0)
-    return (inverse(population + own) if transform else population + own).mean(axis=0)
+def _states(fit: Posterior, trait: Trait, layout: Layout, tips: Indices, prob: float) -> States:
+    ancestry = Ancestry.of(fit.design, trait, with_tips=True)
+    if ancestry.categories and not ancestry.gives_probabilities:
+        raise PhyloformulaError("Each category has a predictor, and a tree shows one. Choose it with `dpar`.")
+    selection = select_draws(fit, min(fit.sampled.count, max(FEWEST_DRAWS, MOST_NUMBERS // len(tips))))
+    draws = draw_states(fit, ancestry, selection, generator(0))
+    numbers = np.full((len(layout.tree.parent), draws.shape[2], 4), np.nan)
+    nodes = np.append(describe_nodes(ancestry.tree).index, tips)
+    numbers[nodes] = Estimator.central(prob).numbers(draws.reshape(len(draws), -1)).reshape(len(nodes), -1, 4)
+    family, name = ancestry.response.family, canvas.response_text(ancestry.response)
+    key = TipTrait(name, np.empty(0), ancestry.categories, bool(family.threshold_count))
+    title, is_on_response_scale = _state_title(ancestry)
+    return States(title, numbers, key if ancestry.categories else None, is_on_response_scale)
 
 
-def _draw_states(ax: "Axes", layout: Layout, states: Floats, ancestors: pd.DataFrame, title: str) -> None:
-    from matplotlib.colors import Normalize
-
-    tree, count, own = layout.tree, len(layout.tips), states[layout.nodes]
-    # In a large tree, a few extreme tips would leave one colour for all the rest.
-    tail = OUTLYING * (count > canvas.MOST_LABELS)
-    scale: dict[str, Any] = {"cmap": "viridis", "norm": Normalize(*np.nanquantile(own, [tail, 1 - tail]))}
-    branches = draw_branches(ax, layout, 2.2, array=own[1:], **scale)
-    inner = np.intersect1d(layout.nodes, ancestors.index)
-    if count <= canvas.MOST_LABELS:
-        style: dict[str, Any] = {"s": np.clip(1200 / count, 14, 55), "edgecolors": "white", "linewidths": 0.5}
-        ax.scatter(tree.depth[inner], layout.row[inner], c=states[inner], zorder=3, gid="ancestors", **style, **scale)
-    for node in inner if count <= MOST_NODE_LABELS else ():
-        estimate, error, lower, upper = ancestors.loc[node].iloc[:4]
+def _print_states(ax: "Axes", layout: Layout, inner: Indices, states: States) -> None:
+    for place, (estimate, error, lower, upper) in zip(layout.position(inner), states.numbers[inner, 0], strict=True):
         digits = int(np.clip(1 - np.floor(np.log10(2 * error)), 0, 6)) if error > 0 else 2
         text = f"{estimate:.{digits}f}\n[{lower:.{digits}f}, {upper:.{digits}f}]"
-        place = tree.depth[node], layout.row[node]
         ax.annotate(text, place, (-5, 0), textcoords="offset points", ha="right", va="center", size=6, linespacing=1.9)
-    if count <= MOST_NODE_LABELS:
-        start, stop = ax.get_xlim()
-        ax.set_xlim(start - 0.17 * (stop - start), stop)
-    bar = ax.figure.colorbar(
-        branches, ax=ax, location="top", shrink=0.7, aspect=25, pad=0.01, extend="both" if tail else "neither"
-    )
-    bar.set_label(title, fontsize=9, **canvas.AS_TYPED)
-    bar.ax.tick_params(labelsize=8)
+    start, stop = ax.get_xlim()
+    ax.set_xlim(start - 0.17 * (stop - start), stop)
 
 
-def _state_title(fit: Posterior, term: Related, coef: str | None, transform: bool) -> str:
-    naming, response = term.naming, response_named(fit.design, term.naming.resp)
-    link = "identity" if transform else _link(fit, term)
-    name = coef or naming.nlpar or naming.dpar or canvas.response_text(response)
-    return f"Ancestral {name}" + f" ({link} scale)" * (link != "identity")
+def _draw_numbers(ax: "Axes", layout: Layout, states: States, scale: dict[str, Any]) -> None:
+    estimates, count, inner = states.numbers[:, 0, 0], len(layout.tips), np.setdiff1d(layout.nodes, layout.tips)
+    branches = draw_branches(ax, layout, 2.2, array=estimates[layout.nodes[1:]], **scale)
+    if count <= canvas.MOST_LABELS:
+        style: dict[str, Any] = {"s": np.clip(1200 / count, 14, 55), "edgecolors": "white", "linewidths": 0.5}
+        ax.scatter(*layout.position(inner).T, c=estimates[inner], zorder=3, gid="ancestors", **style, **scale)
+    if count <= MOST_NODE_LABELS and not layout.is_fan:
+        _print_states(ax, layout, inner, states)
+    canvas.colour_bar(branches, ax, states.title, "top")
+
+
+def _draw_probabilities(ax: "Axes", layout: Layout, states: States, key: TipTrait) -> None:
+    """A branch has the colour of its likeliest category, paler where that is less sure. Small trees get pies too."""
+    from matplotlib.colors import to_rgba_array
+    from matplotlib.path import Path
+
+    shares, count, inner = states.numbers[..., 0], len(layout.tips), np.setdiff1d(layout.nodes, layout.tips)
+    colours, own = to_rgba_array(category_colours(shares.shape[1], key.is_ordered))[:, :3], shares[layout.nodes[1:]]
+    sureness = ((own.max(axis=1, keepdims=True) * len(colours) - 1) / (len(colours) - 1)).clip(0, 1) ** 0.5
+    mixed = sureness * colours[own.argmax(axis=1)] + (1 - sureness) * np.array(UNDECIDED)
+    draw_branches(ax, layout, 1.5 if count <= canvas.MOST_LABELS else 2.2, colors=mixed)
+    if count <= canvas.MOST_LABELS:
+        edges = 360 * np.pad(shares[inner].cumsum(axis=1), ((0, 0), (1, 0)))
+        nodes, codes = np.nonzero(np.diff(edges, axis=1) > 0.5)
+        size, places = np.clip(6000 / count, 50, 220), layout.position(inner[nodes])
+        pies = ax.scatter(*places.T, s=size / 4, color=colours[codes], linewidths=0, zorder=3, gid="ancestors")
+        pies.set_paths([Path.wedge(edges[i, j], edges[i, j + 1]) for i, j in zip(nodes, codes, strict=True)])
+        pies.set_clip_on(False)
+    states_are = "Pies and branches" if count <= canvas.MOST_LABELS else "Branches (paler where less sure)"
+    ax.set_title(f"{states_are}: {states.title[0].lower()}{states.title[1:]}", fontsize=9, **canvas.AS_TYPED)
 
 
 def plot_tree(
     fit: Posterior,
     ancestral: bool = False,
     *,
+    traits: Any = None,
+    layout: str = "rectangular",
+    labels: bool = True,
     group: str | None = None,
     coef: str | None = None,
     resp: str | None = None,
     dpar: str | None = None,
     nlpar: str | None = None,
-    transform: bool = False,
+    transform: bool | None = None,
     prob: float = 0.95,
     ax: Any = None,
 ) -> "Figure":
-    """Draw the tree of the fitted tips, beside their effects; under `fcor()`, their residuals.
+    """Draw the tree of the fitted tips, beside the observed response and their effects; under `fcor()`, residuals.
 
     Parameters
     ----------
     ancestral
-        Colour each branch by the state at its end, from `ancestral_states`. Small trees get the numbers too.
+        Colour each branch by the state at its end, from `ancestral_states`. Small trees get the numbers too, or a pie
+        of the categories' probabilities.
+    traits
+        What to show at the tips in place of the response: columns of the data, a data frame indexed by tip label, or
+        `[]` for nothing. A tip with several rows shows their mean, or their categories' shares.
+    layout
+        `"rectangular"`, or `"fan"`, which has the traits in rings and leaves out the effects.
+    labels
+        Whether to name the tips. Of very many, an even sample is named.
     group, coef, resp, dpar, nlpar, transform
         As in `ancestral_states`. By default each coefficient that varies along the tree has a panel.
     prob
         How much the intervals hold.
     ax
-        matplotlib Axes to draw in: one for the tree, and one for each coefficient.
+        matplotlib Axes to draw in: one for the tree, one for each coefficient, and one for each of `traits`, which are
+        then none by default. A fan takes one.
     """
-    require_flags(ancestral=ancestral, transform=transform)
+    require_flags(ancestral=ancestral, transform=transform or False, labels=labels)
+    require_choice("layout", layout, LAYOUTS)
     if transform and not ancestral:
         raise PhyloformulaError("`transform` applies to ancestral states. Add ancestral=True.")
-    term, draws = _tip_draws(fit, _choose_terms(fit, group, resp, dpar, nlpar), coef)
-    tree, probs = term.covariance.vcv.tree, Estimator.central(prob).probs
-    tips = tree.tips[term.covariance.positions]
-    layout = Layout.of(tree, tips)
-    if ax is None:
-        height = canvas.rows_height(len(tips)) + ancestral * (0.7 + 0.12 * len(tips) * (len(tips) <= MOST_NODE_LABELS))
-        figure = canvas.new_figure(4.2 + canvas.labels_width(layout.labels) + 2.7 * len(draws), height)
-        axes = [canvas.tidy(each) for each in figure.subplots(1, 1 + len(draws), width_ratios=[4] + [2.7] * len(draws))]
+    trait = Trait(group, coef, resp, dpar, nlpar, transform)
+    terms = choose_terms(fit.design, trait)
+    tree = terms[0].matched.vcv.tree
+    tips = tree.tips[terms[0].matched.positions]
+    places = Layout.of(tree, tips, layout == "fan")
+    traits = [] if traits is None and ax is not None and not places.is_fan else traits
+    shown = _traits(fit, traits, terms[0], places, np.searchsorted(places.tips, tips))
+    effects = [] if places.is_fan else _tip_effects(fit, terms, coef)
+    states = _states(fit, trait, places, tips, prob) if ancestral else None
+    scale = colour_scale(states.numbers[places.nodes, 0, 0]) if states else {}
+    if states and states.is_on_response_scale and traits is None and places.is_fan:
+        scale = colour_scale(np.append(states.numbers[places.nodes, 0, 0], shown[0].values))
+        shown = [shown[0]._replace(scale=scale)]
+    is_printed = len(tips) <= MOST_NODE_LABELS and not places.is_fan
+    figure, axes = tree_panels(
+        places, len(effects), shown, labels, ancestral * (0.7 + 0.12 * len(tips) * is_printed), ax
+    )
+    if states is None:
+        draw_branches(axes[0], places)
+    elif states.categories is None:
+        _draw_numbers(axes[0], places, states, scale)
     else:
-        figure, axes = canvas.own_axes(ax, 1 + len(draws), "The first is for the tree.")
-    if ancestral:
-        count = min(fit.sampled.count, max(TIP_DRAWS, MOST_NUMBERS // len(tips)))
-        which: dict[str, Any] = {"coef": coef, "resp": resp, "dpar": dpar, "nlpar": nlpar, "transform": transform}
-        ancestors = ancestral_states(fit, term.group, probs=probs, ndraws=count, **which)
-        states = np.full(len(tree.parent), np.nan)
-        states[ancestors.index], states[tips] = ancestors["Estimate"], _tip_states(fit, term, draws, coef, transform)
-        _draw_states(axes[0], layout, states, ancestors, _state_title(fit, term, coef, transform))
-    else:
-        draw_branches(axes[0], layout)
-    label_tips(axes[0], layout)
-    for panel, (title, own, _) in zip(axes[1:], draws, strict=True):
-        draw_intervals(panel, Intervals.of(own, prob).take(np.argsort(tips)))
+        _draw_probabilities(axes[0], places, states, states.categories)
+    draw_tips(axes, places, shown, labels, [states.categories] if states and states.categories else [])
+    for panel, (title, draws) in zip(axes[1:], effects, strict=False):
+        draw_intervals(panel, Intervals.of(draws, prob).take(np.argsort(tips)))
         mark_reference(panel, 0)
-        panel.set_yticks([])
-        panel.spines["left"].set_visible(False)
-        canvas.span_rows(panel, len(tips))
+        canvas.rows_panel(panel, len(tips))
         canvas.caption(panel, x=f"{title}\n{describe(prob)}")
     return figure

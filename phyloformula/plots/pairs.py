@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from phyloformula.columns.frame import text_column
+from phyloformula.covariance.matched import Matched
 from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError
+from phyloformula.latent.related import related_terms
 from phyloformula.ops import Floats
 from phyloformula.plots import canvas
 from phyloformula.plots.densities import bulk, padded
-from phyloformula.plots.tree_terms import related_terms
 from phyloformula.posterior.arguments import require_flags
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.posterior.selection import Resp, response_label, response_named, select_responses
@@ -41,9 +42,10 @@ def _read_pairs(given: Any) -> list[tuple[str, str]]:
 def _telling_pairs(fit: Posterior, response: Response) -> list[tuple[str, str]]:
     """Return a tip with its nearest relative, and with its farthest."""
     for term in related_terms(fit.design):
-        if term.naming.resp == response.name and len(used := np.unique(term.codes)) > 1:
+        is_own = term.naming.resp == response.name and isinstance(term.covariance, Matched)
+        if is_own and len(used := np.unique(term.codes)) > 1:
             used = used[canvas.spread(len(used), 500)]
-            matrix = term.covariance.source.dense(term.covariance.positions[used])
+            matrix = term.matched.source.dense(term.matched.positions[used])
             matrix = matrix / np.sqrt(np.outer(*[np.diag(matrix).clip(1e-300)] * 2))
             np.fill_diagonal(matrix, np.nan)
             tip, nearest = np.unravel_index(np.nanargmax(matrix), matrix.shape)

@@ -140,7 +140,9 @@ def _y_label(curves: Curves, method: str, options: Options) -> str:
         name = f"{parameter} of {name}" if response.name else parameter
     if method == "posterior_linpred":
         return f"{name} (linear predictor)"
-    return f"Probability of {name}" if response.family.kind in ("category", "binary") and not parameter else name
+    if response.family.outcome_labels and not parameter:
+        return f"Probability of {name} = {response.family.outcome_labels[1]}"
+    return f"Probability of {name}" if response.family.kind == "category" and not parameter else name
 
 
 def _share_axes(axes: list["Axes"], columns: int) -> None:

@@ -1,117 +1,59 @@
 """Pictures of a tree and of a covariance."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from phyloformula.covariance.source import Source, as_source
 from phyloformula.errors import PhyloformulaError
-from phyloformula.ops import Floats, Indices
 from phyloformula.plots import canvas
-from phyloformula.posterior.arguments import require_flags
-from phyloformula.trees.editing import count_below
+from phyloformula.plots.branches import LAYOUTS, Layout, draw_branches
+from phyloformula.plots.tip_traits import draw_tips, read_traits, tree_panels
+from phyloformula.posterior.arguments import require_choice, require_flags
 from phyloformula.trees.read import read_tree
-from phyloformula.trees.tree import Tree
 from phyloformula.trees.vcv import Vcv
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.collections import LineCollection
     from matplotlib.figure import Figure
 
 MOST_CELLS = 1000  # along a side of a heat map: more than a page can show
 MOST_MATRIX_LABELS = 75
 
 
-class Layout(NamedTuple):
-    """Where to draw the part of a tree that joins some tips. Arrays are indexed by the whole tree's nodes."""
-
-    tree: Tree
-    tips: Indices  # from the top
-    nodes: Indices  # that are drawn; the first is the tips' common ancestor
-    row: Floats
-
-    @classmethod
-    def of(cls, tree: Tree, tips: Indices) -> "Layout":
-        tips = np.sort(tips)
-        below = count_below(tree, tips)
-        top = np.flatnonzero(below == len(tips))[-1] if len(tips) > 1 else 0
-        nodes = np.flatnonzero(below)
-        nodes = nodes[nodes >= top]
-        first, last = np.full((2, len(below)), [[np.inf], [-np.inf]])
-        first[tips] = last[tips] = np.arange(len(tips))
-        low, high, parent = first.tolist(), last.tolist(), tree.parent.tolist()
-        row = np.full(len(below), np.nan)
-        for node in nodes[::-1].tolist():
-            row[node] = middle = (low[node] + high[node]) / 2
-            if node != top:
-                low[parent[node]], high[parent[node]] = min(low[parent[node]], middle), max(high[parent[node]], middle)
-        return cls(tree, tips, nodes, row)
-
-    @property
-    def labels(self) -> list[str]:
-        return [self.tree.labels[tip] for tip in self.tips.tolist()]
-
-
-def draw_branches(ax: "Axes", layout: Layout, weight: float = 1.0, **style: Any) -> "LineCollection":
-    """Draw an elbow for each of `layout.nodes[1:]`, from its parent."""
-    tree, nodes, depth, row = layout.tree, layout.nodes[1:], layout.tree.depth, layout.row
-    above = tree.parent[nodes]
-    # Branches that carry many tips stay visible when single ones are finer than a pixel.
-    width = weight * np.clip(150 * count_below(tree, layout.tips)[nodes] ** 0.5 / len(layout.tips), 0.2, 1.1)
-    x, y = np.c_[depth[above], depth[above], depth[nodes]], np.c_[row[above], row[nodes], row[nodes]]
-    style = style or {"color": canvas.INK}
-    branches = canvas.lines(
-        ax, x, y, linewidths=width, capstyle="projecting", joinstyle="miter", gid="branches", **style
-    )
-    start, stop = depth[layout.nodes].min(), depth[layout.nodes].max()
-    margin = (stop - start) / 60 or 1
-    ax.set_xlim(start - margin, stop + margin / 3)
-    ax.set_yticks([])
-    canvas.span_rows(ax, len(layout.tips))
-    ax.spines[["left", "top", "right"]].set_visible(False)
-    return branches
-
-
-def label_tips(ax: "Axes", layout: Layout) -> None:
-    ax.yaxis.tick_right()
-    canvas.label_rows(ax, layout.labels)
-    depth, count = layout.tree.depth[layout.tips], len(layout.tips)
-    if count <= canvas.MOST_LABELS:
-        leaders = np.c_[depth, np.full(count, depth.max())]
-        canvas.lines(ax, leaders, np.arange(count)[:, None], color=canvas.GREY, linewidth=0.5, linestyle=":")
-    some = f" ({len(ax.get_yticks())} of {count:,} tips named)" * (count > canvas.MOST_LABELS)
-    canvas.caption(ax, x=f"Distance from the root{some}")
-
-
-def plot_tree(tree: Any, *, labels: bool = True, ax: Any = None) -> "Figure":
-    """Draw a tree, with its root on the left and its tips in order from the top.
+def plot_tree(
+    tree: Any, *, traits: Any = None, layout: str = "rectangular", labels: bool = True, ax: Any = None
+) -> "Figure":
+    """Draw a tree, with its root on the left and its tips in order from the top, or as a fan.
 
     Parameters
     ----------
     tree
         A `Tree`, its `vcv`, or anything that `read_tree` takes. Without branch lengths, only its shape is drawn.
+    traits
+        A data frame or Series indexed by tip label, whose columns are shown at the tips. A tip with several rows
+        shows their mean, or their categories' shares.
+    layout
+        `"rectangular"` or `"fan"`.
     labels
-        Whether to name the tips. Of more than 120, an even sample is named.
+        Whether to name the tips. Of more than 120, or 200 in a fan, an even sample is named.
     ax
-        A matplotlib Axes to draw in.
+        A matplotlib Axes to draw in; unless the tree is a fan, with one more for each trait.
     """
     require_flags(labels=labels)
+    require_choice("layout", layout, LAYOUTS)
     tree = tree.tree if isinstance(tree, Vcv) else read_tree(tree)
     has_lengths = bool(np.isfinite(tree.length[1:]).all() and tree.depth.any())
     tree = tree if has_lengths else tree.with_lengths("grafen")
-    layout = Layout.of(tree, tree.tips)
-    figure, (panel,) = canvas.panels(1, ax, "")
-    if ax is None:
-        figure.set_size_inches(4.5 + labels * canvas.labels_width(layout.labels), canvas.rows_height(len(tree)))
-    draw_branches(panel, layout)
-    canvas.caption(panel, x="Distance from the root")
-    if labels:
-        label_tips(panel, layout)
+    places = Layout.of(tree, tree.tips, layout == "fan")
+    shown = [] if traits is None else read_traits(traits, places)
+    figure, axes = tree_panels(places, 0, shown, labels, 0, ax)
+    draw_branches(axes[0], places)
+    draw_tips(axes, places, shown, labels)
     if not has_lengths:
-        panel.set_xticks([])
-        panel.spines["bottom"].set_visible(False)
-        canvas.caption(panel, x="Branch lengths are absent or incomplete")
+        axes[0].set_xticks([])
+        axes[0].spines["bottom"].set_visible(False)
+        canvas.caption(axes[0], x="Branch lengths are absent or incomplete")
     return figure
 
 
@@ -163,7 +105,5 @@ def plot_covariance(covariance: Any, *, ax: Any = None) -> "Figure":
     scale: dict[str, Any] = {"cmap": "RdBu", "vmin": -largest} if matrix.min() < 0 else {"cmap": "Blues", "vmin": 0}
     image = panel.imshow(matrix, aspect="auto", extent=(-0.5, count - 0.5, count - 0.5, -0.5), vmax=largest, **scale)
     _label_matrix(panel, source.labels)
-    bar = panel.figure.colorbar(image, ax=panel, location="top", shrink=0.6, aspect=25, pad=0.02)
-    bar.set_label("Correlation" if np.allclose(source.diagonal, 1) else "Covariance", fontsize=9)
-    bar.ax.tick_params(labelsize=8)
+    canvas.colour_bar(image, panel, "Correlation" if np.allclose(source.diagonal, 1) else "Covariance", "top")
     return figure

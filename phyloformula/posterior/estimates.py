@@ -1,6 +1,6 @@
 """Turns draws into an estimate, its error and an interval."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -96,6 +96,12 @@ class Estimator:
         span = min(int(self.mass * count), count - 1)
         start = (ordered[:, span:] - ordered[:, : count - span]).argmin(axis=1)
         return [ordered[rows, start], ordered[rows, start + span]]
+
+
+def labelled_index(columns: Mapping[str, Any]) -> pd.MultiIndex:
+    """Number the labels as they first appear, so that pandas takes the index as sorted and `.loc` does not warn."""
+    codes, levels = zip(*(pd.factorize(pd.Index(labels)) for labels in columns.values()), strict=True)
+    return pd.MultiIndex(levels=list(levels), codes=list(codes), names=list(columns))
 
 
 def _quantile(ordered: Floats, prob: float) -> Floats:

@@ -3,168 +3,275 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeGuard
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from phyloformula.covariance.base import Covariance
+from phyloformula.columns.matrix import INTERCEPT
 from phyloformula.covariance.forest import common_ancestors
 from phyloformula.covariance.matched import Matched
 from phyloformula.covariance.ou_and_early_burst import read_clock
 from phyloformula.covariance.rows import TreeRows
 from phyloformula.design.design import Design
+from phyloformula.design.likelihood import State
 from phyloformula.design.residual_covariance import CorrelatedRows, tail_factor
+from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError, listing, suggestion
 from phyloformula.families.links import LINKS
 from phyloformula.formula.spec import MAIN
 from phyloformula.gaussian.conditioning import condition_nodes
+from phyloformula.latent.related import RelatedTerm, related_terms
 from phyloformula.ops import Floats, Indices, Values
 from phyloformula.posterior.arguments import require_flags
-from phyloformula.posterior.covariances import has_tree
-from phyloformula.posterior.estimates import PROBS, Estimator
+from phyloformula.posterior.estimates import PROBS, Estimator, labelled_index
+from phyloformula.posterior.memory import allocate, batches
 from phyloformula.posterior.posterior import Posterior
-from phyloformula.posterior.selection import generator, select_draws, select_responses
+from phyloformula.posterior.selection import Selection, generator, response_named, select_draws, select_responses
+from phyloformula.prediction.averaging import averaged_given
+from phyloformula.prediction.quantities import category_probabilities
 from phyloformula.priors.parameter import Naming
 from phyloformula.terms.groups import Block
 
-RESIDUALS = "fcor"
 
-type Owner = Block | CorrelatedRows
+class Trait(NamedTuple):
+    """What is reconstructed. The fields are the arguments of `ancestral_states`."""
 
-
-def _is_on_one_tree(covariance: Covariance) -> TypeGuard[Matched]:
-    return has_tree(covariance) and covariance.members.variable is None
-
-
-def _owners(design: Design) -> dict[Naming, dict[str, list[Owner]]]:
-    """Return the terms that follow a tree, by predictor and group."""
-    found: dict[Naming, dict[str, list[Owner]]] = {}
-    for block in design.blocks:
-        for naming in dict(block.columns) if _is_on_one_tree(block.covariance) else ():
-            found.setdefault(naming, {}).setdefault(block.name, []).append(block)
-    for each in design.likelihoods:
-        if isinstance(each, CorrelatedRows) and _is_on_one_tree(each.term.covariance):
-            found.setdefault(each.responses[0].predictors[MAIN].naming, {})[RESIDUALS] = [each]
-    return found
+    group: str | None = None
+    coef: str | None = None
+    resp: str | None = None
+    dpar: str | None = None
+    nlpar: str | None = None
+    transform: bool | None = None
 
 
-def choose_predictor(design: Design, resp: str | None, dpar: str | None, nlpar: str | None) -> Naming:
-    known, responses = list(_owners(design)), select_responses(design, resp)
-    if not known:
-        raise PhyloformulaError(
-            "Ancestral states need a term that follows one tree: (1|gr(sp, cov = A)) or fcor(A, gr = sp)."
-        )
+def _is_main(design: Design, naming: Naming) -> bool:
+    dpars = response_named(design, naming.resp).family.dpars
+    return not naming.nlpar and any(dpar.is_main and dpar.name == (naming.dpar or MAIN) for dpar in dpars)
+
+
+def _choose_predictors(design: Design, known: list[Naming], trait: Trait) -> list[Naming]:
+    """Return one predictor, or those of all the categories of one response."""
+    responses = select_responses(design, trait.resp)
     fitting = [
         each
         for each in known
-        if each.resp in responses and dpar in (None, each.dpar or MAIN) and nlpar in (None, each.nlpar)
+        if each.resp in responses and trait.dpar in (None, each.dpar or MAIN) and trait.nlpar in (None, each.nlpar)
     ]
-    fitting = [each for each in fitting if not each.dpar and not each.nlpar] or fitting
-    if len(fitting) != 1:
+    main = [each for each in fitting if _is_main(design, each)]
+    if len({each.resp for each in main}) == 1 and response_named(design, main[0].resp).family.categories:
+        return main
+    if len(main or fitting) != 1:
         names = listing(each.prefix or MAIN for each in known)
         raise PhyloformulaError(f"The predictors that follow a tree are {names}. Choose one with resp, dpar or nlpar.")
-    return fitting[0]
+    return main or fitting
 
 
-def _with_ancestors(owner: Owner) -> Matched:
-    covariance = owner.covariance if isinstance(owner, Block) else owner.term.covariance
-    assert isinstance(covariance, Matched)
-    if read_clock(covariance.source) is None:
+def choose_terms(design: Design, trait: Trait) -> list[RelatedTerm]:
+    """Return the terms of one group that make the trait follow a tree."""
+    terms = [term for term in related_terms(design) if term.follows_one_tree]
+    if not terms:
         raise PhyloformulaError(
-            f"The ancestors cannot be read from the matrix data2['{covariance.source.name}']. "
+            "Trees and ancestral states need a term that follows one tree: (1|gr(sp, cov = A)) or fcor(A, gr = sp)."
+        )
+    namings = _choose_predictors(design, list(dict.fromkeys(term.naming for term in terms)), trait)
+    groups = list(dict.fromkeys(term.name for term in terms if term.naming in namings))
+    if trait.group not in groups and (trait.group is not None or len(groups) > 1):
+        raise PhyloformulaError(f"`group` must name a term that follows a tree. {suggestion(str(trait.group), groups)}")
+    terms = [term for term in terms if term.naming in namings and trait.group in (None, term.name)]
+    if trait.coef is not None:
+        coefs = [coef for term in terms if term.block for naming, coef in term.block.columns if naming == term.naming]
+        terms = [term for term in terms if term.block and (term.naming, trait.coef) in term.block.columns]
+        if not terms:
+            hint = suggestion(str(trait.coef), dict.fromkeys(coefs))
+            raise PhyloformulaError(f"No coefficient '{trait.coef}' varies along the tree. {hint}")
+    if len(sources := dict.fromkeys(term.matched.source.name for term in terms)) > 1:
+        raise PhyloformulaError(
+            f"This group's effects follow different trees, {listing(sources)}. Choose one with `coef` or `dpar`."
+        )
+    return terms
+
+
+def _with_ancestors(term: RelatedTerm) -> Matched:
+    if read_clock(term.matched.source) is None:
+        raise PhyloformulaError(
+            f"The ancestors cannot be read from the matrix data2['{term.matched.source.name}']. "
             "Refit with the tree or its pf.vcv() in data2."
         )
-    if isinstance(owner, Block) and not owner.has_one_factor:
-        raise owner.spec.node.error("Ancestral states are not defined for a term with `by` or `dist`.")
-    return replace(covariance, keeps_ancestors=True)
+    if term.block is not None and not term.block.has_one_factor:
+        raise term.block.spec.node.error("Ancestral states are not defined for a term with `by` or `dist`.")
+    return replace(term.matched, keeps_ancestors=True)
 
 
 @dataclass(frozen=True, eq=False)
 class Ancestry:
+    """Draws a trait at the inner nodes of its tree and then, `with_tips`, at its levels."""
+
     design: Design
-    naming: Naming
-    coef: str | None
-    terms: list[tuple[Owner, Matched]]
+    trait: Trait
+    terms: list[RelatedTerm]
+    trees: dict[Block | None, Matched]  # each term's covariance, with all the ancestors
+    only_category: str | None  # of a categorical response, if `dpar` names one
+    with_tips: bool
 
     @classmethod
-    def of(cls, design: Design, naming: Naming, group: str | None, coef: str | None) -> "Ancestry":
-        groups = _owners(design)[naming]
-        if group not in [*groups] and (group is not None or len(groups) > 1):
-            raise PhyloformulaError(f"`group` must name a term that follows a tree. {suggestion(str(group), groups)}")
-        owners = groups[group or next(iter(groups))]
-        if coef is not None:
-            coefs = {
-                name: each for each in owners if isinstance(each, Block) for at, name in each.columns if at == naming
-            }
-            if coef not in [*coefs]:
-                raise PhyloformulaError(
-                    f"No coefficient '{coef}' varies along the tree. {suggestion(str(coef), coefs)}"
-                )
-            owners = [coefs[coef]]
-        terms = [(owner, _with_ancestors(owner)) for owner in owners]
-        if len({tree.source.name for _, tree in terms}) > 1:
-            raise PhyloformulaError("This group's effects follow different trees. Choose one with `coef`.")
-        return cls(design, naming, coef, terms)
+    def of(cls, design: Design, trait: Trait, with_tips: bool = False) -> "Ancestry":
+        require_flags(transform=False if trait.transform is None else trait.transform)
+        terms, only_category = choose_terms(design, trait), None
+        naming, family = terms[0].naming, response_named(design, terms[0].naming.resp).family
+        has_categories = bool(family.categories) and _is_main(design, naming)
+        if trait.transform is None:
+            trait = trait._replace(transform=has_categories and trait.dpar is None and trait.coef is None)
+        if trait.transform and has_categories and trait.dpar and naming.dpar:
+            # One category's probability depends on the predictors of all.
+            only_category = family.category_of(naming.dpar)
+            terms = choose_terms(design, trait._replace(resp=naming.resp or None, dpar=None, group=terms[0].name))
+        ancestry = cls(
+            design, trait, terms, {term.block: _with_ancestors(term) for term in terms}, only_category, with_tips
+        )
+        is_slope = trait.coef not in (None, INTERCEPT)
+        if (
+            trait.transform
+            and trait.coef
+            and (has_categories or (is_slope and ancestry.link not in ("identity", "log")))
+        ):
+            raise PhyloformulaError(
+                f"The coefficient '{trait.coef}' alone has no value on the scale of the response. Leave out "
+                "`transform` or `coef`."
+            )
+        return ancestry
 
     @property
     def tree(self) -> Matched:
-        return self.terms[0][1]
+        return next(iter(self.trees.values()))
 
     @cached_property
     def inner(self) -> Indices:
         return _inner(self.tree)
 
     @cached_property
+    def namings(self) -> list[Naming]:
+        return list(dict.fromkeys(term.naming for term in self.terms))
+
+    @property
+    def response(self) -> Response:
+        return response_named(self.design, self.namings[0].resp)
+
+    @property
+    def link(self) -> str:
+        naming = self.namings[0]
+        return "identity" if naming.nlpar else self.response.family.link(naming.dpar or MAIN)
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return bool(self.trait.transform and self.response.family.categories and _is_main(self.design, self.namings[0]))
+
+    @property
+    def categories(self) -> Sequence[str]:
+        """The labels of the last axis of `draw`; none if that axis has one entry."""
+        if self.gives_probabilities:
+            return () if self.only_category else self.response.family.categories
+        return [self.response.family.category_of(each.dpar) for each in self.namings] if len(self.namings) > 1 else ()
+
+    @cached_property
     def _weights(self) -> dict[str, Floats]:
-        """How much of each block's effects is in the state."""
-        found = {}
-        for block in (owner for owner, _ in self.terms if isinstance(owner, Block)):
-            found[block.key] = np.array([column == (self.naming, self.coef) for column in block.columns], float)
-            for loading in self.design.rows.loadings[block.key] if self.coef is None else ():
-                if loading.naming == self.naming:
-                    found[block.key][loading.columns] += loading.matrix.mean(axis=0)
+        """By block: how much of each effect is in the state of each predictor, with shape (predictors, columns)."""
+        found, coef = {}, self.trait.coef
+        for block in filter(None, self.trees):
+            found[block.key] = np.array([[at == (each, coef) for at in block.columns] for each in self.namings], float)
+            for loading in self.design.rows.loadings[block.key] if coef is None else ():
+                if loading.naming in self.namings:
+                    means = self._row_shares @ loading.matrix
+                    found[block.key][self.namings.index(loading.naming), loading.columns] += means
         return found
 
-    def draw(self, values: Values, count: int, transform: bool, rng: np.random.Generator) -> Floats:
-        """Return states of shape (draws, inner nodes)."""
-        states, owner = self._population(values), self.terms[0][0]
-        family = self.design.predictors[self.naming].context.family
-        link = LINKS["identity" if self.naming.nlpar else family.link(self.naming.dpar or MAIN)]
-        if isinstance(owner, CorrelatedRows):  # whose residuals are on the scale of the response
-            return link.inverse(states) + self._residuals(owner, values, count, rng)
-        for block, tree in self.terms:
-            assert isinstance(block, Block)
-            process, weights = tree.process(values), self._weights[block.key]
-            assert process is not None
-            spread = np.linalg.norm(weights @ block.factor(values), axis=-1)[..., None, None]
-            noise = spread * rng.standard_normal((count, len(self.inner), 1))
-            known = np.einsum("dlk,k->dl", values[block.key], weights)[..., None]
-            states = (
-                states + tree.inner_loading * condition_nodes(process, process.levels, known, noise, self.inner)[..., 0]
-            )
-        return link.inverse(states) if transform else states
+    @cached_property
+    def _row_shares(self) -> Floats:
+        weights = self.design.rows.observed[self.response.name].weights
+        return weights / weights.sum()
 
-    def _population(self, values: Values) -> Floats:
+    def _mean_over_rows(self, array: Floats) -> Floats:
+        return (array @ self._row_shares)[..., None]
+
+    def draw(self, values: Values, count: int, rng: np.random.Generator) -> Floats:
+        """Return states of shape (draws, nodes, categories or 1)."""
         design = self.design
-        if self.coef is None:
-            without_effects = {key: value for key, value in values.items() if key not in design.rows.loadings}
-            return design.state(design.rows, without_effects).linear[self.naming].mean(axis=-1, keepdims=True)
-        name = self.naming.name("b", self.coef)
-        for parameter in (each for each in design.parameters if name in each.names):
-            return parameter.to_columns(values[parameter.key])[:, [parameter.names.index(name)]]
+        state = design.state(
+            design.rows, {key: each for key, each in values.items() if key not in design.rows.loadings}
+        )
+        states = np.stack([np.broadcast_to(self._population(state, each), (count, 1)) for each in self.namings], -1)
+        if None in self.trees:  # residuals, which are on the scale of the response
+            return LINKS[self.link].inverse(states) + self._residuals(values, count, rng)[..., None]
+        for block in filter(None, self.trees):
+            states = states + self._effects(block, values, count, rng)
+        return self._transformed(states, state) if self.trait.transform else states
+
+    def _effects(self, block: Block, values: Values, count: int, rng: np.random.Generator) -> Floats:
+        tree, weights = self.trees[block], self._weights[block.key]
+        process, factor = tree.process(values), weights @ block.factor(values)
+        assert process is not None
+        if len(weights) == 1:
+            noise = np.linalg.norm(factor, axis=-1, keepdims=True) * rng.standard_normal((count, len(self.inner), 1))
+        else:
+            noise = rng.standard_normal((count, len(self.inner), len(block.columns))) @ factor.mT
+        known = np.einsum("dlk,pk->dlp", values[block.key], weights)
+        inner = tree.inner_loading * condition_nodes(process, process.levels, known, noise, self.inner)
+        return np.concatenate([inner, known], axis=1) if self.with_tips else inner
+
+    def _transformed(self, states: Floats, state: State) -> Floats:
+        """The family's other parameters, such as thresholds, are at their means over the rows."""
+        if self.namings[0].nlpar:
+            return states
+        family, dpars = self.response.family, [naming.dpar or MAIN for naming in self.namings]
+        given = averaged_given(self.response, state, self._mean_over_rows)
+        for position, dpar in enumerate(dpars):
+            given = given.with_value(dpar, states[..., position], given.link(dpar))
+        if not self.gives_probabilities:
+            return family.parameter(dpars[0], given)[..., None]
+        probabilities = category_probabilities(self.response, given)
+        return (
+            probabilities[..., [family.categories.index(self.only_category)]] if self.only_category else probabilities
+        )
+
+    def _population(self, state: State, naming: Naming) -> Floats:
+        if self.trait.coef is None:
+            return self._mean_over_rows(state.linear[naming])
+        name = naming.name("b", self.trait.coef)
+        for parameter in (each for each in self.design.parameters if name in each.names):
+            return parameter.to_columns(state.values[parameter.key])[:, [parameter.names.index(name)]]
         return np.zeros(1)
 
-    def _residuals(self, likelihood: CorrelatedRows, values: Values, count: int, rng: np.random.Generator) -> Floats:
-        state, rows = self.design.state(self.design.rows, values), TreeRows(self.tree, likelihood.term.codes)
+    def _residuals(self, values: Values, count: int, rng: np.random.Generator) -> Floats:
+        likelihood, codes = self.design.likelihood_for(self.response), self.terms[0].codes
+        assert isinstance(likelihood, CorrelatedRows)
+        state, rows = self.design.state(self.design.rows, values), TreeRows(self.tree, codes)
         mu, scales, nu = likelihood.centre(state)
-        known, process = np.broadcast_to(likelihood.outcome(state) - mu, (count, len(rows.codes))), rows.steps(scales)
-        noise = rng.standard_normal((count, len(self.inner)))
+        known, process = np.broadcast_to(likelihood.outcome(state) - mu, (count, len(codes))), rows.steps(scales)
+        wanted = np.concatenate([self.inner, self.tree.skeleton.tips]) if self.with_tips else self.inner
+        # A tip gets its conditional mean, so that the inner nodes' draws do not depend on `with_tips`.
+        noise = np.pad(rng.standard_normal((count, len(self.inner))), ((0, 0), (0, len(wanted) - len(self.inner))))
         if nu is not None:
-            freedom = nu + len(rows.codes)
+            freedom = nu + len(codes)
             noise *= np.sqrt((nu + rows.measure(scales, known)[0]) / freedom) * tail_factor(freedom, (count,), rng)
-        nodes = condition_nodes(process, process.levels, known[..., None], noise[..., None], self.inner)
-        return scales.sigma.mean(axis=-1, keepdims=True) * self.tree.inner_loading * nodes[..., 0]
+        nodes = condition_nodes(process, process.levels, known[..., None], noise[..., None], wanted)[..., 0]
+        nodes[:, : len(self.inner)] *= self.tree.inner_loading
+        return scales.sigma.mean(axis=-1, keepdims=True) * nodes
+
+
+def draw_states(
+    fit: Posterior, reference: Ancestry, selection: Selection, rng: np.random.Generator, nodes: slice = slice(None)
+) -> Floats:
+    """Return (draws, nodes, categories or 1), at some of the nodes of the `reference`, which is the first part's."""
+    tips = len(reference.tree.levels) * reference.with_tips
+    shape = len(selection.draws), len(range(len(reference.inner) + tips)[nodes]), len(reference.categories) or 1
+    states = allocate(shape, "ancestral states", "Ask for fewer draws with ndraws=, or for the summary.")
+    for part, draws, first in selection.by_part(fit):
+        ancestry = Ancestry.of(part.design, reference.trait, reference.with_tips)
+        places = np.append(_counterparts(reference.tree, ancestry.tree), len(ancestry.inner) + np.arange(tips))[nodes]
+        for where, values in part.sampled.chunks(draws, max(len(part.design.frame), len(ancestry.inner)) * shape[2]):
+            drawn = ancestry.draw(values, len(draws[where]), rng)[:, places]
+            states[first + where.start :][: len(drawn)] = drawn
+    return states
 
 
 def ancestral_states(
@@ -175,7 +282,7 @@ def ancestral_states(
     resp: str | None = None,
     dpar: str | None = None,
     nlpar: str | None = None,
-    transform: bool = False,
+    transform: bool | None = None,
     summary: bool = True,
     robust: bool = False,
     probs: Sequence[float] = PROBS,
@@ -186,6 +293,7 @@ def ancestral_states(
     """Return the state of each ancestor of the fitted tips.
 
     A state is the population-level predictor, averaged over the data's rows, plus what the tree gives the node.
+    For an ordinal or categorical trait it is a probability for each category.
 
     Parameters
     ----------
@@ -196,7 +304,7 @@ def ancestral_states(
     resp, dpar, nlpar
         Which predictor, if several follow the tree.
     transform
-        Apply the inverse link, for instance to get probabilities.
+        Whether to apply the inverse link. By default that is done only for the probabilities of categories.
     summary, robust, probs, hdi
         As in `fixef`.
     ndraws, seed
@@ -205,24 +313,25 @@ def ancestral_states(
     Returns
     -------
     DataFrame
-        Indexed by `node`, the number in the `Tree`'s arrays; the root is 0. After the estimates come the node's
-        `label`, `depth`, number of fitted `tips`, and the `first_tip` and `last_tip` of those. A pooled fit has
-        the nodes of its first tree, which stand for the common ancestor of the same tips in each other tree.
+        Indexed by `node`, the number in the `Tree`'s arrays; the root is 0. Categories are a second index level.
+        After the estimates come the node's `label`, `depth`, number of fitted `tips`, and the `first_tip` and
+        `last_tip` of those. A pooled fit has the nodes of its first tree, which stand for the common ancestor of the
+        same tips in each other tree.
     """
-    require_flags(transform=transform, summary=summary)
+    require_flags(summary=summary)
     estimator, selection, rng = Estimator(probs, robust, hdi), select_draws(fit, ndraws), generator(seed)
-    naming = choose_predictor(fit.design, resp, dpar, nlpar)
-    reference = Ancestry.of(fit.design, naming, group, coef).tree
-    nodes = _describe_nodes(reference)
-    states = np.empty((len(selection.draws), len(nodes)))
-    for part, draws, first in selection.by_part(fit):
-        ancestry = Ancestry.of(part.design, naming, group, coef)
-        places = _counterparts(reference, ancestry.tree)
-        for where, values in part.sampled.chunks(draws, max(len(part.design.frame), len(ancestry.inner))):
-            drawn = ancestry.draw(values, len(draws[where]), transform, rng)[:, places]
-            states[first + where.start :][: len(drawn)] = drawn
-    table = estimator.table(states, nodes.index, summary)
-    return table.join(nodes) if summary else table
+    ancestry = Ancestry.of(fit.design, Trait(group, coef, resp, dpar, nlpar, transform))
+    nodes, categories = describe_nodes(ancestry.tree), ancestry.categories
+    index = nodes.index
+    if categories:
+        index = labelled_index({"node": index.repeat(len(categories)), "category": [*categories] * len(nodes)})
+    if not summary:
+        return pd.DataFrame(draw_states(fit, ancestry, selection, rng).reshape(-1, len(index)), columns=index)
+    numbers = [
+        estimator.numbers(draw_states(fit, ancestry, selection, rng, some).reshape(len(selection.draws), -1))
+        for some in batches(len(nodes), len(selection.draws) * (len(categories) or 1))
+    ]
+    return pd.DataFrame(np.concatenate(numbers), index, estimator.names).join(nodes)
 
 
 def _inner(tree: Matched) -> Indices:
@@ -242,7 +351,7 @@ def _spans(tree: Matched, numbers: Indices) -> tuple[Indices, Indices, Indices]:
     return count[inner], low[inner], high[inner]
 
 
-def _describe_nodes(tree: Matched) -> pd.DataFrame:
+def describe_nodes(tree: Matched) -> pd.DataFrame:
     whole, origin = tree.vcv.tree, tree.skeleton.origin
     labels, nodes = np.array(whole.labels, dtype=object), origin[_inner(tree)]
     count, first, last = _spans(tree, origin[tree.skeleton.tips])
@@ -250,11 +359,11 @@ def _describe_nodes(tree: Matched) -> pd.DataFrame:
     return pd.DataFrame(columns | {"first_tip": labels[first], "last_tip": labels[last]}, pd.Index(nodes, name="node"))
 
 
-def _counterparts(reference: Matched, tree: Matched) -> Indices | slice:
+def _counterparts(reference: Matched, tree: Matched) -> Indices:
     """Return the places among `tree`'s inner nodes of those that stand for the reference's."""
     ours, theirs = reference.skeleton, tree.skeleton
     if np.array_equal(ours.parent, theirs.parent) and np.array_equal(ours.tips, theirs.tips):
-        return slice(None)
+        return np.arange(len(_inner(tree)))
     _, first, last = _spans(reference, theirs.origin[theirs.tips])
     # A lone tip's ancestor is its parent, and the root is the root.
     nodes = np.where(first == last, tree.vcv.tree.parent[first], common_ancestors(tree.vcv.tree, first, last))

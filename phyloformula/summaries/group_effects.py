@@ -11,10 +11,10 @@ from phyloformula.errors import PhyloformulaError
 from phyloformula.ops import Floats
 from phyloformula.posterior.arguments import chosen, require_flags
 from phyloformula.posterior.effects import effect_batches, gather_effects
-from phyloformula.posterior.estimates import PROBS, Estimator
+from phyloformula.posterior.estimates import PROBS, Estimator, labelled_index
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.posterior.selection import response_named
-from phyloformula.summaries.summary import coefficient_names, labelled_index
+from phyloformula.summaries.summary import coefficient_names
 from phyloformula.terms.groups import Block
 
 _THRESHOLD = re.compile(r"(.*Intercept)\[.*\]")

@@ -8,7 +8,7 @@ import pandas as pd
 from phyloformula.errors import PhyloformulaError
 from phyloformula.ops import Floats
 from phyloformula.posterior.arguments import chosen
-from phyloformula.posterior.estimates import PROBS, Estimator
+from phyloformula.posterior.estimates import PROBS, Estimator, labelled_index
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.priors.parameter import Naming
 from phyloformula.summaries.convergence import mixing_by_part
@@ -135,9 +135,3 @@ def _spreads(fit: Posterior, group: str, sds: dict[str, Floats], stem: str) -> d
                 found[group, "cov", coef, other] = fit.columns[name] * sds[coef] * sds[other]
                 found[group, "cov", other, other] = sds[other] ** 2
     return found
-
-
-def labelled_index(columns: dict[str, Sequence[str]]) -> pd.MultiIndex:
-    """Number the labels as they first appear, so that pandas takes the index as sorted and `.loc` does not warn."""
-    codes, levels = zip(*(pd.factorize(pd.Index(labels, dtype=str)) for labels in columns.values()), strict=True)
-    return pd.MultiIndex(levels=list(levels), codes=list(codes), names=list(columns))

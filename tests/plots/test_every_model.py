@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import phyloformula as pf
-from phyloformula.plots.tree_terms import related_terms
+from phyloformula.latent.related import related_terms
 from tests.plots.looking import marks, points
 from tests.support import conformance_cases, conformance_objects
 
@@ -28,9 +28,9 @@ def pictures(fit):
         forest = fit.plot_effects(total=True)
         assert {len(points(ax, "estimate")) for ax in forest.axes} == {len(each.levels) for each in design.blocks}
         yield forest
-    for term in [each for each in related_terms(design) if each.has_tree][:1]:
+    for term in [each for each in related_terms(design) if each.follows_one_tree][:1]:
         which = {"resp": term.naming.resp or None, "dpar": term.naming.dpar or None, "nlpar": term.naming.nlpar or None}
-        tree = fit.plot_tree(group=term.group, **which)
+        tree = fit.plot_tree(group=term.name, **which)
         assert len(points(tree.axes[1], "estimate")) == len(term.covariance.levels)
         yield tree
 
