@@ -72,6 +72,12 @@ class Quadrature:
         volume = small.log_determinant(root)
         return self._ratio(own, rest, log_prior, weights, volume) * self.units.is_used
 
+    def redrawn(self, state: State, is_redrawn: np.ndarray, rng: np.random.Generator) -> State:
+        """Return the predictors with the effects of the marked units drawn afresh, given the other levels' alone."""
+        standard = self._standardise(state)
+        z = [np.where(is_redrawn, rng.standard_normal(each.shape), each) for each in standard.current]
+        return state._replace(linear={**state.linear, **self._predictors(standard, z)})
+
     def _standardise(self, state: State) -> Standardised:
         slots = self.units.slots
         gaps: small.Vector = [0.0] * len(slots)
