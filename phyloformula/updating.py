@@ -46,7 +46,7 @@ def _updated_parts(
     family, priors = old.family if family is None else family, as_priors(prior)
     # Only a design can tell which of the old priors still have a parameter.
     bare = bind_parts(spec, old_data if data is None else data, family, priors, old_data2 | as_data2(data2))
-    if not (inherited := _inherited_priors(old.priors, priors, bare[0].design)):
+    if not (inherited := inherited_priors(old.priors, priors, bare[0].design)):
         return bare
     data, data2 = inputs_of(bare)
     return bind_parts(spec, data, family, inherited + priors, data2)
@@ -82,7 +82,7 @@ def _without_families(spec: Spec) -> Spec:
     return replace(spec, responses=tuple(replace(each, family=None) for each in spec.responses))
 
 
-def _inherited_priors(old: Sequence[Prior], new: Sequence[Prior], design: Design) -> list[Prior]:
+def inherited_priors(old: Sequence[Prior], new: Sequence[Prior], design: Design) -> list[Prior]:
     """Return the old priors that still match a parameter of `design`, and that no new one replaces."""
     slots = {slot for each in design.parameters for element in each.elements for slot in element.slot.lineage()}
     slots -= {each.slot for each in new}

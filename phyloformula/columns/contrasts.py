@@ -6,14 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from phyloformula import limits
-from phyloformula.errors import PhyloformulaError, suggestion
+from phyloformula.errors import PhyloformulaError, listing, suggestion
 from phyloformula.ops import Floats
-from phyloformula.rlang.evaluate import Scope
+from phyloformula.rlang.evaluate import Scope, constant
 from phyloformula.rlang.factors import level_position
-from phyloformula.rlang.nodes import Call, Node, is_call
+from phyloformula.rlang.nodes import Argument, Call, Name, Node, Number, Text, call, is_call
 from phyloformula.rlang.values import as_text
 
 MOST_ORDERED_LEVELS = 95  # as in R
+CODED = "coded"
 
 
 class Contrasts(NamedTuple):
@@ -58,10 +59,38 @@ KINDS: dict[str, Callable[[tuple[str, ...]], Contrasts]] = {
 }
 
 
+def with_coding(factor: Node, levels: list[str], contrasts: Contrasts) -> Call:
+    """Write the contrasts that R attached to a factor into a formula: `C(f, coded(c("a", "b"), `1` = c(1, -1)))`."""
+    assert contrasts.matrix is not None
+    columns = [call("c", *map(Number, column)) for column in contrasts.matrix.T.tolist()]
+    arguments = Argument(None, call("c", *map(Text, levels))), *map(Argument, contrasts.suffixes, columns)
+    return call("C", factor, Call(Name(CODED), arguments))
+
+
+def variable_label(node: Node) -> str:
+    """Return what the names of a variable's columns start with. As in R, attached contrasts do not show in it."""
+    is_coded = isinstance(node, Call) and node.name == "C" and any(is_call(each, CODED) for each in node.operands)
+    return node.operands[0].text if isinstance(node, Call) and is_coded else node.text
+
+
+def _coded(node: Call, levels: tuple[str, ...]) -> Contrasts:
+    columns = {name: constant(value) for name, value in node.arguments}
+    written = columns.pop(None, None)
+    if not isinstance(written, list) or sorted(written) != sorted(levels):
+        raise node.error(f"These contrasts are for other levels than {listing(levels)}. Use contr.sum or the like.")
+    if not columns or any(
+        np.shape(each) != (len(levels),) or np.array(each).dtype != float for each in columns.values()
+    ):
+        raise node.error("Each contrast needs a name, and one number for each level.")
+    return Contrasts(tuple(map(str, columns)), np.array(list(columns.values())).T[list(map(written.index, levels))])
+
+
 def contrasts_of(node: Node, levels: tuple[str, ...], is_ordered: bool) -> Contrasts:
     """Return the contrasts that `C(f, contr.sum)` or formulae's `C(f, Treatment("b"))` names, or else R's default."""
     arguments = node.bind(["x", "contr", "base", "levels"])[0] if isinstance(node, Call) and is_call(node, "C") else {}
     chosen, base = arguments.get("contr"), arguments.get("base")
+    if isinstance(chosen, Call) and chosen.name == CODED:
+        return _coded(chosen, levels)
     name = "poly" if is_ordered and base is None else "treatment"
     if chosen is not None:
         name = (chosen.name if isinstance(chosen, Call) else chosen.text).strip('"').removeprefix("contr.").lower()

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from phyloformula import limits
-from phyloformula.columns.contrasts import contrasts_of
+from phyloformula.columns.contrasts import contrasts_of, variable_label
 from phyloformula.columns.frame import Frame
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.formula.algebra import Term, Terms, term_label
@@ -78,7 +78,7 @@ class ModelMatrix:
     def names(self) -> list[str]:
         names = []
         for term in self._blocks:
-            parts = [[coding.node.text + suffix for suffix in coding.suffixes] for coding in term]
+            parts = [[variable_label(coding.node) + suffix for suffix in coding.suffixes] for coding in term]
             names += [brms_name(":".join(each[::-1])) or INTERCEPT for each in itertools.product(*parts[::-1])]
         return names
 

@@ -3,13 +3,16 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from html import escape
 
 # Nothing is drawn for a run that ends sooner than this, and nothing is redrawn more often.
 PAUSE_SECONDS = 0.25
 
 type Show = Callable[[int], None]
+# The bar of a program that runs us inside itself, such as R, whose console is neither a terminal nor a notebook.
+HOST_BAR = ContextVar[Callable[[str, int, bool], AbstractContextManager[Show]] | None]("host_bar", default=None)
 
 
 def _is_notebook() -> bool:
@@ -24,11 +27,13 @@ def progress_bar(description: str, total: int, progress: bool | None) -> Iterato
     With `progress=None` the bar shows only in a terminal or a notebook, and is cleared at the end. True shows it
     anywhere and leaves it.
     """
-    is_notebook = _is_notebook()
-    if not (is_notebook or (sys.stderr is not None and sys.stderr.isatty()) if progress is None else progress):
+    host_bar, is_notebook = HOST_BAR.get(), _is_notebook()
+    if not (
+        host_bar or is_notebook or (sys.stderr is not None and sys.stderr.isatty()) if progress is None else progress
+    ):
         yield lambda done: None
         return
-    with (_notebook_bar if is_notebook else _terminal_bar)(description, total, bool(progress)) as draw:
+    with (host_bar or (_notebook_bar if is_notebook else _terminal_bar))(description, total, bool(progress)) as draw:
         due, latest = time.monotonic() + PAUSE_SECONDS, 0
 
         def show(done: int) -> None:

@@ -99,8 +99,10 @@ def mentioned_names(formula: Spec) -> set[str]:
     return {node.name if isinstance(node, Name) else node.value for node in nodes if isinstance(node, Name | Text)}
 
 
-def bind_parts(formula: Spec, data: Any, family: Any, priors: list[Prior], data2: Any) -> tuple[Part, ...]:
-    """Build and check every part. A stream of trees is read once, a tree at a time."""
+def bind_parts(
+    formula: Spec, data: Any, family: Any, priors: list[Prior], data2: Any, bases: Sequence[Mapping[str, Floats]] = ()
+) -> tuple[Part, ...]:
+    """Build and check every part. A stream of trees is read once, a tree at a time. `bases` go with the data sets."""
     values, names = as_data2(data2), mentioned_names(formula)
     shared = {name: as_source(name, value) for name, value in values.items() if not _is_sample(value)}
     # A sample that the formula does not use would only repeat one fit.
@@ -112,7 +114,8 @@ def bind_parts(formula: Spec, data: Any, family: Any, priors: list[Prior], data2
     for items in _in_step(streams):
         try:
             sources = shared | {name: as_source(name, item) for name, item in zip(samples, items, strict=False)}
-            part = Part(formula, as_data_frame(items[-1]) if table is None else table, family, priors, sources)
+            own = bases[len(parts) * has_several] if bases else None
+            part = Part(formula, as_data_frame(items[-1]) if table is None else table, family, priors, sources, own)
             parts.append(_like(parts[0], part) if parts else part)
             priors = parts[0].priors
         except PhyloformulaError as error:

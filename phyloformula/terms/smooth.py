@@ -24,10 +24,12 @@ from phyloformula.terms.base import Context, Term, register
 from phyloformula.terms.curves import Multiplier, curve_variables, learn_multipliers, points, read_curve
 from phyloformula.terms.latent import indexed
 from phyloformula.terms.preconditioning import Evidence, Guide
+from phyloformula.terms.smooth_mgcv import MgcvBasis, has_mgcv_bases
 from phyloformula.terms.splines import SPLINES, Keep
 
 SECTION = "Smoothing Spline Hyperparameters"
 SIGNATURE = ("k", "bs", "m", "by", "fx")
+MGCV_OPTIONS = ("xt", "pc", "d", "full", "ord")  # only for a basis that mgcv computed
 
 
 class Curve(NamedTuple):
@@ -37,6 +39,7 @@ class Curve(NamedTuple):
     basis: Callable[[Frame], list[Floats]]
     multiplier: Multiplier
     stem: str
+    is_centred: bool = True
 
     @property
     def label(self) -> str:
@@ -50,7 +53,7 @@ class Curve(NamedTuple):
 def _blocks(curves: Sequence[Curve], frame: Frame) -> list[list[Floats]]:
     """The levels of a `by` share one basis, which is evaluated once."""
     shared = {basis: basis(frame) for basis in dict.fromkeys(curve.basis for curve in curves)}
-    weights = [curve.multiplier.encode(frame)[:, None] for curve in curves]
+    weights = [1 if isinstance(each.basis, MgcvBasis) else each.multiplier.encode(frame)[:, None] for each in curves]
     return [
         [np.asfortranarray(block * weight) for block in shared[curve.basis]]
         for curve, weight in zip(curves, weights, strict=True)
@@ -73,11 +76,13 @@ class Smooth(Term):
 
     @staticmethod
     def variables(terms: Sequence[algebra.Term]) -> list[Node]:
-        return curve_variables(terms, SIGNATURE)
+        return curve_variables(terms, (*SIGNATURE, *MGCV_OPTIONS))
 
     @classmethod
     def learn(cls, terms: Sequence[algebra.Term], context: Context) -> Term:
-        naming, curves = context.naming, [curve for term in terms for curve in _learn_curves(term, context)]
+        naming, curves = context.naming, list[Curve]()
+        for term in terms:
+            curves += _mgcv_curves(term, len(curves), context) if has_mgcv_bases(context) else _curves(term, context)
         blocks = _blocks(curves, context.frame)
         free = np.hstack([each[0] for each in blocks])
         coefs = [coef for curve, each in zip(curves, blocks, strict=True) for coef in curve.coefs(each[0].shape[1])]
@@ -149,18 +154,45 @@ def _keeper(term: Call, context: Context) -> Keep:
     return lambda array: context.bases.setdefault(f"{context.naming.name(term.text)} {next(numbers)}", array)
 
 
-def _learn_curves(written: algebra.Term, context: Context) -> list[Curve]:
+def _multipliers(by: Node | None, frame: Frame) -> list[Multiplier]:
+    """As in mgcv, an ordered factor has no smooth at its first level."""
+    return learn_multipliers(by, frame)[int(by is not None and is_factor(frame[by]) and frame[by].ordered) :]
+
+
+def _stem(term: Call, variables: Sequence[Node]) -> str:
+    return term.name + "".join(node.text for node in variables)
+
+
+def _mgcv_curves(written: algebra.Term, earlier: int, context: Context) -> list[Curve]:
+    term, variables, options = read_curve(written, (*SIGNATURE, *MGCV_OPTIONS))
+    multipliers = _multipliers(options.get("by"), context.frame)
+    try:
+        splines: Sequence[Any] = [partial(_span, curve) for curve in _curves(written, context)]
+    except PhyloformulaError:
+        splines = [None] * len(multipliers)
+    return [
+        Curve(term, MgcvBasis.learn(term, number, context, spline), multiplier, _stem(term, variables))
+        for number, (multiplier, spline) in enumerate(zip(multipliers, splines, strict=True), start=earlier + 1)
+    ]
+
+
+def _span(curve: Curve, frame: Frame) -> Floats:
+    """Return columns that span a curve's functions, with the constant that centring took out."""
+    constant = np.ones((len(frame), int(curve.is_centred)))
+    return np.hstack([*curve.basis(frame), constant]) * curve.multiplier.encode(frame)[:, None]
+
+
+def _curves(written: algebra.Term, context: Context) -> list[Curve]:
     (term, variables, options), frame = read_curve(written, SIGNATURE), context.frame
     if option(options, "fx", False):
         raise options["fx"].error("fx = TRUE is not supported. For a spline without a penalty, use ns() or bs().")
     by = options.get("by")
-    multipliers = learn_multipliers(by, frame)
-    # As in mgcv, a smooth times a number is not centred, and an ordered factor has none at its first level.
-    is_centred = by is None or bool(multipliers[0].levels) or not np.ptp(multipliers[0].encode(frame))
-    multipliers = multipliers[int(by is not None and is_factor(frame[by]) and frame[by].ordered) :]
+    first = learn_multipliers(by, frame)[0]
+    # As in mgcv, a smooth times a number is not centred.
+    is_centred = by is None or bool(first.levels) or not np.ptp(first.encode(frame))
     if term.name == "s" and option(options, "bs", "tp") == "re":
         matrix = learn_matrix(algebra.Terms(False, (variables,)), frame)
-        scale = np.abs(matrix.encode(frame)).max()
+        scale, is_centred = np.abs(matrix.encode(frame)).max(), False
 
         def basis(rows: Frame) -> list[Floats]:
             return [np.zeros((len(rows), 0)), matrix.encode(rows) / scale]
@@ -170,8 +202,7 @@ def _learn_curves(written: algebra.Term, context: Context) -> list[Curve]:
         def basis(rows: Frame) -> list[Floats]:
             return on_points(points(variables, rows))
 
-    stem = term.name + "".join(node.text for node in variables)
-    return [Curve(term, basis, multiplier, stem) for multiplier in multipliers]
+    return [Curve(term, basis, each, _stem(term, variables), is_centred) for each in _multipliers(by, frame)]
 
 
 def _for_each_margin(options: dict[str, Node], name: str, count: int, default: Any, kind: type) -> list[Any]:
