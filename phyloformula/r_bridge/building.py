@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from phyloformula.bound_model import from_parts, warn_if_unidentified
 from phyloformula.columns.contrasts import Contrasts
 from phyloformula.covariance.choose import covariance_name
 from phyloformula.covariance.source import as_source
@@ -92,8 +93,8 @@ def build(
         if all(len(each["rows"]) == len(each["table"]) for each in data_sets):
             raise
         parts, from_r = attempt([_kept_rows(each) for each in data_sets])
-    model = Model.of_parts(parts, {})
-    model._warn_if_unidentified()
+    model = from_parts(Model, parts, {})
+    warn_if_unidentified(model)
     return {"model": model, "computed": [position + 1 for position in from_r]}
 
 

@@ -8,16 +8,16 @@ from typing import Any
 
 from phyloformula.errors import PhyloformulaError, PhyloformulaWarning
 from phyloformula.inference.progress import HOST_BAR, Show
+from phyloformula.model import load
 from phyloformula.r_bridge import building, fits, results
 from phyloformula.r_bridge.values import decoded
-from phyloformula.storage.files import load, save
 
 TASKS: dict[str, Callable[..., Any]] = {
     task.__name__: task
     for task in (
         *(building.expressions, building.group_suffix, building.dense_matrix, building.build),
-        *(fits.fingerprint, fits.sample, fits.combine, fits.contents, fits.reference, fits.predict, fits.cross_validate),
-        *(results.use, results.picture, load, save),
+        *(fits.fingerprint, fits.sample, fits.combine, fits.save, load),
+        *(fits.contents, fits.reference, fits.predict, fits.cross_validate, results.use, results.picture),
     )
 }
 

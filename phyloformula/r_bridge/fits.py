@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from phyloformula.bound_model import from_parts, parts_of
 from phyloformula.design.design import Design
 from phyloformula.fit import Fit, assemble
 from phyloformula.model import Model
 from phyloformula.posterior.covariances import is_related
 from phyloformula.posterior.selection import response_label
-from phyloformula.storage.files import _digest as inputs_digest
+from phyloformula.storage.files import inputs_digest
 from phyloformula.summaries.variables import Catalogue, reported_names
 from phyloformula.terms.gaussian_process import Exact, GaussianProcesses
 
@@ -30,17 +31,22 @@ NUGGET = 1.0
 
 def fingerprint(model: Model, sample_prior: str) -> str:
     """Return a text that changes with the formula, the data, the priors or the trees."""
-    return f"{inputs_digest(model.bound)} {sample_prior}"
+    return f"{inputs_digest(parts_of(model))} {sample_prior}"
 
 
 def sample(model: Model, settings: Mapping[str, Any]) -> Fit:
     return model.fit(**settings)
 
 
+def save(fit: Fit, path: str) -> None:
+    """R sends only the columns that a brmsfit keeps, so all are saved."""
+    fit.save(path, keep=True)
+
+
 def combine(fits: Sequence[Fit]) -> Fit:
     """Pool fits of one model to several trees or data sets."""
     parts = [part for fit in fits for part in fit.parts]
-    model = Model.of_parts([part.model.bound[0] for part in parts], {})
+    model = from_parts(Model, [parts_of(part.model)[0] for part in parts], {})
     return assemble(model, [part.sampled for part in parts], fits[0].sampled.settings)
 
 
@@ -113,7 +119,7 @@ def predict(fit: Fit, method: str, draw_ids: np.ndarray, arguments: Mapping[str,
 
 def cross_validate(fit: Fit, method: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Return the pointwise results of `loo`, `waic` or `kfold`."""
-    found = getattr(fit, method)(**arguments)
+    found = getattr(fit, method)(**arguments or {})
     fields = {
         "elpd": "elpd_i",
         "p": f"p_{method}_i",

@@ -33,7 +33,7 @@ def write_fit(path: Path, saved: SavedFit, keep: Any) -> None:
     with writing(path) as writer:
         writer.put_contents(
             {
-                "digest": _digest(parts),
+                "digest": inputs_digest(parts),
                 "settings": draws.write_settings(saved.settings),
                 "fit_defaults": saved.fit_defaults,
                 "omits_columns": TRIMMED in data.attrs or not written.issuperset(data.columns),
@@ -65,7 +65,7 @@ def read_fit(path: Path) -> SavedFit:
 def reusable(parts: Sequence[Part], settings: Settings, path: Path) -> SavedFit | None:
     """Return the fit saved at `path` if it is of this model and these settings. If not, check that one can be saved."""
     if has_content(path) and path.is_file() and is_fit(path):
-        reader, digest = Reader(path), _digest(parts)
+        reader, digest = Reader(path), inputs_digest(parts)
         with reader.reading():
             saved = draws.read_settings(reader.contents["settings"])
             # To ask for no particular seed is to accept any.
@@ -117,7 +117,7 @@ def _with_draws(reader: Reader, parts: Sequence[Part]) -> SavedFit:
     return SavedFit(parts, reader.contents["fit_defaults"], sampled, draws.read_settings(reader.contents["settings"]))
 
 
-def _digest(parts: Sequence[Part]) -> str:
+def inputs_digest(parts: Sequence[Part]) -> str:
     """Members are named by their bytes, so the name of the list of inputs depends on every number in them."""
     shelf = Shelf()
     records = write_inputs(shelf, parts)
