@@ -14,8 +14,7 @@ from numba import types
 
 from phyloformula.errors import PhyloformulaError
 from phyloformula.inference.pilot import reparametrisation
-from phyloformula.inference.pilot.whitening import Whitening
-from phyloformula.inference.target import Target
+from phyloformula.inference.warped import WarpedTarget
 from phyloformula.native.kernel import RUNNER, compile_entry
 from phyloformula.ops import Floats
 
@@ -23,17 +22,20 @@ STATISTICS = ("diverging", "depth", "maxdepth_reached", "n_steps", "energy", "lo
 # This integrator is exact for a standard normal, which is what the pilot makes of the posterior, so its steps need
 # not shrink with the number of effects. A step near pi would only flip signs, and never change a draw's size.
 INTEGRATOR = {"exact_normal_trajectory": True, "max_step_size": 1.2}
+MOST_STARTS = 100
+CURE = "Check the links, put the variables on moderate scales, and give the widest parameters proper priors."
 _IMPORTING = threading.Lock()
-# The words that a chain passes to its two callbacks. nutpie's arrays come as addresses, which are written over those
-# of the first two arrays in the calls of the warp.
-WORDS = "runner forward backward density_call values_call density kept kept_size store warmup thin count"
+# The words that a chain passes to its two callbacks.
+WORDS = "runner density_call values_call u density gradient kept kept_size last store warmup thin count"
 _DENSITY = """
 def entry(dimensions, u, gradient, density, words):
-    forward, backward = words_at(words[FORWARD]), words_at(words[BACKWARD])
-    forward[3], backward[1], backward[3] = u, gradient, u
-    call(forward[0], words[FORWARD] + 8)
+    given, own = at(u), at(words[U])
+    for i in range(dimensions):
+        own[i] = given[i]
     call(words[RUNNER], words[DENSITY_CALL])
-    call(backward[0], words[BACKWARD] + 8)
+    wanted, found = at(gradient), at(words[GRADIENT])
+    for i in range(dimensions):
+        wanted[i] = found[i]
     at(density)[0] = at(words[DENSITY])[0]
     return 0 if np.isfinite(at(density)[0]) else 3
 """
@@ -45,9 +47,9 @@ def entry(dimensions, one, u, count, words):
     words[COUNT] += 1
     if number < 0 or number % words[THIN]:
         return 0
-    forward = words_at(words[FORWARD])
-    forward[3] = u
-    call(forward[0], words[FORWARD] + 8)
+    given, own, last = at(u), at(words[U]), at(words[LAST])
+    for i in range(dimensions):
+        own[i] = last[i] = given[i]
     call(words[RUNNER], words[VALUES_CALL])
     kept, store = at(words[KEPT]), at(words[STORE] + 8 * (number // words[THIN]) * words[KEPT_SIZE])
     for i in range(words[KEPT_SIZE]):
@@ -63,7 +65,7 @@ def callbacks() -> tuple[Any, Any]:
     _nutpie_core()
     reparametrisation.forward.address, reparametrisation.backward.address  # noqa: B018 (compiling them is not to be timed as sampling)
     names: dict[str, Any] = {word.upper(): position for position, word in enumerate(WORDS.split())}
-    names |= {"at": intrinsics.float64_at, "words_at": intrinsics.int64_at, "call": intrinsics.call}
+    names |= {"at": intrinsics.float64_at, "call": intrinsics.call}
     signature = types.int64(*[types.int64] * 4, types.CPointer(types.int64))
     return compile_entry(_DENSITY, names, signature, WORDS), compile_entry(_KEEP, names, signature, WORDS)
 
@@ -76,63 +78,78 @@ class Tuning:
     nuts: dict[str, Any] = field(default_factory=dict)  # nutpie's settings
 
 
-class Chain:
-    """Writes the draws of the group `kept` of the target's program into `store`, one row a draw."""
+class ChainError(PhyloformulaError):
+    """A chain could not start, or broke off."""
 
-    def __init__(
-        self, target: Target, whitening: Whitening, tuning: Tuning, store: Floats, kept: str = "values"
-    ) -> None:
-        self.size, self.parameters = len(target.guess), target.parameters
-        self.whitening, self.tuning = whitening, tuning
-        machine, constants = target.machine(), [np.zeros((3, len(whitening.matrix))), *whitening.arrays]
-        position, result = machine["position"], machine["density"]
+
+class Chain:
+    """Writes what a warped target keeps of each draw into `store`, one row a draw.
+
+    It starts at `start`, if that is given, and leaves its last kept draw in `last`.
+    """
+
+    def __init__(self, target: WarpedTarget, tuning: Tuning, store: Floats, start: Floats | None = None) -> None:
+        if store.shape != (-(-tuning.draws // tuning.thin), len(target.kept)) or not store.flags.c_contiguous:
+            raise TypeError("The store does not fit the draws")
+        self.target, self.tuning, self.store, self.start = target, tuning, store, start
+        self.size, self.last = len(target.u), np.zeros(len(target.u))
         arrays = {
-            "forward": reparametrisation.forward.calls(position, position, *constants),
-            "backward": reparametrisation.backward.calls(position, position, result, *constants),
-            "density_call": machine.runner_words["density"],
-            "values_call": machine.runner_words["values"],
-            "density": result,
-            "kept": machine[kept],
+            "density_call": target.density_calls.runner_words,
+            "values_call": target.keeping_calls.runner_words,
+            "u": target.u,
+            "density": target.log_density,
+            "gradient": target.gradient,
+            "kept": target.kept,
+            "last": self.last,
             "store": store,
         }
-        if store.shape != (-(-tuning.draws // tuning.thin), len(machine[kept])) or not store.flags.c_contiguous:
-            raise TypeError("The store does not fit the draws")
         numbers = {name: array.ctypes.data for name, array in arrays.items()}
         numbers |= {"runner": RUNNER.address, "kept_size": store.shape[1]}
         numbers |= {"warmup": tuning.warmup, "thin": tuning.thin, "count": 0}
         self.words = np.array([numbers[word] for word in WORDS.split()], dtype=np.int64)
-        self._alive = machine, constants, arrays
 
     @property
     def iterations_done(self) -> int:
         return int(self.words[-1])
 
-    def run(self, number: int, seed: np.random.SeedSequence, stop: threading.Event) -> dict[str, np.ndarray]:
-        """Sample as the `number`-th chain, and return NUTS's statistics after warm-up."""
-        sampler, tuning = self._start(number, np.random.default_rng(seed)), self.tuning
+    def run(self, seed: np.random.SeedSequence, stop: threading.Event) -> dict[str, np.ndarray]:
+        """Sample, and return NUTS's statistics after warm-up. With several modes they include each draw's `mode`."""
+        rng, tuning = np.random.default_rng(seed), self.tuning
+        chosen = self.target.prepare_choices(rng, len(self.store))
+        sampler = self._launch(self._first_point(rng), rng)
         while not stop.is_set():
             try:
                 sampler.wait(0.1)
             except TimeoutError:
                 continue
-            except RuntimeError as error:
-                raise PhyloformulaError(
-                    f"Sampling failed ({error}). Check the links, and try narrower priors."
-                ) from error
+            except RuntimeError:
+                # nutpie's text is a Rust stack trace.
+                raise ChainError(f"The sampler broke off, or could not move from its start. {CURE}") from None
             (counts,), (statistics,) = sampler.take_results().get_arrow_trace()
             if counts.num_rows != self.iterations_done or counts.num_rows != tuning.warmup + tuning.draws:
                 raise RuntimeError("nutpie did not report each iteration exactly once")
-            return {name: statistics.column(name).to_numpy()[tuning.warmup :].copy() for name in STATISTICS}
+            found = {name: statistics.column(name).to_numpy()[tuning.warmup :].copy() for name in STATISTICS}
+            return found if chosen is None else found | {"mode": np.repeat(chosen, tuning.thin)[: tuning.draws]}
         sampler.abort()
         raise InterruptedError
 
-    def _start(self, number: int, rng: np.random.Generator) -> Any:
+    def _first_point(self, rng: np.random.Generator) -> Floats:
+        """Start wider than the posterior, so that R-hat can tell whether the chains met, but where it is not zero."""
+        for attempt in range(MOST_STARTS):
+            u = 0.8**attempt * rng.standard_normal(self.size)
+            u[: self.target.parameters] *= 2
+            u = u if self.start is None else self.start + u / 1000
+            if np.isfinite(self.target.density(u)[0]):
+                return u
+        raise ChainError(f"No starting values were found at which the posterior can be computed. {CURE}")
+
+    def _launch(self, first: Floats, rng: np.random.Generator) -> Any:
         nutpie, (density, keep), words = _nutpie_core(), callbacks(), self.words.ctypes.data
         settings = nutpie.PyNutsSettings.Diag(int(rng.integers(2**63)))
         lengths = {"num_tune": self.tuning.warmup, "num_draws": self.tuning.draws, "num_chains": 1}
         settings.update(INTEGRATOR | self.tuning.nuts | lengths)
-        # nutpie asks for another start while the density is not finite.
-        widths = (0.8**attempt for attempt in itertools.count())
+        # nutpie asks for another start while any slope is exactly zero.
+        starts = (first + 1e-3 * attempt * rng.standard_normal(self.size) for attempt in itertools.count())
         model = nutpie.PyMcModel(
             nutpie.LogpFunc(density.address, words, self),
             nutpie.ExpandFunc(self.size, 1, keep.address, words, self),
@@ -140,7 +157,7 @@ class Chain:
             self.size,
             {},
             {},
-            lambda _: self.whitening.start(number, self.parameters, rng, next(widths)),
+            lambda _: next(starts),
             None,
         )
         silent = nutpie.ProgressType.none(), None, 1000

@@ -16,13 +16,15 @@ CACHED_NUMBERS = 2**26  # half a gigabyte
 
 
 class Attempt(NamedTuple):
-    """One run of all chains. Only the last attempt's draws are kept."""
+    """One run of all chains. Only one attempt's draws are kept: the last, unless an earlier one `is_preferred`."""
 
     adapt_delta: float
     warmup: int
     divergences: int
     seconds: float
     stretch: int = 1  # its chains were this many times longer than asked, and thinned to match
+    is_preferred: bool = False  # to the last, for its better diagnostics
+    lacks_modes: bool = False  # the posterior has modes that its draws leave out, or weigh wrongly
 
 
 class Deferred:
@@ -87,6 +89,10 @@ class Draws:
     timings: dict[str, float] = field(default_factory=dict)
     prior: dict[str, Floats] = field(default_factory=dict)
     how: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def kept_attempt(self) -> Attempt:
+        return next((attempt for attempt in self.attempts if attempt.is_preferred), self.attempts[-1])
 
     def at(self, draws: Indices, with_effects: bool = True) -> dict[str, Floats]:
         """Return the values at some draws. Without `with_effects`, deferred effects are left out."""

@@ -34,6 +34,21 @@ def mixing(chains: Floats) -> Mixing:
     return Mixing(*found)
 
 
+def frozen_chains(chains: Floats) -> np.ndarray:
+    """Return a mask of the chains that did not move, in most variables, by more than rounding or a rare step.
+
+    Rounding noise can give such chains any R-hat. Variables that are constant throughout have no vote.
+    """
+    if chains.shape[-1] < LEAST_DRAWS or not len(chains):
+        return np.zeros(chains.shape[1], bool)
+    low, high = chains.min(axis=2), chains.max(axis=2)
+    whole = high.max(axis=1, keepdims=True) - low.min(axis=1, keepdims=True)
+    is_still = high - low <= np.maximum(1e-12 * np.abs(high), 1e-7 * whole)
+    is_still |= (chains[..., 1:] != chains[..., :-1]).mean(axis=2) < 0.02
+    votes = is_still[whole[:, 0] > 0]
+    return 2 * votes.sum(axis=0) > len(votes) if len(votes) else np.ones(chains.shape[1], bool)
+
+
 def _mixing(chains: Floats) -> Mixing:
     halves = split(chains)
     scores = _normal_scores(halves)

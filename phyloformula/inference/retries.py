@@ -4,13 +4,13 @@ A step size that the user chose is left alone, and so is a run that is meant to 
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from phyloformula.inference.chain import Tuning
-from phyloformula.inference.mixing import mixing
+from phyloformula.inference.mixing import Mixing, frozen_chains, mixing
 from phyloformula.inference.settings import CONTROL, Settings
 from phyloformula.ops import Floats
 
@@ -19,6 +19,52 @@ MOST_ITERATIONS = 12_000  # to which a chain is lengthened after poor mixing
 MOST_CHECKED = 200  # numbers whose mixing is looked at
 WARMUP = 200  # enough once the pilot has whitened the posterior
 MANY = 10  # divergences
+APART = 1.1  # an R-hat at which chains may be in different modes
+MOST_STRETCH_APART = 4  # more draws seldom cure that, so few are spent on it
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How an attempt's chains behaved. Nothing here depends on where its estimates lie."""
+
+    statistics: dict[str, np.ndarray]  # before thinning
+    draws: Floats  # (chains, draws, numbers)
+    thin: int
+    lacks_modes: bool = False
+
+    @property
+    def _checked(self) -> Floats:
+        spaced = np.linspace(0, self.draws.shape[2] - 1, min(self.draws.shape[2], MOST_CHECKED)).astype(int)
+        return np.moveaxis(self.draws[:, :, spaced], -1, 0)
+
+    @property
+    def divergences(self) -> int:
+        return int(self.statistics["diverging"].sum())
+
+    @cached_property
+    def frozen(self) -> np.ndarray:
+        return frozen_chains(np.concatenate([self._checked, self.statistics["logp"][None, :, :: self.thin]]))
+
+    @cached_property
+    def _mixing(self) -> Mixing:
+        return mixing(self._checked)
+
+    @property
+    def rhat(self) -> float:
+        return float(np.fmax.reduce(self._mixing.rhat, initial=1))
+
+    @property
+    def size(self) -> float:
+        """The least effective size of a chain."""
+        return float(np.fmin.reduce(np.fmin(self._mixing.bulk, self._mixing.tail), initial=np.inf)) / len(self.draws)
+
+    @property
+    def shortfall(self) -> float:
+        """How many times its limit the worst diagnostic is. One divergence in 400 transitions counts as 2."""
+        if self.frozen.any():
+            return math.inf
+        rate = self.statistics["diverging"].mean()
+        return max((self.rhat - 1) / 0.01, 100 / self.size, 1 + 400 * rate, 100.0 * self.lacks_modes)
 
 
 @dataclass(frozen=True)
@@ -40,21 +86,35 @@ class Plan:
         warmup = settings.warmup or min(settings.iter // 2, WARMUP * self.number)
         return Tuning(warmup, settings.draws * self.stretch, settings.thin * self.stretch, nuts)
 
-    def following(self, statistics: Mapping[str, np.ndarray], draws: Floats) -> "Plan | None":
-        """Return the next attempt, if this one's draws, of shape (chains, draws, numbers), call for one."""
-        if self.number == len(ADAPT_DELTAS):
+    @property
+    def is_last(self) -> bool:
+        return self.number == len(ADAPT_DELTAS)
+
+    @property
+    def _most_stretch(self) -> int:
+        return MOST_ITERATIONS // self.settings.draws if self.settings.kept >= Settings().kept else 1
+
+    def calls_for_search(self, outcome: Outcome) -> bool:
+        """Tell whether the pilot seems to have misjudged where the posterior lies."""
+        return not self.is_last and (outcome.frozen.any() or (self._most_stretch > 1 and outcome.rhat > APART))
+
+    def repeated(self) -> "Plan":
+        return replace(self, number=self.number + 1)
+
+    def following(self, outcome: Outcome) -> "Plan | None":
+        """Return the next attempt, if this one's outcome calls for one."""
+        if self.is_last:
             return None
-        divergences = int(statistics["diverging"].sum())
+        divergences, most = outcome.divergences, self._most_stretch
         may_shorten, is_first = "adapt_delta" not in self.settings.control, self.number == 1
-        most = MOST_ITERATIONS // self.settings.draws if self.settings.kept >= Settings().kept else 1
         # At first, many divergences are enough to explain slow mixing.
         is_explained = may_shorten and is_first and divergences >= MANY
-        longer = _lengthening(draws) if self.stretch < most and not is_explained else 1
+        longer = _lengthening(outcome) if self.stretch < most and not is_explained else 1
         plan = self
         if may_shorten and divergences:
             # Warm-up rarely visits the place that diverged, so a higher target alone may not shorten the step.
             is_rare = divergences < MANY * self.stretch and not self.shortenings
-            step = float(np.median(statistics["step_size"])) / (1.7 if is_rare else 2.5)
+            step = float(np.median(outcome.statistics["step_size"])) / (1.7 if is_rare else 2.5)
             plan = replace(self, shortenings=self.shortenings + 1, longest_step=step)
         elif may_shorten and is_first and longer > 1:
             # Most often a chain has stuck in a tail, which shorter steps cure sooner than more of them.
@@ -64,11 +124,9 @@ class Plan:
         return None if plan == self else replace(plan, number=self.number + 1)
 
 
-def _lengthening(draws: Floats) -> int:
+def _lengthening(outcome: Outcome) -> int:
     """Return how many times longer the chains should be: enough that R-hat will hardly pass its limit by chance."""
-    found = mixing(np.moveaxis(draws[:, :, :MOST_CHECKED], -1, 0))
-    sizes = np.fmin(found.bulk, found.tail) / len(draws)
-    # Chains that are far apart are in different modes or have no posterior, which more draws do not cure.
-    if not ((found.rhat > 1.01) | (sizes < 100)).any() or (found.rhat > 1.5).any():
+    if outcome.rhat <= 1.01 and outcome.size >= 100:
         return 1
-    return max(2, math.ceil(250 / np.nanmin(sizes)))
+    longer = max(2, math.ceil(250 / outcome.size))
+    return min(longer, MOST_STRETCH_APART) if outcome.rhat > 1.5 else longer

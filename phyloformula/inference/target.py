@@ -1,5 +1,6 @@
 """A PyMC model as a function of one flat vector, in machine code."""
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -34,6 +35,10 @@ class Target:
         How many of the kept numbers come before the fields' effects.
     has_latents
         Whether some parameters are non-centred effects, whose joint mode says little about the posterior.
+    non_latent
+        The coordinates of all other parameters. Modes are told apart by these.
+    variances
+        The coordinates of standard deviations, residual or of a term.
     """
 
     def __init__(self, built: Built, fields: Sequence[Field], kept: Sequence[str]) -> None:
@@ -49,18 +54,20 @@ class Target:
         ]
         self.spread = np.concatenate([np.zeros(0), *spreads])
         self.parameters = sum(start.size for start in starts[: len(variables.guesses)])
-        bounded = [model.rvs_to_transforms[each] is not None for each in free]
-        self.is_bounded = np.repeat(bounded, [start.size for start in starts])
+        sizes = [start.size for start in starts]
+        self.is_bounded = np.repeat([model.rvs_to_transforms[each] is not None for each in free], sizes)
+        non_latent = [each for each in variables.guesses if each not in variables.latent]
+        self.non_latent = np.flatnonzero(np.repeat([each in non_latent for each in free], sizes))
+        self.variances = np.flatnonzero(np.repeat([each in variables.variances for each in free], sizes))
         self.coupled = self.parameters + sum(math.prod(each.shape) for each in fields if each.role == "trailing")
         self.has_latents = bool(variables.latent)
         self.kept = list(kept)
-        density = model.logp()
-        gradient = pytensor.grad(density, list(inputs), disconnected_inputs="ignore")
+        density, prior = _densities(model, free, non_latent)
         values = model.replace_rvs_by_values([built.values[key] for key in kept])
         sites = built.sites.arrays if built.sites else []
         self.program = Program(
             {"position": inputs, "sites": {each: each.get_value().shape for each in sites}},
-            {"density": [density, *gradient], "values": values},
+            {"density": density, "prior": prior, "values": values},
         )
         effects = {block.key for each in fields for block in each.blocks}
         shapes = zip(kept, self.program.shapes["values"], strict=True)
@@ -76,11 +83,23 @@ class Target:
         machine["sites"][:] = self._machine["sites"]
         return machine
 
+    def copy(self) -> "Target":
+        """Return the same target with sites of its own, which start as the current ones."""
+        other = copy.copy(self)
+        other._machine = self.machine()
+        return other
+
     def density(self, position: Floats) -> tuple[float, Floats]:
         """Return the log density and its gradient, which the next call overwrites."""
         self._machine["position"][:] = position
         result = self._machine.run("density")
         return result[0], result[1:]
+
+    def prior(self, position: Floats) -> tuple[float, Floats]:
+        """Return the log prior of the `non_latent` coordinates, and its gradient in them."""
+        self._machine["position"][:] = position
+        result = self._machine.run("prior")
+        return result[0], result[1:].copy()
 
     def values(self, position: Floats) -> dict[str, Floats]:
         self._machine["position"][:] = position
@@ -89,6 +108,22 @@ class Target:
     def unpack(self, rows: Floats) -> dict[str, Floats]:
         """Split kept numbers, of shape (*draws, numbers), into views by parameter."""
         return dict(zip(self.kept, self.program.split("values", rows), strict=True))
+
+
+def _densities(model: Any, free: list[Any], non_latent: list[Any]) -> tuple[list[Any], list[Any]]:
+    """Return the log density followed by its gradient, and likewise the part that is the priors of `non_latent`."""
+
+    def with_gradient(terms: list[Any], variables: list[Any]) -> tuple[Any, dict[Any, Any]]:
+        total = sum((term.sum() for term in terms), pytensor.tensor.zeros(()))
+        inputs = [model.rvs_to_values[each] for each in variables]
+        return total, dict(zip(variables, pytensor.grad(total, inputs, disconnected_inputs="ignore"), strict=True))
+
+    owners = model.basic_RVs + model.potentials
+    terms = dict(zip(owners, model.logp(owners, sum=False), strict=True))
+    prior, prior_slopes = with_gradient([terms.pop(each) for each in non_latent], non_latent)
+    rest, slopes = with_gradient(list(terms.values()), free)
+    slopes |= {each: slopes[each] + slope for each, slope in prior_slopes.items()}
+    return [prior + rest, *slopes.values()], [prior, *prior_slopes.values()]
 
 
 def _unconstrained(model: Any, variable: Any, guess: Floats | None) -> Floats:

@@ -15,6 +15,7 @@ from phyloformula.design.design import Design
 from phyloformula.ops import Array, Floats
 from phyloformula.priors.distributions import CONSTANT, FORMS, Distribution
 from phyloformula.priors.parameter import Parameter, factor_from_partials, partial_correlation_shapes
+from phyloformula.priors.shrinkage import SCALE_CLASSES
 from phyloformula.priors.simulate import draw_number, draw_ordered, starting_value
 
 
@@ -31,6 +32,7 @@ class Variables:
     guesses: dict[Any, Floats] = field(default_factory=dict)
     spreads: dict[Any, Floats] = field(default_factory=dict)  # on the unconstrained scale
     latent: list[Any] = field(default_factory=list)  # variables whose joint mode with the rest misleads
+    variances: list[Any] = field(default_factory=list)  # standard deviations, which may stand in for each other
 
     def declare_all(self, design: Design) -> None:
         for parameter in design.parameters:
@@ -68,7 +70,7 @@ class Variables:
             )
         guess = starting_value(parameter, priors).ravel()
         if parameter.kind == "ordered":
-            return self._ordered(name, priors, guess)
+            return self._ordered(name, priors, guess, np.ravel(parameter.spread)[0])
         return self._real(parameter, priors, guess).reshape(shape)
 
     def _real(self, parameter: Parameter, priors: tuple[Distribution, ...], guess: Floats) -> Array:
@@ -85,6 +87,8 @@ class Variables:
             variable = self._bounded(name, [priors[position] for position in positions], shape, guess[positions])
             own_spread = spread[positions] if np.isinf([lb, ub]).all() else 1.0
             self._note(variable, guess[positions].reshape(shape), own_spread)
+            if parameter.elements[0].slot.class_.rstrip("0123456789") in (*SCALE_CLASSES, "sigma"):
+                self.variances.append(variable)
             pieces.append(pt.specify_shape(pt.atleast_1d(variable), len(positions)))
         return pieces[0] if len(pieces) == 1 else pt.concatenate(pieces)[np.argsort(np.hstack([*alike.values()]))]
 
@@ -101,7 +105,7 @@ class Variables:
             pm.Potential(f"{name}_jeffreys", -pt.log(variable))
         return variable
 
-    def _ordered(self, name: str, priors: tuple[Distribution, ...], guess: Floats) -> Array:
+    def _ordered(self, name: str, priors: tuple[Distribution, ...], guess: Floats, spread: float) -> Array:
         free = [position for position, prior in enumerate(priors) if prior.name != CONSTANT]
         if not free:
             return pt.as_tensor(guess)
@@ -118,7 +122,8 @@ class Variables:
         settings = {"default_transform": Increasing(lower, upper) if is_bounded else transforms.ordered}
         settings["support_point"] = lambda *_: pt.as_tensor(guess[free])
         variable = pm.CustomDist(name, guess[free], logp=density, random=draw, signature="(k)->(k)", **settings)
-        self._note(variable, guess[free], 1.0)
+        # The first coordinate is the lowest value itself, and the others are logarithms of the gaps.
+        self._note(variable, guess[free], [1.0 if is_bounded else spread, *np.ones(len(free) - 1)])
         return variable if len(free) == len(priors) else pt.as_tensor(guess)[np.array(free)].set(variable)
 
 

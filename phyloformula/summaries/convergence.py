@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from phyloformula.errors import listing
-from phyloformula.inference.mixing import LEAST_DRAWS, Mixing, mixing, plain_rhat, split
+from phyloformula.inference.mixing import LEAST_DRAWS, Mixing, frozen_chains, mixing, plain_rhat, split
 from phyloformula.ops import Floats
 from phyloformula.posterior.effects import effect_names
 from phyloformula.posterior.posterior import Posterior
@@ -113,8 +113,8 @@ def _count(part: Posterior, statistic: str) -> tuple[int, int]:
     sampled = part.sampled
     # An attempt also counts the divergences among the draws that thinning dropped.
     if statistic == "diverging" and sampled.attempts and sampled.settings:
-        last = sampled.attempts[-1]
-        return last.divergences, sampled.chains * sampled.settings.draws * last.stretch
+        kept = sampled.kept_attempt
+        return kept.divergences, sampled.chains * sampled.settings.draws * kept.stretch
     return int(sampled.statistics[statistic].sum()), sampled.count
 
 
@@ -140,6 +140,39 @@ def _energy_check(fit: Posterior) -> Check:
     return Check(value, BFMI_LIMIT, where, problem, "Use priors with lighter tails, or raise `iter`.")
 
 
+def _movement_check(fit: Posterior, draws: Floats) -> Check:
+    frozen = []
+    for number, (part, own) in enumerate(zip(fit.parts, fit.by_part(draws), strict=True)):
+        chains = list(part.by_chain(own).transpose(2, 0, 1))
+        chains += [part.sampled.statistics["logp"]] if "logp" in part.sampled.statistics else []
+        stuck = np.flatnonzero(frozen_chains(np.array(chains))) if chains else []
+        frozen += [_place(fit, number, f"chain {chain + 1}") for chain in stuck]
+    if not frozen:
+        return Check(0, 0)
+    problem = f"The model did not converge, so do not use these results: {listing(frozen, quote=False)} did not move."
+    advice = "The density may have a spike where a standard deviation is zero. Give those priors that keep off zero."
+    return Check(len(frozen), 0, frozen[0], problem, advice)
+
+
+def _modes_check(fit: Posterior) -> Check:
+    lacking = [k for k, part in enumerate(fit.parts) if part.sampled.attempts and part.sampled.kept_attempt.lacks_modes]
+    if not lacking:
+        return Check(0, 0)
+    problem = (
+        "The model did not converge, so do not use these results: the posterior has more modes than could be found "
+        "and weighed."
+    )
+    advice = "Use priors that tell the solutions apart, order a mixture's components, or use fewer of them."
+    return Check(len(lacking), 0, _place(fit, lacking[0]), problem, advice)
+
+
+def mode_shares(part: Posterior) -> list[float]:
+    """Return the share of the draws in each mode, largest first, if the sampler passed between several."""
+    chosen = part.sampled.statistics.get("mode", np.zeros(1, int))
+    shares = sorted((np.bincount(chosen.ravel().astype(int)) / chosen.size).tolist(), reverse=True)
+    return [share for share in shares if share >= 0.005]
+
+
 def is_prior_only(fit: Posterior) -> bool:
     settings = fit.parts[0].sampled.settings
     return settings is not None and settings.sample_prior == "only"
@@ -147,11 +180,14 @@ def is_prior_only(fit: Posterior) -> bool:
 
 def _checks(fit: Posterior) -> dict[str, Check]:
     names = reported_names(fit)
-    rhat, bulk, tail = mixing_by_part(fit, stacked(fit, names))
+    draws = stacked(fit, names)
+    rhat, bulk, tail = mixing_by_part(fit, draws)
     main = _rhat_check(fit, rhat, names, RHAT_LIMIT if len(fit.parts) == 1 else RHAT_FAILURE)
     if names and np.isnan(main.value) and fit.parts[0].sampled.statistics and _is_too_short(fit):
         main = main._replace(problem="The chains are too short to tell whether they converged.", advice="Raise `iter`.")
     checks = {
+        "Frozen chains": _movement_check(fit, draws),
+        "Missed modes": _modes_check(fit),
         "Rhat": main,
         "Rhat of effects": Check(np.nan, RHAT_FAILURE) if _is_too_short(fit) else _latent_check(fit),
         "Divergences": _divergence_check(fit),
@@ -177,6 +213,8 @@ def _is_too_short(fit: Posterior) -> bool:
 def convergence_problems(fit: Posterior) -> list[str]:
     """Return what is wrong and what to do, gravest first. One cause is told once."""
     checks = _checks(fit)
+    if (frozen := checks["Frozen chains"]).problem:
+        return [f"{frozen.problem} {frozen.advice}"]
     if checks["Rhat"].value > RHAT_FAILURE:
         del checks["Rhat of effects"]
     elif checks["Rhat of effects"].problem:
@@ -190,7 +228,7 @@ def convergence_problems(fit: Posterior) -> list[str]:
 
 
 def diagnose(fit: Posterior) -> pd.DataFrame:
-    """Check R-hat, bulk and tail ESS, divergences, tree depth and E-BFMI, and say what to do about each.
+    """Check for frozen chains and missed modes, then R-hat, ESS, divergences, tree depth and E-BFMI, with advice.
 
     Returns
     -------

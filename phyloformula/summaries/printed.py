@@ -7,7 +7,7 @@ from collections import Counter
 import pandas as pd
 
 from phyloformula.posterior.posterior import Posterior
-from phyloformula.summaries.convergence import convergence_problems, is_prior_only
+from phyloformula.summaries.convergence import convergence_problems, is_prior_only, mode_shares
 from phyloformula.summaries.describe import model_facts, model_notes, model_warnings
 from phyloformula.summaries.display import Facts, Page, Remark, Table, counted
 from phyloformula.summaries.summary import BETWEEN, coefficient_names, summary
@@ -65,7 +65,7 @@ def _draws(fit: Posterior) -> list[str]:
         return [f"{total} independent draws from the prior; the response was ignored"]
     if sampled.settings is None or not sampled.attempts:
         return [*pooled, f"{counted(sampled.count, 'draw')} in {counted(sampled.chains, 'chain')}, made elsewhere"]
-    settings, warmup, stretch = sampled.settings, sampled.attempts[-1].warmup, sampled.attempts[-1].stretch
+    settings, warmup, stretch = sampled.settings, sampled.kept_attempt.warmup, sampled.kept_attempt.stretch
     each = f"iter = {warmup + settings.draws * stretch}; warmup = {warmup}; thin = {settings.thin * stretch};"
     seed = (fit.sampled.settings or settings).seed
     return [
@@ -89,7 +89,18 @@ def _attempts(fit: Posterior) -> list[str]:
         + f" in {counted(count, 'fit')}" * (len(fit.parts) > 1)
         for (number, delta, stretch), count in runs.items()
     ]
-    return lines + ["only the last attempt's draws are kept"] * (len(runs) > 1)
+    kept = f"attempt {fit.sampled.attempts.index(fit.sampled.kept_attempt) + 1}" if lines else ""
+    kept = kept if len(fit.parts) == 1 else "each fit's best attempt"
+    return lines + [f"only the draws of {kept} are kept"] * (len(runs) > 1)
+
+
+def _modes(fit: Posterior) -> list[str]:
+    several = [shares for part in fit.parts if len(shares := mode_shares(part)) > 1]
+    if not several:
+        return []
+    shares = ", ".join(f"{share:.0%}" for share in several[0])
+    found = f"several in {counted(len(several), 'fit')}" if len(fit.parts) > 1 else f"{len(several[0])}, with {shares}"
+    return [found + " of the draws" * (len(fit.parts) == 1), "an estimate may lie between them, so plot the draws"]
 
 
 def _sampling(fit: Posterior) -> Page:
@@ -99,7 +110,7 @@ def _sampling(fit: Posterior) -> Page:
         for part in fit.parts
         if block.key in part.sampled.how
     ]
-    facts = {"Effects": list(dict.fromkeys(effects)), "NUTS": _attempts(fit)}
+    facts = {"Effects": list(dict.fromkeys(effects)), "NUTS": _attempts(fit), "Modes": _modes(fit)}
     return [Facts(facts)] if any(facts.values()) else []
 
 

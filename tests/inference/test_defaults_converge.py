@@ -66,27 +66,29 @@ def test_hard_posteriors(name):
     data, data2 = simulated(respond, **options)
     fit = pf.brm(FORMULA, data, family, data2=data2, seed=1)
     summary = fit.summary()
-    assert fit.sampled.attempts[-1].divergences == 0
+    assert fit.sampled.kept_attempt.divergences == 0
     assert summary["Rhat"].max() < 1.01
     assert summary["Bulk_ESS"].min() > 400
 
 
 @pytest.mark.filterwarnings("ignore::phyloformula.PhyloformulaWarning")
-def test_divergences_bring_bounded_retries_unless_the_user_chose_the_step(monkeypatch):
+def test_divergences_bring_bounded_retries_of_which_the_best_is_kept(monkeypatch):
     run = Chain.run
 
-    def run_and_diverge_once(*arguments):
-        statistics = run(*arguments)
-        statistics["diverging"][0] = True
+    def run_and_diverge(chain, *arguments):
+        statistics = run(chain, *arguments)
+        statistics["diverging"][: 1 if chain.tuning.nuts["target_accept"] == 0.95 else 50] = True
         return statistics
 
-    monkeypatch.setattr(Chain, "run", run_and_diverge_once)
+    monkeypatch.setattr(Chain, "run", run_and_diverge)
     data, data2 = simulated(gaussian(1, 0.5), tips=20)
     model = pf.Model(FORMULA, data, data2=data2)
-    retried = model.fit(seed=1, iter=200).sampled
+    fit = model.fit(seed=1, iter=200)
+    retried = fit.sampled
+    assert "only the draws of attempt 2 are kept" in repr(fit)
     assert [attempt.adapt_delta for attempt in retried.attempts] == [0.8, 0.95, 0.99, 0.999]
     assert retried.count == 400
-    assert retried.statistics["diverging"].sum() == retried.attempts[-1].divergences == 4
+    assert retried.statistics["diverging"].sum() == retried.kept_attempt.divergences == 4
     assert retried.timings["sample"] > sum(attempt.seconds for attempt in retried.attempts)
     chosen = model.fit(seed=1, iter=200, control={"adapt_delta": 0.7}).sampled
     assert [attempt.adapt_delta for attempt in chosen.attempts] == [0.7]
@@ -105,14 +107,6 @@ def test_a_group_beside_correlated_residuals_mixes_at_the_first_attempt():
     fit = pf.brm("ysite ~ x + fcor(pagel(A), gr=phylo) + (1|site)", data, data2={"A": pf.read_tree(tree)}, seed=1)
     assert len(fit.sampled.attempts) == 1
     assert fit.summary()["Bulk_ESS"].min() > 2000
-
-
-def test_a_second_mode_is_reported():
-    rng = np.random.default_rng(0)
-    data = pd.DataFrame({"y": 4 + 0.1 * rng.normal(size=50)})
-    model = pf.Model(pf.bf("y ~ a^2", "a ~ 1", nl=True), data, prior=pf.prior("normal(0, 3)", nlpar="a"))
-    with pytest.warns(pf.PhyloformulaWarning):
-        assert model.fit(seed=1).summary().loc["b_a_Intercept", "Rhat"] > 1.1
 
 
 def test_draws_that_cannot_fit_in_memory_are_refused():

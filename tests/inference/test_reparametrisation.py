@@ -11,8 +11,9 @@ import phyloformula as pf
 from phyloformula.inference.chain import Chain, Tuning
 from phyloformula.inference.pilot import reparametrisation
 from phyloformula.inference.pilot.run import run_pilot
-from phyloformula.inference.pilot.whitening import Whitening
+from phyloformula.inference.pilot.whitening import Mode, Whitening
 from phyloformula.inference.sampling import prepare
+from phyloformula.inference.warped import WarpedTarget
 from tests.exactness import differences
 
 Y = np.array([0.3, -1.2, 0.8, 2.1, -0.4, 0.9])
@@ -32,7 +33,7 @@ def test_any_warp_leaves_the_exact_posterior(strength):
     whitening = Whitening(target.guess, target.spread, np.array([[0.5, 0.1], [0.1, 0.3]]), warp=own)
     store = np.empty((4000, target.program.spans["values"].size))
     tuning = Tuning(300, 5 * len(store), 5, {"target_accept": 0.95})
-    Chain(target, whitening, tuning, store).run(0, np.random.SeedSequence(1), threading.Event())
+    Chain(WarpedTarget([Mode(target, whitening)]), tuning, store).run(np.random.SeedSequence(1), threading.Event())
     draws = target.unpack(store)
     assert stats.kstest(draws["Intercept"].ravel(), stats.t(5, Y.mean(), stats.sem(Y)).cdf).pvalue > 0.001
     assert stats.kstest(5 * Y.var(ddof=1) / draws["sigma"].ravel() ** 2, stats.chi2(5).cdf).pvalue > 0.001

@@ -13,16 +13,22 @@ from phyloformula.ops import Floats
 MOST_STEPS = 40
 
 
-def ascend(density: Callable[[Floats], tuple[float, Floats]], size: int, reach: float, flat: float = 0.02) -> Floats:
+def ascend(
+    density: Callable[[Floats], tuple[float, Floats]],
+    size: int,
+    reach: float,
+    flat: float = 0.02,
+    is_done: Callable[[Floats], bool] = lambda _: False,
+) -> Floats:
     """Return a high point, found from zero, with no coordinate beyond `reach` and no slope above `flat`.
 
-    `density` also gives its gradient.
+    `density` also gives its gradient. The ascent ends early at a point that `is_done`.
     """
     point = np.zeros(size)
     height, gradient = density(point)
     history: deque[tuple[Floats, Floats]] = deque(maxlen=10)
     for _ in range(MOST_STEPS if np.isfinite(height) else 0):
-        if np.abs(gradient).max(initial=0) < flat or np.abs(point).max() >= reach:
+        if np.abs(gradient).max(initial=0) < flat or np.abs(point).max() >= reach or is_done(point):
             break
         direction = _quasi_newton(gradient, history)
         step = direction / max(1, np.abs(direction).max() / reach)

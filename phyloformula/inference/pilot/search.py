@@ -1,13 +1,18 @@
 """Climbs a posterior, and measures its shape at the top."""
 
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+
 import numpy as np
 
 from phyloformula.inference.pilot.ascent import ascend
 from phyloformula.inference.pilot.whitening import MOST_COUPLED, Whitening
 from phyloformula.inference.target import Target
-from phyloformula.ops import Floats
+from phyloformula.ops import Floats, Indices
 
 SETTLED = 0.3  # a move of the parameters, in posterior standard deviations
+ROUGH = 0.2  # a slope that is flat enough while only the way to a mode is sought
 
 
 class Search:
@@ -23,21 +28,53 @@ class Search:
         self.offsets = [padded, -padded] if len(noise) else [padded]
         self.whitening = Whitening(target.guess.copy(), target.spread)
         self.is_dense = not target.has_latents and target.parameters <= MOST_COUPLED
+        self.sees_prior = True
+        self.evaluations = 0
+
+    def at(self, head: Floats) -> "Search":
+        """Return a search of the same target from another place, with this one's shape to begin with."""
+        other = copy.copy(self)
+        other.whitening = replace(self.whitening, centre=np.concatenate([head, self.whitening.centre[len(head) :]]))
+        other.evaluations = 0
+        return other
 
     @property
     def head(self) -> Floats:
         return self.whitening.centre[: self.size]
 
-    def density(self, u: Floats) -> tuple[float, Floats]:
-        """Return the density and its gradient a step `u` from the centre; minus infinity where either fails."""
+    def density(self, u: Floats, held: Indices | None = None) -> tuple[float, Floats]:
+        """Return the density and its gradient a step `u` from the centre; minus infinity where either fails.
+
+        The step leaves the coordinates in `held` where they are.
+        """
         position = np.zeros(len(self.target.guess))
-        position[: self.size] = self.head + self.whitening.step(u)
+        position[: self.size] = self.head + self._step(u, held)
         total, gradient = 0.0, np.zeros(self.size)
         for offset in self.offsets:
             value, slope = self.target.density(position + offset)
-            total, gradient = total + value, gradient + slope[: self.size]
-        total = total if np.isfinite(total + gradient.sum()) else -np.inf
-        return total / len(self.offsets), self.whitening.pull_back(gradient) / len(self.offsets)
+            total, gradient = total + value / len(self.offsets), gradient + slope[: self.size] / len(self.offsets)
+        self.evaluations += len(self.offsets)
+        if not self.sees_prior:
+            value, slope = self.target.prior(position)
+            total -= value
+            gradient[self.target.non_latent] -= slope
+        if held is not None:
+            gradient[held] = 0
+        return total if np.isfinite(total + gradient.sum()) else -np.inf, self.whitening.pull_back(gradient)
+
+    def _step(self, u: Floats, held: Indices | None) -> Floats:
+        move = self.whitening.step(u)
+        if held is not None:
+            move[held] = 0
+        return move
+
+    def climb(self, held: Indices | None = None, is_done: Callable[[Floats], bool] = lambda _: False) -> float:
+        """Go roughly to the top in the present shape, or to a head that `is_done`, and return the longest move."""
+        u = ascend(
+            lambda u: self.density(u, held), self.size, 1e4, ROUGH, lambda u: is_done(self.head + self._step(u, held))
+        )
+        self.head[:] += self._step(u, held)
+        return np.abs(u).max(initial=0)
 
     @property
     def height(self) -> float:

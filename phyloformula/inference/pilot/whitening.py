@@ -1,12 +1,14 @@
 """The fixed change of variables between NUTS and the model."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from phyloformula.inference.pilot.reparametrisation import Warp
 from phyloformula.inference.target import Target
-from phyloformula.ops import Floats
+from phyloformula.ops import Floats, Indices
 
 MOST_COUPLED = 400  # coordinates in its dense part
 
@@ -17,8 +19,6 @@ class Whitening:
 
     Attributes
     ----------
-    other_modes
-        Values of the first coordinates, where some chains are to start.
     warp
         Further changes that a chain makes, and the methods here do not.
     """
@@ -26,7 +26,6 @@ class Whitening:
     centre: Floats
     scale: Floats
     matrix: Floats = field(default_factory=lambda: np.zeros((0, 0)))
-    other_modes: tuple[Floats, ...] = ()
     warp: Warp | None = None
 
     def step(self, u: Floats) -> Floats:
@@ -37,7 +36,27 @@ class Whitening:
     def whiten(self, position: Floats) -> Floats:
         """Return the `u` whose step leads from the centre to these first coordinates."""
         size, move = len(self.matrix), position - self.centre[: len(position)]
-        return np.concatenate([np.linalg.solve(self.matrix, move[:size]), move[size:] / self.scale[size : len(move)]])
+        return np.concatenate([self._inverse @ move[:size], move[size:] / self.scale[size : len(move)]])
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        return np.linalg.inv(self.matrix)
+
+    @property
+    def deviations(self) -> Floats:
+        """The standard deviation of each coordinate, were `u` standard normal."""
+        return np.concatenate([np.linalg.norm(self.matrix, axis=1), self.scale[len(self.matrix) :]])
+
+    @property
+    def log_determinant(self) -> float:
+        return float(np.linalg.slogdet(self.matrix)[1] + np.log(self.scale[len(self.matrix) :]).sum())
+
+    def marginal_inverse_root(self, coordinates: Indices) -> Floats:
+        """Return a triangular matrix that whitens these coordinates on their own."""
+        deviations = self.deviations[coordinates]
+        if coordinates.max(initial=-1) >= len(self.matrix):
+            return np.diag(1 / deviations)
+        return np.linalg.inv(np.linalg.qr(self.matrix[coordinates].T / deviations, mode="r")).T / deviations
 
     def pull_back(self, gradient: Floats) -> Floats:
         size = len(self.matrix)
@@ -49,14 +68,12 @@ class Whitening:
         warp = self.warp or Warp(np.zeros(0, np.int64), np.zeros((0, 0)), np.zeros(0), np.zeros(0))
         return [np.ascontiguousarray(each) for each in (self.centre, self.scale, self.matrix, *warp)]
 
-    def start(self, chain: int, parameters: int, rng: np.random.Generator, width: float) -> Floats:
-        """Return a chain's first `u`: wider than the posterior, so that R-hat can tell whether the chains met."""
-        u = width * rng.standard_normal(len(self.centre))
-        u[:parameters] *= 2
-        if mode := chain % (1 + len(self.other_modes)):
-            head = self.whiten(self.other_modes[mode - 1])
-            u[: len(head)] = head + u[: len(head)] / 20
-        return u
+
+class Mode(NamedTuple):
+    """A part of the posterior: the target with the sites that suit it there, and its place and shape."""
+
+    target: Target
+    whitening: Whitening
 
 
 def whitening_from_draws(target: Target, positions: Floats) -> Whitening:

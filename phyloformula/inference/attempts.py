@@ -1,0 +1,98 @@
+"""Runs chains on a target until their diagnostics pass, and keeps the best attempt. Attempts are never pooled."""
+
+import time
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+
+from phyloformula.design.design import Design
+from phyloformula.errors import PhyloformulaError
+from phyloformula.inference.chain import ChainError
+from phyloformula.inference.draws import Attempt
+from phyloformula.inference.modes import ModeFinder, Modes, Ruggedness
+from phyloformula.inference.retries import Outcome, Plan
+from phyloformula.inference.settings import Settings
+from phyloformula.inference.warped import Kept
+from phyloformula.ops import Floats, Indices
+
+
+class Sampled(NamedTuple):
+    """The kept draws, of shape (chains, draws, numbers), with their statistics and modes; and every attempt."""
+
+    draws: Floats
+    statistics: dict[str, np.ndarray]
+    modes: Modes
+    attempts: tuple[Attempt, ...]
+
+
+class _Result(NamedTuple):
+    draws: Floats
+    modes: Modes
+    outcome: Outcome
+    attempt: Attempt
+    thin: int
+    ends: list[tuple[int, Floats]]  # the last mode and `u` of each chain that moved
+
+
+def sample_target(design: Design, finder: ModeFinder, settings: Settings, kept: Kept = "values") -> Sampled:
+    """Find the modes, and sample them."""
+    numbers = finder.target.program.spans["values"].size if kept == "values" else len(finder.target.guess)
+    shape = _checked_shape(settings, numbers)
+    modes = finder.find(Ruggedness.of(design))
+    plan: Plan | None = Plan(settings)
+    best: _Result | None = None
+    attempts: list[Attempt] = []
+    while plan is not None:
+        # The best attempt so far gives way if it is known to lack a mode, or if two do not fit in memory.
+        if best is not None and (best.modes is not modes or 3 * best.draws.nbytes > psutil.virtual_memory().total):
+            best = None
+        try:
+            result = _attempt(finder, modes, plan, np.empty(shape), kept)
+        except ChainError:
+            if best is not None:
+                break
+            if plan.is_last or (again := finder.find_again(modes, [])) is modes:
+                raise
+            plan, modes = plan.repeated(), again
+            continue
+        attempts.append(result.attempt)
+        if best is None or result.outcome.shortfall <= best.outcome.shortfall:
+            best = result
+        if plan.calls_for_search(result.outcome):
+            modes = finder.find_again(modes, result.ends)
+        plan = plan.following(result.outcome) if modes is result.modes else plan.repeated()
+        del result
+    assert best is not None
+    marked = tuple(each._replace(is_preferred=each is best.attempt) for each in attempts[:-1])
+    return Sampled(best.draws, _thinned(best.outcome.statistics, best.thin), best.modes, (*marked, attempts[-1]))
+
+
+def _checked_shape(settings: Settings, numbers: int) -> tuple[int, int, int]:
+    needed, memory = 8 * settings.chains * settings.kept * numbers, psutil.virtual_memory().total
+    if needed > memory:
+        raise PhyloformulaError(
+            f"{settings.chains * settings.kept:,} draws of {numbers:,} numbers need {needed / 1e9:,.0f} GB, and this "
+            f"machine has {memory / 1e9:.0f} GB. Keep fewer draws, with a lower `iter` or a higher `thin`."
+        )
+    return settings.chains, settings.kept, numbers
+
+
+def _attempt(finder: ModeFinder, modes: Modes, plan: Plan, store: Floats, kept: Kept) -> _Result:
+    tuning, start = plan.tuning, time.perf_counter()
+    chains = modes.chains(tuning, store, kept)
+    statistics = finder.runner.run("Sampling" if plan.number == 1 else "Sampling again", chains)
+    seconds = time.perf_counter() - start
+    chosen: Indices = statistics.get("mode", np.zeros((len(chains), 1), np.int64))
+    checked = store[:, :, : finder.target.named if kept == "values" else finder.target.parameters]
+    outcome = Outcome(statistics, checked, tuning.thin, lacks_modes=not modes.are_weighed_by(chosen))
+    attempt = Attempt(tuning.nuts["target_accept"], tuning.warmup, outcome.divergences, seconds, plan.stretch)
+    ends = [(int(chosen[k, -1]), chains[k].last) for k in np.flatnonzero(~outcome.frozen)]
+    return _Result(store, modes, outcome, attempt._replace(lacks_modes=outcome.lacks_modes), tuning.thin, ends)
+
+
+def _thinned(statistics: dict[str, np.ndarray], thin: int) -> dict[str, np.ndarray]:
+    """A kept draw counts as divergent if any transition before the next one was."""
+    kept = {name: array[:, ::thin] for name, array in statistics.items()}
+    starts = np.arange(0, statistics["diverging"].shape[1], thin)
+    return kept | {"diverging": np.logical_or.reduceat(statistics["diverging"], starts, axis=1)}
