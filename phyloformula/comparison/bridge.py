@@ -12,8 +12,7 @@ from scipy import optimize, special
 
 from phyloformula.inference.mixing import LEAST_DRAWS, mixing
 from phyloformula.inference.pilot.whitening import whitening_from_draws
-from phyloformula.inference.target import Target
-from phyloformula.native.program import Machine
+from phyloformula.inference.warped import WarpedTarget
 from phyloformula.ops import Floats
 from phyloformula.posterior.threads import in_threads
 
@@ -35,13 +34,13 @@ class Estimate(NamedTuple):
 class Standardised:
     """The target in coordinates `u` in which the reference is standard normal. Arrays have a row for each point."""
 
-    target: Target
+    target: WarpedTarget
     centre: Floats
     matrix: Floats  # for the first coordinates
     scale: Floats  # for the others
 
     @classmethod
-    def fitted(cls, target: Target, positions: Floats) -> "Standardised":
+    def fitted(cls, target: WarpedTarget, positions: Floats) -> "Standardised":
         shape = whitening_from_draws(target, positions)
         # The mean gradient is a control variate: for a normal posterior it removes all the error of the mean.
         slope = np.mean([target.density(position)[1].copy() for position in positions], axis=0)
@@ -58,14 +57,13 @@ class Standardised:
         head, rest = np.hsplit(positions - self.centre, [len(self.matrix)])
         return np.hstack([np.linalg.solve(self.matrix, head.T).T, rest / self.scale])
 
-    def excess(self, machine: Machine, u: Floats) -> tuple[Floats, Floats]:
+    def excess(self, machine: WarpedTarget, u: Floats) -> tuple[Floats, Floats]:
         """Return the log of the target's density over the reference's, and its gradient."""
         size = len(self.matrix)
         positions = self.centre + np.hstack([u[:, :size] @ self.matrix.T, u[:, size:] * self.scale])
-        results, position = np.empty((len(u), 1 + u.shape[1])), machine["position"]
+        results = np.empty((len(u), 1 + u.shape[1]))
         for row, point in enumerate(positions):
-            position[:] = point
-            results[row] = machine.run("density")
+            results[row, 0], results[row, 1:] = machine.density(point)
         gradient = u + np.hstack([results[:, 1 : 1 + size] @ self.matrix, results[:, 1 + size :] * self.scale])
         log_ratio = results[:, 0] + _squares(u) / 2
         return np.where(np.isfinite(log_ratio), log_ratio, -np.inf), gradient
@@ -74,7 +72,7 @@ class Standardised:
 class Particles:
     """Points that Hamiltonian Monte Carlo moves under the reference times `exp(beta * excess)`."""
 
-    def __init__(self, density: Standardised, machine: Machine, u: Floats, rng: np.random.Generator) -> None:
+    def __init__(self, density: Standardised, machine: WarpedTarget, u: Floats, rng: np.random.Generator) -> None:
         self.density, self.machine, self.rng, self.u = density, machine, rng, u
         self.excess, self.gradient = density.excess(self.machine, u)
 
@@ -108,7 +106,7 @@ def _squares(rows: Floats) -> Floats:
     return np.einsum("ij,ij->i", rows, rows)
 
 
-def log_integral(target: Target, draws: Floats, gradients: float, rng: np.random.Generator) -> Estimate:
+def log_integral(target: WarpedTarget, draws: Floats, gradients: float, rng: np.random.Generator) -> Estimate:
     """Integrate the density that `draws`, (chains, draws, coordinates), are from. Annealing may take `gradients`."""
     fitting, kept = np.split(draws, [draws.shape[1] // 4], axis=1)
     with np.errstate(all="ignore"):
@@ -128,7 +126,7 @@ def log_integral(target: Target, draws: Floats, gradients: float, rng: np.random
 
 
 def _leapfrog_steps(density: Standardised, positions: Floats, rng: np.random.Generator) -> int:
-    particles = Particles(density, density.target.machine(), density.standardise(positions), rng)
+    particles = Particles(density, density.target.copy(), density.standardise(positions), rng)
     return next((each for each in LEAPFROG_STEPS if particles.move(0.8, each).mean() > ACCEPTANCE), LEAPFROG_STEPS[-1])
 
 
@@ -142,7 +140,7 @@ def _log_weights(
     batches = min(draws.shape[1], 1 + draws[0].size // BATCH_NUMBERS)
 
     def run(job: tuple[Floats, np.random.Generator]) -> list[Floats]:
-        (chain, own), machine = job, density.target.machine()
+        (chain, own), machine = job, density.target.copy()
         forward, reverse = [], []
         with np.errstate(all="ignore"):
             for positions in np.array_split(chain, batches):
@@ -151,7 +149,7 @@ def _log_weights(
         return [np.concatenate(forward), np.concatenate(reverse)]
 
     jobs = zip(draws, rng.spawn(len(draws)), strict=True)
-    is_slow = density.target.program.size > THREADED_NUMBERS
+    is_slow = density.target.target.program.size > THREADED_NUMBERS
     forward, reverse = np.stack(in_threads(run, jobs) if is_slow else [*map(run, jobs)], axis=1)
     return forward.ravel(), reverse
 

@@ -134,9 +134,10 @@ def _estimate(part: Posterior, effort: float, seeds: np.random.SeedSequence) -> 
     attempts, draws = part.sampled.attempts, round(DRAWS * min(effort, 4))
     thin = math.ceil(effort / 4) * (attempts[-1].stretch if attempts else 1)
     tuning = Tuning(WARMUP, draws * thin, thin, {"target_accept": attempts[-1].adapt_delta if attempts else 0.8})
-    target, positions, statistics = sample_positions(part.design, tuning, seeds)
+    density, positions, statistics = sample_positions(part.design, tuning, seeds)
+    target = density.target
     gradients = ANNEALING * statistics["n_steps"].sum()
-    estimate = log_integral(target, positions, gradients, np.random.default_rng(seeds.spawn(1)[0]))
+    estimate = log_integral(density, positions, gradients, np.random.default_rng(seeds.spawn(1)[0]))
     # The density of a transported field leaves out the constant of its standard normal noise.
     omitted = (len(target.guess) - target.parameters) * np.log(2 * np.pi) / 2 + log_prior_mass(part.design.priors)
     rhat = mixing(np.moveaxis(positions[..., np.flatnonzero(target.is_bounded)[:50]], -1, 0)).rhat

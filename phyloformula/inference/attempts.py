@@ -31,8 +31,8 @@ class _Result(NamedTuple):
     modes: Modes
     outcome: Outcome
     attempt: Attempt
-    thin: int
     ends: list[tuple[int, Floats]]  # the last mode and `u` of each chain that moved
+    heads: Floats  # (draws, the position's first coordinates)
 
 
 def sample_target(design: Design, finder: ModeFinder, settings: Settings, kept: Kept = "values") -> Sampled:
@@ -44,9 +44,8 @@ def sample_target(design: Design, finder: ModeFinder, settings: Settings, kept: 
     best: _Result | None = None
     attempts: list[Attempt] = []
     while plan is not None:
-        # The best attempt so far gives way if it is known to lack a mode, or if two do not fit in memory.
-        if best is not None and (best.modes is not modes or 3 * best.draws.nbytes > psutil.virtual_memory().total):
-            best = None
+        if best is not None and 3 * best.draws.nbytes > psutil.virtual_memory().total:
+            best = None  # two attempts do not fit in memory
         try:
             result = _attempt(finder, modes, plan, np.empty(shape), kept)
         except ChainError:
@@ -61,11 +60,16 @@ def sample_target(design: Design, finder: ModeFinder, settings: Settings, kept: 
             best = result
         if plan.calls_for_search(result.outcome):
             modes = finder.find_again(modes, result.ends)
-        plan = plan.following(result.outcome) if modes is result.modes else plan.repeated()
+        if modes is not result.modes:
+            plan, best = plan.repeated(), None  # the attempts so far lack a part of the posterior
+        elif (plan := plan.following(result.outcome)) and not result.outcome.is_lost:
+            modes = finder.reshaped(modes, result.heads)
         del result
     assert best is not None
     marked = tuple(each._replace(is_preferred=each is best.attempt) for each in attempts[:-1])
-    return Sampled(best.draws, _thinned(best.outcome.statistics, best.thin), best.modes, (*marked, attempts[-1]))
+    return Sampled(
+        best.draws, _thinned(best.outcome.statistics, best.outcome.thin), best.modes, (*marked, attempts[-1])
+    )
 
 
 def _checked_shape(settings: Settings, numbers: int) -> tuple[int, int, int]:
@@ -88,7 +92,8 @@ def _attempt(finder: ModeFinder, modes: Modes, plan: Plan, store: Floats, kept: 
     outcome = Outcome(statistics, checked, tuning.thin, lacks_modes=not modes.are_weighed_by(chosen))
     attempt = Attempt(tuning.nuts["target_accept"], tuning.warmup, outcome.divergences, seconds, plan.stretch)
     ends = [(int(chosen[k, -1]), chains[k].last) for k in np.flatnonzero(~outcome.frozen)]
-    return _Result(store, modes, outcome, attempt._replace(lacks_modes=outcome.lacks_modes), tuning.thin, ends)
+    heads = np.concatenate([chain.heads for chain in chains])
+    return _Result(store, modes, outcome, attempt._replace(lacks_modes=outcome.lacks_modes), ends, heads)
 
 
 def _thinned(statistics: dict[str, np.ndarray], thin: int) -> dict[str, np.ndarray]:

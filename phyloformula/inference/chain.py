@@ -26,7 +26,7 @@ MOST_STARTS = 100
 CURE = "Check the links, put the variables on moderate scales, and give the widest parameters proper priors."
 _IMPORTING = threading.Lock()
 # The words that a chain passes to its two callbacks.
-WORDS = "runner density_call values_call u density gradient kept kept_size last store warmup thin count"
+WORDS = "runner density_call values_call u density gradient kept kept_size store head head_size heads last warmup thin count"
 _DENSITY = """
 def entry(dimensions, u, gradient, density, words):
     given, own = at(u), at(words[U])
@@ -51,9 +51,10 @@ def entry(dimensions, one, u, count, words):
     for i in range(dimensions):
         own[i] = last[i] = given[i]
     call(words[RUNNER], words[VALUES_CALL])
-    kept, store = at(words[KEPT]), at(words[STORE] + 8 * (number // words[THIN]) * words[KEPT_SIZE])
-    for i in range(words[KEPT_SIZE]):
-        store[i] = kept[i]
+    for source, size, rows in ((KEPT, KEPT_SIZE, STORE), (HEAD, HEAD_SIZE, HEADS)):
+        kept, row = at(words[source]), at(words[rows] + 8 * (number // words[THIN]) * words[size])
+        for i in range(words[size]):
+            row[i] = kept[i]
     return 0
 """
 
@@ -85,26 +86,29 @@ class ChainError(PhyloformulaError):
 class Chain:
     """Writes what a warped target keeps of each draw into `store`, one row a draw.
 
-    It starts at `start`, if that is given, and leaves its last kept draw in `last`.
+    It starts at `start`, if that is given, and leaves its last kept `u` in `last` and each `head` in `heads`.
     """
 
-    def __init__(self, target: WarpedTarget, tuning: Tuning, store: Floats, start: Floats | None = None) -> None:
-        if store.shape != (-(-tuning.draws // tuning.thin), len(target.kept)) or not store.flags.c_contiguous:
+    def __init__(self, warped: WarpedTarget, tuning: Tuning, store: Floats, start: Floats | None = None) -> None:
+        if store.shape != (-(-tuning.draws // tuning.thin), len(warped.kept)) or not store.flags.c_contiguous:
             raise TypeError("The store does not fit the draws")
-        self.target, self.tuning, self.store, self.start = target, tuning, store, start
-        self.size, self.last = len(target.u), np.zeros(len(target.u))
+        self.warped, self.tuning, self.store, self.start = warped, tuning, store, start
+        self.size, self.last = len(warped.u), np.zeros(len(warped.u))
+        self.heads = np.empty((len(store), len(warped.head)))
         arrays = {
-            "density_call": target.density_calls.runner_words,
-            "values_call": target.keeping_calls.runner_words,
-            "u": target.u,
-            "density": target.log_density,
-            "gradient": target.gradient,
-            "kept": target.kept,
+            "density_call": warped.density_calls.runner_words,
+            "values_call": warped.keeping_calls.runner_words,
+            "u": warped.u,
+            "density": warped.log_density,
+            "gradient": warped.gradient,
+            "kept": warped.kept,
+            "head": warped.head,
+            "heads": self.heads,
             "last": self.last,
             "store": store,
         }
         numbers = {name: array.ctypes.data for name, array in arrays.items()}
-        numbers |= {"runner": RUNNER.address, "kept_size": store.shape[1]}
+        numbers |= {"runner": RUNNER.address, "kept_size": store.shape[1], "head_size": len(warped.head)}
         numbers |= {"warmup": tuning.warmup, "thin": tuning.thin, "count": 0}
         self.words = np.array([numbers[word] for word in WORDS.split()], dtype=np.int64)
 
@@ -115,7 +119,7 @@ class Chain:
     def run(self, seed: np.random.SeedSequence, stop: threading.Event) -> dict[str, np.ndarray]:
         """Sample, and return NUTS's statistics after warm-up. With several modes they include each draw's `mode`."""
         rng, tuning = np.random.default_rng(seed), self.tuning
-        chosen = self.target.prepare_choices(rng, len(self.store))
+        chosen = self.warped.prepare_choices(rng, len(self.store))
         sampler = self._launch(self._first_point(rng), rng)
         while not stop.is_set():
             try:
@@ -137,9 +141,9 @@ class Chain:
         """Start wider than the posterior, so that R-hat can tell whether the chains met, but where it is not zero."""
         for attempt in range(MOST_STARTS):
             u = 0.8**attempt * rng.standard_normal(self.size)
-            u[: self.target.parameters] *= 2
+            u[: self.warped.target.parameters] *= 2
             u = u if self.start is None else self.start + u / 1000
-            if np.isfinite(self.target.density(u)[0]):
+            if np.isfinite(self.warped.density(u)[0]):
                 return u
         raise ChainError(f"No starting values were found at which the posterior can be computed. {CURE}")
 

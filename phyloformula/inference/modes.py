@@ -13,6 +13,7 @@ from phyloformula.design.design import Design
 from phyloformula.formula.spec import MAIN
 from phyloformula.inference.chain import Chain, ChainError, Tuning
 from phyloformula.inference.pilot.other_modes import FAR, Start, Starts, Survey
+from phyloformula.inference.pilot.relearning import relearned_whitening
 from phyloformula.inference.pilot.run import climb_from_guess, final_whitening, refit_sites
 from phyloformula.inference.pilot.search import Search
 from phyloformula.inference.pilot.whitening import Mode, Whitening, whitening_from_draws
@@ -126,6 +127,20 @@ class ModeFinder:
         if ends and is_same:
             return modes
         return replace(again, is_complete=again.is_complete and modes.is_complete)
+
+    def reshaped(self, modes: Modes, heads: Floats) -> Modes:
+        """Centre a lone mode's sites and its change of variables on an attempt's draws of the first coordinates."""
+        if not heads.shape[1]:
+            return modes
+        (mode,), target = modes.modes, modes.modes[0].target
+        with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+            whitening = relearned_whitening(mode, heads)
+            # New sites would change what the draws of a trailing field's noise mean.
+            if self.fitter is not None and target.coupled == target.parameters:
+                refit_sites(target := target.copy(), copy.copy(self.fitter), whitening)
+            if all(np.isfinite(array).all() for array in whitening.arrays):
+                return replace(modes, modes=(Mode(target, whitening),))
+        return modes
 
     def _at_guess(self) -> Mode:
         search = Search(self.target.copy(), np.zeros(len(self.target.guess) - self.target.parameters))

@@ -59,6 +59,11 @@ class Outcome:
         return float(np.fmin.reduce(np.fmin(self._mixing.bulk, self._mixing.tail), initial=np.inf)) / len(self.draws)
 
     @property
+    def is_lost(self) -> bool:
+        """Whether the draws are too poor to learn the posterior's shape from."""
+        return bool(self.frozen.any()) or self.rhat > 1.5 or self.size < 2
+
+    @property
     def shortfall(self) -> float:
         """How many times its limit the worst diagnostic is. One divergence in 400 transitions counts as 2."""
         if self.frozen.any():

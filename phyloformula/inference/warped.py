@@ -150,10 +150,14 @@ class WarpedTarget:
 
     Attributes
     ----------
+    target
+        That of the first mode. The others differ only in their sites.
     density_calls
         From `u`, they fill `log_density` and `gradient`.
     keeping_calls
         From `u`, they fill `kept`.
+    head
+        They also fill this with the position's first coordinates, if there is one mode. A retry learns from them.
     log_share
         The logarithm of the last term's responsibility, where it was last computed.
     """
@@ -162,7 +166,9 @@ class WarpedTarget:
         self, modes: Sequence[Mode], partition: Partition | None = None, kept: Kept = "values", only: int | None = None
     ) -> None:
         numbers = range(len(modes)) if only is None else [only]
-        size, self.parameters = len(modes[0].target.guess), modes[0].target.parameters
+        self.target, self._arguments = modes[0].target, (modes, partition, kept, only)
+        size, self.coupled = len(self.target.guess), self.target.coupled
+        self.spread = np.ones(size)
         self.u, self.gradient, self.log_share = np.zeros(size), np.zeros(size), np.zeros(1)
         self.density_calls, self.keeping_calls = _Calls(), _Calls()
         self._machines = machines = [modes[k].target.machine() for k in numbers]
@@ -182,6 +188,7 @@ class WarpedTarget:
             self.keeping_calls.add_list(self.density_calls.runner_words)
             self.kept = np.zeros(size if kept == "u" else len(machines[0][kept]))
             self._values = np.zeros((len(modes), len(self.kept)))
+        self.head = machines[0]["position"][: modes[0].dense_size * (len(modes) == 1)]
         for k, machine in enumerate(machines):
             if kept == "values":
                 self.keeping_calls.add_list(machine.runner_words["values"])
@@ -202,6 +209,10 @@ class WarpedTarget:
             calls.add(_take_share, result, self.log_share, work, position, *own, *partition)
         calls.add(reparametrisation.backward, gradient, self.u, result, *constants)
         return constants
+
+    def copy(self) -> "WarpedTarget":
+        """Return the same density for another thread."""
+        return WarpedTarget(*self._arguments)
 
     def prepare_choices(self, rng: np.random.Generator, draws: int) -> Indices | None:
         """Return the array that will hold the mode of each kept draw, if there are several. Call it once."""

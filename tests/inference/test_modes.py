@@ -69,7 +69,7 @@ def slope_share(x, y, log_prior, cut):
 
 @pytest.mark.parametrize(
     ("prior", "distribution", "slope", "noise", "cut"),
-    [("normal(0, 1)", stats.norm(), 17.45, 0.5, 12), ("student_t(3, 0, 0.002)", stats.t(3, 0, 0.002), 1.07, 1, 0.3)],
+    [("normal(0, 1)", stats.norm(), 18.78, 0.5, 12), ("student_t(3, 0, 0.002)", stats.t(3, 0, 0.002), 1.07, 1, 0.3)],
 )
 def test_the_modes_of_the_prior_and_of_the_data_get_their_shares(prior, distribution, slope, noise, cut):
     x = stats.norm.ppf((np.arange(50) + 0.5) / 50)

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from phyloformula.inference import progress, sampling
+from phyloformula.inference import progress, runs
 from tests.reports.fits import PHYLO
 from tests.support import conformance_model
 
@@ -70,7 +70,7 @@ def test_ctrl_c_returns_no_short_fit(monkeypatch):
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(sampling, "progress_bar", interrupting)
+            patch.setattr(runs, "progress_bar", interrupting)
             model.fit(iter=200_000, seed=1)
     finally:
         signal.signal(signal.SIGINT, before)

@@ -11,7 +11,7 @@ import numpy as np
 from phyloformula.errors import PhyloformulaError
 from phyloformula.inference.pilot.search import Search
 from phyloformula.inference.pilot.shape import measure_warp
-from phyloformula.inference.pilot.whitening import MOST_COUPLED, Whitening
+from phyloformula.inference.pilot.whitening import MOST_COUPLED, Mode, Whitening
 from phyloformula.inference.target import Target
 from phyloformula.latent.pseudo_observations import Settable, log_scales
 from phyloformula.latent.site_fitting import SiteFitter
@@ -41,8 +41,7 @@ def final_whitening(search: Search) -> Whitening:
     """Measure the shape of the posterior where a search has settled."""
     if not search.is_dense:
         return search.whitening
-    target = search.target
-    search.reshape(target.coupled if target.coupled <= MOST_COUPLED else target.parameters)
+    search.reshape(Mode(search.target, search.whitening).dense_size)
     return replace(search.whitening, warp=measure_warp(search))
 
 

@@ -115,10 +115,10 @@ class Search:
         eigenvalues, vectors = np.linalg.eigh((curvature + curvature.T) / 2 * np.outer(own, own))
         root = own[:, None] * (vectors * np.abs(eigenvalues).clip(0.01) ** -0.5) @ vectors.T
         matrix = np.array([old.step(np.pad(column, (0, self.size - size)))[:size] for column in root.T]).T
-        self.whitening = Whitening(old.centre, old.scale, _symmetric_root(matrix.reshape(size, size)))
+        self.whitening = Whitening(old.centre, old.scale, symmetric_root(matrix.reshape(size, size)))
 
 
-def _symmetric_root(matrix: Floats) -> Floats:
+def symmetric_root(matrix: Floats) -> Floats:
     """Return another root of the same covariance, in which each new axis stays near one parameter."""
     scale = np.linalg.norm(matrix, axis=1)
     left, singular, _ = np.linalg.svd(matrix / scale[:, None])

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -75,8 +75,22 @@ class Mode(NamedTuple):
     target: Target
     whitening: Whitening
 
+    @property
+    def dense_size(self) -> int:
+        """How many of the first coordinates a dense matrix can cover: none, or at least the parameters."""
+        return next((size for size in (self.target.coupled, self.target.parameters) if size <= MOST_COUPLED), 0)
 
-def whitening_from_draws(target: Target, positions: Floats) -> Whitening:
+
+class Density(Protocol):
+    """A log density with its gradient, as `Target` describes them."""
+
+    spread: Floats
+    coupled: int
+
+    def density(self, position: Floats, /) -> tuple[float, Floats]: ...
+
+
+def whitening_from_draws(target: Density, positions: Floats) -> Whitening:
     """Learn the shape from a short chain, where the curvature at one point would mislead.
 
     The covariance is the geometric mean of the draws' covariance and the inverse of their gradients', which needs
