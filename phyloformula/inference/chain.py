@@ -26,7 +26,8 @@ MOST_STARTS = 100
 CURE = "Check the links, put the variables on moderate scales, and give the widest parameters proper priors."
 _IMPORTING = threading.Lock()
 # The words that a chain passes to its two callbacks.
-WORDS = "runner density_call values_call u density gradient kept kept_size store head head_size heads last warmup thin count"
+WORDS = "runner density_call values_call u density gradient kept kept_size store head head_size heads last"
+WORDS += " warmup thin count"
 _DENSITY = """
 def entry(dimensions, u, gradient, density, words):
     given, own = at(u), at(words[U])
