@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from phyloformula.bound_model import BoundModel, FittedModel, from_parts, parts_of
-from phyloformula.comparison import evidence, kfold, loo, waic
+from phyloformula.comparison import evidence, kfold, loo, residual_checks, waic
 from phyloformula.errors import PhyloformulaError, warn
 from phyloformula.inference.draws import Draws
 from phyloformula.inference.settings import Settings
@@ -73,6 +73,7 @@ class Fit(Plots, FittedModel):
     loo = loo.loo
     kfold = kfold.kfold
     waic = waic.waic
+    check_residuals = residual_checks.check_residuals
     marginal_likelihood = evidence.marginal_likelihood
     bayes_r2 = bayes_R2 = r_squared.bayes_r2
     r2_levels = r_squared.r2_levels

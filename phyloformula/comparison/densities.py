@@ -102,7 +102,7 @@ def plan_integration(
         return [each for each in likelihoods if id(each) in set(map(id, chosen))]
 
     draws = select_draws(part, min(PROBE_DRAWS, part.sampled.count)).draws
-    direct = [each for each in design.likelihoods if not _has_latent_errors(each, design)]
+    direct = [each for each in design.likelihoods if not has_latent_errors(each, design)]
     fields = exact_fields(design, part.sampled.at(draws, with_effects=False), training)
     fields = [each for each in fields if len(among(each.exact, direct)) == len(each.exact)]
     taken = {id(each) for field in fields for each in field.exact}
@@ -132,7 +132,7 @@ def _quadrature(
         )
 
 
-def _has_latent_errors(likelihood: Likelihood, design: Design) -> bool:
+def has_latent_errors(likelihood: Likelihood, design: Design) -> bool:
     """Tell whether it is the density of latent true values, and not of the measurements that are to be predicted."""
     return any(
         not each.imputation.is_absorbed and design.rows.observed[each.name].data[ERRORS].any()

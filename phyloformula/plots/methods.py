@@ -1,6 +1,7 @@
 """The methods of `Fit` for: pictures."""
 
 from phyloformula.plots import checks, conditional, fitted_tree, groups, pairs, parameters, paths, ribbons
+from phyloformula.plots import residuals as residual_plots
 from phyloformula.posterior.posterior import Posterior
 
 
@@ -16,3 +17,4 @@ class Plots(Posterior):
     plot_tree = fitted_tree.plot_tree
     plot_pairs = pairs.plot_pairs
     plot_paths = paths.plot_paths
+    plot_residuals = residual_plots.plot_residuals
