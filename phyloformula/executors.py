@@ -1,19 +1,22 @@
 """Runs independent jobs, here or on any `concurrent.futures.Executor`."""
 
 import os
+import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import nullcontext
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from phyloformula.errors import PhyloformulaError
 
 # The Executor interface does not tell how many workers there are, so this is enough to keep a cluster busy.
 IN_FLIGHT = max(128, 2 * (os.cpu_count() or 1))
+_THIS_THREAD = threading.local()
 
 
 def as_executor(executor: Any) -> Executor | None:
@@ -61,6 +64,42 @@ def run_each[Job, Result](
             future.cancel()
 
 
+def run_fits[Job, Result](
+    function: Callable[[Job], Result], jobs: Sequence[Job], executor: Executor | None, cores: int
+) -> Iterator[tuple[int, Future[Result]]]:
+    """As `run_each`, but without an executor the jobs run in threads, and all their chains share `cores`.
+
+    Chains run outside the interpreter's lock, so one fit samples while another is being prepared.
+    """
+    threads = min(cores, len(jobs))
+    if executor is not None or threads < 2:
+        yield from run_each(function, jobs, executor)
+        return
+    batch = {"free_cores": threading.Semaphore(cores), "abandoned": (abandoned := threading.Event())}
+    with ThreadPoolExecutor(threads, initializer=lambda: vars(_THIS_THREAD).update(batch)) as pool:
+        try:
+            yield from run_each(function, jobs, pool, 2 * threads)
+        finally:
+            abandoned.set()
+
+
+def on_a_free_core[Result](function: Callable[..., Result]) -> Callable[..., Result]:
+    """Return a function that waits its turn among the chains of all the fits that `run_fits` has started."""
+    free_cores = getattr(_THIS_THREAD, "free_cores", nullcontext())
+
+    def run(*arguments: Any) -> Result:
+        with free_cores:
+            return function(*arguments)
+
+    return run
+
+
+def stop_if_abandoned() -> None:
+    """Ctrl-C reaches only the main thread, so a fit that `run_fits` has started in another must look for itself."""
+    if hasattr(_THIS_THREAD, "abandoned") and _THIS_THREAD.abandoned.is_set():
+        raise InterruptedError
+
+
 def _start[Result](call: Callable[[], Result], executor: Executor | None) -> Future[Result]:
     """A job that cannot be started, as on a pool that has lost a process, fails like one that was."""
     future: Future[Result] = Future()
@@ -71,6 +110,12 @@ def _start[Result](call: Callable[[], Result], executor: Executor | None) -> Fut
     except Exception as error:
         future.set_exception(error)
     return future
+
+
+@lru_cache(maxsize=1)
+def _thread_pools(modules_imported: int) -> ThreadpoolController:
+    """Looking for the libraries takes 3 ms, and only an import can load another."""
+    return ThreadpoolController()
 
 
 class _OneBlasThread:
@@ -85,7 +130,7 @@ class _OneBlasThread:
     def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                self._limits = threadpool_limits(1)
+                self._limits = _thread_pools(len(sys.modules)).limit(limits=1)
             self._users += 1
 
     def __exit__(self, *_: object) -> None:

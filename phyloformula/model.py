@@ -94,7 +94,7 @@ class Model(BoundModel):
         thin : int, default 1
             Keep one draw in this many.
         cores : int, default all, or 1 on an executor
-            How many chains run at once. The draws do not depend on it.
+            How many chains run at once, of one tree or data set or of several. The draws do not depend on it.
         seed : int, default random
             The same seed gives the same draws.
         control : dict

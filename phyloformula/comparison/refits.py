@@ -12,7 +12,7 @@ from phyloformula.comparison.held_out import holding_out
 from phyloformula.comparison.psis import log_mean_exp
 from phyloformula.design.propriety import require_posterior
 from phyloformula.errors import PhyloformulaError, listing, warn
-from phyloformula.executors import as_executor, run_each
+from phyloformula.executors import as_executor, run_fits
 from phyloformula.inference.progress import progress_bar
 from phyloformula.inference.settings import Settings, available_cores, whole_number
 from phyloformula.ops import Floats, Indices
@@ -107,7 +107,7 @@ class Refitter:
             job.check()
         results = {}
         with progress_bar("Refitting", len(jobs), self.progress) as show:
-            for number, future in run_each(Refit.run, jobs, self.executor):
+            for number, future in run_fits(Refit.run, jobs, self.executor, self.cores):
                 results[number] = future.result()
                 show(len(results))
         if troubled := sorted(number for number, (_, problems) in results.items() if problems):

@@ -15,7 +15,7 @@ import numpy as np
 
 from phyloformula.bound_model import as_written, parts_of, sampler_settings
 from phyloformula.errors import PhyloformulaError, warn
-from phyloformula.executors import as_executor, run_each
+from phyloformula.executors import as_executor, run_fits
 from phyloformula.fit import Fit, assemble, from_saved, save_or_warn
 from phyloformula.fit_arguments import SETTINGS, refuse_unknown
 from phyloformula.inference.draws import Draws
@@ -84,13 +84,13 @@ def fit_many(
     models
         A dict of `Model`s, whose keys may be any text, numbers or tuples of them; or a list, keyed by position.
     executor
-        Any `concurrent.futures.Executor`, or a Dask client. Without one, the models are fitted here, in turn.
+        Any `concurrent.futures.Executor`, or a Dask client. Without one, the models share this machine's cores.
     folder
         Each fit is saved here as it finishes. A later call reuses those whose model and settings are unchanged.
     names
         The column that holds the key in tables; or, if the keys are tuples, a column for each of their parts.
     cores
-        How many chains of one fit run at once: by default all cores, or one on an executor.
+        How many cores to use: by default all. On an executor it is for each fit, and by default one.
     progress
         Whether to show a progress bar; by default in a terminal or a notebook.
     settings
@@ -148,9 +148,9 @@ def _run(tasks: Sequence[_Task], executor: Executor | None, progress: bool | Non
     owners = [(task, number) for task in tasks for number in range(len(task.jobs))]
     if not owners:
         return
-    finished = run_each(Job.run, (task.jobs[number] for task, number in owners), executor)
+    jobs = [task.jobs[number] for task, number in owners]
     with progress_bar("Fitting models", len(owners), progress) as show:
-        for done, (position, future) in enumerate(finished, start=1):
+        for done, (position, future) in enumerate(run_fits(Job.run, jobs, executor, jobs[0].cores), start=1):
             task, number = owners[position]
             with task.keeping_errors():
                 task.receive(number, future.result())

@@ -1,6 +1,7 @@
 """A digest of all the code and constants that numba compiles into a function, wherever they are defined."""
 
 import hashlib
+import inspect
 import re
 import sys
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 from numba.core.dispatcher import Dispatcher
 from numba.core.extending import _Intrinsic
+from numba.core.types import Type
 from numba.core.typing.templates import builtin_registry
 
 # Their code is known by their versions, which are part of the cache's key.
@@ -31,6 +33,9 @@ def _describe(value: Any, seen: dict[Any, int]) -> Iterator[str]:
     elif isinstance(value, CodeType):
         yield value.co_code.hex()
         yield from _describe((value.co_consts, value.co_names, value.co_varnames, value.co_freevars), seen)
+    elif isinstance(value, Type) and not _is_library(type(value).__module__):
+        # A new type's layout and operators are registered with numba in its file, and no kernel names them.
+        yield inspect.getsource(sys.modules[type(value).__module__])
     elif isinstance(value, dict):
         yield from _describe(list(value.items()), seen)
     elif isinstance(value, set | frozenset):

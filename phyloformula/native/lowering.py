@@ -35,15 +35,14 @@ def lower(tape: Tape, inputs: dict[Any, Value], outputs: Sequence[Any]) -> list[
     """Record on `tape` the calls that compute `outputs`. With only known inputs, this just evaluates them."""
     values = dict(inputs)
 
-    def value_of(variable: Any) -> Value:
+    def look_up(variable: Any) -> Value:
         if variable not in values:
-            data = variable.data if isinstance(variable, Constant) else variable.get_value(borrow=True)
-            values[variable] = np.asarray(data)
+            values[variable] = value_of(variable)
         return values[variable]
 
     with np.errstate(all="ignore"):
         for node in toposort(outputs, blockers=list(inputs)):
-            operands = [value_of(variable) for variable in node.inputs]
+            operands = [look_up(variable) for variable in node.inputs]
             if isinstance(node.op, OpFromGraph):
                 results = lower(tape, dict(zip(node.op.inner_inputs, operands, strict=True)), node.op.inner_outputs)
             elif any(isinstance(operand, Cells) for operand in operands):
@@ -51,7 +50,12 @@ def lower(tape: Tape, inputs: dict[Any, Value], outputs: Sequence[Any]) -> list[
             else:
                 results = _perform(node, operands)
             values.update(zip(node.outputs, results, strict=True))
-    return [value_of(output) for output in outputs]
+    return [look_up(output) for output in outputs]
+
+
+def value_of(leaf: Any) -> np.ndarray:
+    """Return the data of a constant or a shared variable."""
+    return np.asarray(leaf.data if isinstance(leaf, Constant) else leaf.get_value(borrow=True))
 
 
 def _perform(node: Apply, operands: Sequence[Any]) -> list[Any]:

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,6 +14,9 @@ from phyloformula.native.kernel import RUNNER, call_kernel
 from phyloformula.native.lowering import lower
 from phyloformula.native.tape import Call, Cells, Span, Tape
 from phyloformula.ops import Floats, Indices
+
+type Inputs = dict[str, dict[Any, tuple[int, ...]]]
+type Outputs = dict[str, Sequence[Any]]
 
 CACHE_LINE = 8
 _GRAPH_LOCK = threading.RLock()
@@ -35,12 +38,14 @@ class Program:
         Group name -> PyTensor variable -> its shape.
     outputs
         Group name -> PyTensor variables.
+    data
+        The value of any other variable that the outputs depend on.
     """
 
-    def __init__(self, inputs: dict[str, dict[Any, tuple[int, ...]]], outputs: dict[str, Sequence[Any]]) -> None:
+    def __init__(self, inputs: Inputs, outputs: Outputs, data: Mapping[Any, np.ndarray] | None = None) -> None:
         tape = Tape()
         self.spans: dict[str, Span] = {}
-        values: dict[Any, Any] = {}
+        values: dict[Any, Any] = dict(data or {})
         for name, shapes in inputs.items():
             self.spans[name] = tape.allocate((sum(int(np.prod(shape)) for shape in shapes.values()),))
             start = self.spans[name].start

@@ -10,7 +10,7 @@ import numpy as np
 
 from phyloformula.design.propriety import require_posterior
 from phyloformula.errors import PhyloformulaError
-from phyloformula.executors import run_each
+from phyloformula.executors import run_fits
 from phyloformula.inference.draws import Draws
 from phyloformula.inference.progress import progress_bar
 from phyloformula.inference.settings import Settings, available_cores, whole_number
@@ -61,7 +61,7 @@ def run_jobs(jobs: Sequence[Job], executor: Executor | None, progress: bool | No
         return [jobs[0]._replace(progress=progress).run().unpack(jobs[0].part.design)]
     found: dict[int, Draws] = {}
     with progress_bar("Fitting each tree or data set", len(jobs), progress) as show:
-        for number, future in run_each(Job.run, jobs, executor):
+        for number, future in run_fits(Job.run, jobs, executor, jobs[0].cores):
             try:
                 found[number] = future.result().unpack(jobs[number].part.design)
             except PhyloformulaError as error:

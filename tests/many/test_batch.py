@@ -49,7 +49,7 @@ def sampled(monkeypatch):
 
 
 def test_each_fit_is_what_its_model_gives_alone_and_the_table_has_them_all(alone):
-    fits = pf.fit_many(build_models(), **QUICK)
+    fits = pf.fit_many(build_models(), cores=2, **QUICK)
     assert_same_fits(fits, alone)
     for key, fit in alone.items():
         rows = fits.table[[each == key for each in fits.table.model]].set_index("parameter")
@@ -61,7 +61,7 @@ def test_one_failure_loses_no_other_fit(sampled):
     sampled[1][1] = MemoryError("no room")
     models = [pf.Model(formula, simulated()) for formula in ("y ~ x", "y ~ z", "y ~ 1")]
     with pytest.warns(pf.PhyloformulaWarning, match="no room"):
-        fits = pf.fit_many(models, **QUICK)
+        fits = pf.fit_many(models, cores=1, **QUICK)
     assert (list(fits), list(fits.errors)) == ([1, 2], [0])
     assert fits.table.error.tolist()[:2] == ["MemoryError: no room", ""]
     with pytest.raises(KeyError, match="no room"):
@@ -72,7 +72,7 @@ def test_an_interrupted_run_resumes(alone, sampled, tmp_path):
     jobs, faults = sampled
     faults[4] = KeyboardInterrupt()
     with pytest.raises(KeyboardInterrupt):
-        pf.fit_many(build_models(), folder=tmp_path / "fits", **QUICK)
+        pf.fit_many(build_models(), folder=tmp_path / "fits", cores=1, **QUICK)
     assert_same_fits(pf.fit_many(build_models(), folder=tmp_path / "fits", **QUICK), alone)
     assert len(jobs) == 4 + 2
     assert [each.parent.name for each in tmp_path.rglob("*.*")] == ["fits"] * 4

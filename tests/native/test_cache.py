@@ -61,6 +61,11 @@ def test_the_key_covers_closures_and_ignores_code_that_is_not_reached(fingerprin
     assert fingerprint_of("# a comment\n" + OTHER_FILE.replace("10", "99").replace("18", "99")) == fingerprint_of()
 
 
+def test_the_key_covers_the_operators_of_a_new_type(fingerprint_of):
+    text = OTHER_FILE + "class New(numba.types.Type): pass\nATTRIBUTE = New('new')\n"
+    assert fingerprint_of(text) != fingerprint_of(text + "import operator\n")
+
+
 def _double(out):
     out[0] *= 2
 
