@@ -4,6 +4,7 @@ With thousands of effects, even a nearly normal posterior hardly overlaps the re
 each towards the other (Neal 2001), and the bridge joins the two sets of paths, as Bennett's (1976) acceptance ratio.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ DISSIPATION = 2.0  # the gap between the two directions' log weights that makes 
 TURN = 1.4  # radians in one move; a quarter turn gives an independent draw of a standard normal
 LEAPFROG_STEPS = (1, 2, 3, 4, 6, 9, 14, 20)
 ACCEPTANCE = 0.7
+WIDE_SHARE, WIDENING = 0.25, 4.0
+MOST_REPEATS, CHEAP_COORDINATES = 4, 2000
 BATCH_NUMBERS = 2**15
 THREADED_NUMBERS = 2**15  # in the memory of a gradient; with fewer, threads would only queue for the interpreter
 
@@ -57,13 +60,13 @@ class Standardised:
         head, rest = np.hsplit(positions - self.centre, [len(self.matrix)])
         return np.hstack([np.linalg.solve(self.matrix, head.T).T, rest / self.scale])
 
-    def excess(self, machine: WarpedTarget, u: Floats) -> tuple[Floats, Floats]:
-        """Return the log of the target's density over the reference's, and its gradient."""
+    def excess(self, own: WarpedTarget, u: Floats) -> tuple[Floats, Floats]:
+        """Return the log of the target's density over the reference's, and its gradient. `own` is this thread's."""
         size = len(self.matrix)
         positions = self.centre + np.hstack([u[:, :size] @ self.matrix.T, u[:, size:] * self.scale])
         results = np.empty((len(u), 1 + u.shape[1]))
         for row, point in enumerate(positions):
-            results[row, 0], results[row, 1:] = machine.density(point)
+            results[row, 0], results[row, 1:] = own.density(point)
         gradient = u + np.hstack([results[:, 1 : 1 + size] @ self.matrix, results[:, 1 + size :] * self.scale])
         log_ratio = results[:, 0] + _squares(u) / 2
         return np.where(np.isfinite(log_ratio), log_ratio, -np.inf), gradient
@@ -72,9 +75,9 @@ class Standardised:
 class Particles:
     """Points that Hamiltonian Monte Carlo moves under the reference times `exp(beta * excess)`."""
 
-    def __init__(self, density: Standardised, machine: WarpedTarget, u: Floats, rng: np.random.Generator) -> None:
-        self.density, self.machine, self.rng, self.u = density, machine, rng, u
-        self.excess, self.gradient = density.excess(self.machine, u)
+    def __init__(self, density: Standardised, own: WarpedTarget, u: Floats, rng: np.random.Generator) -> None:
+        self.density, self.own, self.rng, self.u = density, own, rng, u
+        self.excess, self.gradient = density.excess(self.own, u)
 
     def move(self, beta: float, steps: int) -> Floats:
         """Make one Metropolis move, and return its probabilities. The integrator is exact for the reference."""
@@ -84,7 +87,7 @@ class Particles:
         for _ in range(steps):
             momentum += beta * angle / 2 * gradient
             u, momentum = np.cos(angle) * u + np.sin(angle) * momentum, np.cos(angle) * momentum - np.sin(angle) * u
-            excess, gradient = self.density.excess(self.machine, u)
+            excess, gradient = self.density.excess(self.own, u)
             momentum += beta * angle / 2 * gradient
         gain = beta * excess - (_squares(u) + _squares(momentum)) / 2 - before
         chance = np.nan_to_num(np.exp(np.minimum(gain, 0)))
@@ -111,7 +114,7 @@ def log_integral(target: WarpedTarget, draws: Floats, gradients: float, rng: np.
     fitting, kept = np.split(draws, [draws.shape[1] // 4], axis=1)
     with np.errstate(all="ignore"):
         density = Standardised.fitted(target, fitting.reshape(-1, draws.shape[2]))
-        forward, reverse = _log_weights(density, kept, 1, 0, rng)
+        forward, reverse = _direct_weights(density, kept, rng)
         estimate = bridge(forward, reverse)
         if estimate.error > ENOUGH and np.isfinite(estimate.log_integral):
             steps = _leapfrog_steps(density, fitting[:, -3:].reshape(-1, draws.shape[2]), rng)
@@ -120,7 +123,7 @@ def log_integral(target: WarpedTarget, draws: Floats, gradients: float, rng: np.
             stages = int(max(2, moves / kept.shape[1], min(np.ceil(wanted), moves / LEAST_DRAWS)))
             paths = int(np.clip(moves / stages, LEAST_DRAWS, kept.shape[1]))
             starts = kept[:, np.linspace(0, kept.shape[1] - 1, paths).astype(int)]
-            annealed = bridge(*_log_weights(density, starts, stages, steps, rng))
+            annealed = bridge(*_annealed_weights(density, starts, stages, steps, rng))
             estimate = estimate if estimate.error < min(annealed.error, 0.2) else annealed
     return Estimate(estimate.log_integral + density.log_volume, estimate.error)
 
@@ -130,32 +133,67 @@ def _leapfrog_steps(density: Standardised, positions: Floats, rng: np.random.Gen
     return next((each for each in LEAPFROG_STEPS if particles.move(0.8, each).mean() > ACCEPTANCE), LEAPFROG_STEPS[-1])
 
 
-def _log_weights(
+def _direct_weights(density: Standardised, draws: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Return the log weights of draws from a reference with long tails, and by chain those of the posterior's.
+
+    A scale that may be near zero has a tail that short chains seldom visit. So in some of the reference's draws one
+    bounded parameter is much more spread out, and where they are cheap those draws outnumber the chains'.
+    """
+    bounded = np.flatnonzero(density.target.target.is_bounded)
+    repeats = int(np.clip(CHEAP_COORDINATES // draws.shape[2], 1, MOST_REPEATS))
+
+    def log_weights(own: WarpedTarget, u: Floats) -> Floats:
+        wide = special.logsumexp((1 - WIDENING**-2) * u[:, bounded] ** 2 / 2, axis=1) - np.log(WIDENING * len(bounded))
+        mixture = np.logaddexp(np.log1p(-WIDE_SHARE), np.log(WIDE_SHARE) + wide) if len(bounded) else 0.0
+        return density.excess(own, u)[0] - mixture
+
+    def weigh(own: WarpedTarget, u: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        fresh = rng.standard_normal((repeats * len(u), u.shape[1]))
+        widened = np.flatnonzero(rng.random(len(fresh)) < WIDE_SHARE * bool(len(bounded)))
+        fresh[widened, rng.choice(bounded, len(widened))] *= WIDENING
+        return log_weights(own, fresh), log_weights(own, u)
+
+    return _by_batch(weigh, density, draws, rng)
+
+
+def _annealed_weights(
     density: Standardised, draws: Floats, stages: int, steps: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """Return the log weights of paths from the reference, and by chain those of paths from the posterior's draws."""
     even = np.linspace(0, 1, stages + 1)
     # The stages crowd at both ends, where the tails of one density are remote under the other.
     betas = (even + np.sin(even * np.pi / 2) ** 2) / 2
+
+    def weigh(own: WarpedTarget, u: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        forward = Particles(density, own, rng.standard_normal(u.shape), rng).anneal(betas, steps)
+        return forward, Particles(density, own, u, rng).anneal(betas[::-1], steps)
+
+    return _by_batch(weigh, density, draws, rng)
+
+
+def _by_batch(
+    weigh: Callable[[WarpedTarget, Floats, np.random.Generator], tuple[Floats, Floats]],
+    density: Standardised,
+    draws: Floats,
+    rng: np.random.Generator,
+) -> tuple[Floats, Floats]:
+    """Apply `weigh` to a few standardised draws at a time, with a thread for each chain if that pays."""
     batches = min(draws.shape[1], 1 + draws[0].size // BATCH_NUMBERS)
 
     def run(job: tuple[Floats, np.random.Generator]) -> list[Floats]:
-        (chain, own), machine = job, density.target.copy()
-        forward, reverse = [], []
+        (chain, stream), own = job, density.target.copy()
         with np.errstate(all="ignore"):
-            for positions in np.array_split(chain, batches):
-                forward += [Particles(density, machine, own.standard_normal(positions.shape), own).anneal(betas, steps)]
-                reverse += [Particles(density, machine, density.standardise(positions), own).anneal(betas[::-1], steps)]
-        return [np.concatenate(forward), np.concatenate(reverse)]
+            pairs = [weigh(own, density.standardise(batch), stream) for batch in np.array_split(chain, batches)]
+        return [np.concatenate(side) for side in zip(*pairs, strict=True)]
 
     jobs = zip(draws, rng.spawn(len(draws)), strict=True)
     is_slow = density.target.target.program.size > THREADED_NUMBERS
-    forward, reverse = np.stack(in_threads(run, jobs) if is_slow else [*map(run, jobs)], axis=1)
-    return forward.ravel(), reverse
+    forward, reverse = zip(*(in_threads(run, jobs) if is_slow else map(run, jobs)), strict=True)
+    return np.concatenate(forward), np.array(reverse)
 
 
 def bridge(forward: Floats, reverse: Floats) -> Estimate:
-    """Solve for the optimal bridge between equally many independent `forward` and chained `reverse` log weights.
+    """Solve for the optimal bridge between independent `forward` and chained `reverse` log weights.
 
     The error is Frühwirth-Schnatter's (2004), which allows for autocorrelation; or Bennett's if that is larger, as it
     is when the two sets hardly overlap.
@@ -174,5 +212,5 @@ def bridge(forward: Floats, reverse: Floats) -> Estimate:
     ahead, behind = map(np.exp, shares(level))
     effective = np.fmin(mixing(behind[None]).bulk[0], behind.size)
     relative = ahead.var() / ahead.mean() ** 2 / ahead.size + behind.var() / behind.mean() ** 2 / effective
-    bennett = 1 / (np.sum(ahead * (1 - ahead)) + np.sum(behind * (1 - behind))) - 2 / ahead.size
-    return Estimate(level, float(np.sqrt(np.fmax(relative, bennett))))
+    bennett = 1 / (np.sum(ahead * (1 - ahead)) + np.sum(behind * (1 - behind))) - 1 / ahead.size - 1 / behind.size
+    return Estimate(level + np.log(reverse.size / forward.size), float(np.sqrt(np.fmax(relative, bennett))))

@@ -131,9 +131,9 @@ def _estimate(part: Posterior, effort: float, seeds: np.random.SeedSequence) -> 
     from phyloformula.inference.positions import sample_positions
 
     # What the fit needed in order to converge, these chains need too.
-    attempts, draws = part.sampled.attempts, round(DRAWS * min(effort, 4))
-    thin = math.ceil(effort / 4) * (attempts[-1].stretch if attempts else 1)
-    tuning = Tuning(WARMUP, draws * thin, thin, {"target_accept": attempts[-1].adapt_delta if attempts else 0.8})
+    needed, draws = part.sampled.kept_attempt if part.sampled.attempts else None, round(DRAWS * min(effort, 4))
+    thin = math.ceil(effort / 4) * (needed.stretch if needed else 1)
+    tuning = Tuning(WARMUP, draws * thin, thin, {"target_accept": needed.adapt_delta if needed else 0.8})
     density, positions, statistics = sample_positions(part.design, tuning, seeds)
     target = density.target
     gradients = ANNEALING * statistics["n_steps"].sum()

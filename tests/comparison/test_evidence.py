@@ -185,7 +185,7 @@ def test_the_bridge_knows_its_error_with_and_without_overlap():
     rng = np.random.default_rng(0)
 
     def estimate(spread):
-        return bridge(3 + rng.normal(-(spread**2) / 2, spread, 400), 3 + rng.normal(spread**2 / 2, spread, (4, 100)))
+        return bridge(3 + rng.normal(-(spread**2) / 2, spread, 1200), 3 + rng.normal(spread**2 / 2, spread, (4, 100)))
 
     scores = [(value - 3) / error for value, error in (estimate(2) for _ in range(200))]
     assert 0.85 < np.sqrt(np.mean(np.square(scores))) < 1.15
