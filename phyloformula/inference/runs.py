@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from phyloformula.executors import on_a_free_core, stop_if_abandoned
 from phyloformula.inference.chain import Chain
 from phyloformula.inference.progress import progress_bar
 
@@ -26,12 +27,14 @@ class Runner:
         total = sum(chain.tuning.warmup + chain.tuning.draws for chain in chains)
         with ThreadPoolExecutor(self.cores) as pool, progress_bar(label, total, self.progress) as show:
             try:
-                futures = [pool.submit(chain.run, seed, stop) for chain, seed in zip(chains, seeds, strict=True)]
+                pairs = zip(chains, seeds, strict=True)
+                futures = [pool.submit(on_a_free_core(chain.run), seed, stop) for chain, seed in pairs]
                 pending = set(futures)
                 while pending:
                     done, pending = wait(pending, timeout=0.1, return_when=FIRST_EXCEPTION)
                     for future in done:
                         future.result()
+                    stop_if_abandoned()
                     show(sum(chain.iterations_done for chain in chains))
             finally:
                 stop.set()

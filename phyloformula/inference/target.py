@@ -12,8 +12,9 @@ from phyloformula.inference.models import Built
 from phyloformula.latent.field import Field
 from phyloformula.latent.pseudo_observations import Settable
 from phyloformula.native.lowering import lower
-from phyloformula.native.program import Machine, Program
+from phyloformula.native.program import Inputs, Machine, Outputs, Program
 from phyloformula.native.tape import Tape
+from phyloformula.native.templates import shared_program
 from phyloformula.ops import Floats
 
 
@@ -62,13 +63,9 @@ class Target:
         self.coupled = self.parameters + sum(math.prod(each.shape) for each in fields if each.role == "trailing")
         self.has_latents = bool(variables.latent)
         self.kept = list(kept)
-        density, prior = _densities(model, free, non_latent)
-        values = model.replace_rvs_by_values([built.values[key] for key in kept])
-        sites = built.sites.arrays if built.sites else []
-        self.program = Program(
-            {"position": inputs, "sites": {each: each.get_value().shape for each in sites}},
-            {"density": density, "prior": prior, "values": values},
-        )
+        sites = {array: array.get_value().shape for array in (built.sites.arrays if built.sites else [])}
+        kept_values = [built.values[key] for key in kept]
+        self.program = _program(model, {"position": inputs, "sites": sites}, free, non_latent, kept_values)
         effects = {block.key for each in fields for block in each.blocks}
         shapes = zip(kept, self.program.shapes["values"], strict=True)
         self.named = sum(math.prod(shape) for key, shape in shapes if key not in effects)
@@ -108,6 +105,17 @@ class Target:
     def unpack(self, rows: Floats) -> dict[str, Floats]:
         """Split kept numbers, of shape (*draws, numbers), into views by parameter."""
         return dict(zip(self.kept, self.program.split("values", rows), strict=True))
+
+
+def _program(model: Any, inputs: Inputs, free: list[Any], non_latent: list[Any], kept: list[Any]) -> Program:
+    def derive() -> Outputs:
+        density, prior = _densities(model, free, non_latent)
+        return {"density": density, "prior": prior, "values": model.replace_rvs_by_values(kept)}
+
+    if model.observed_RVs:  # their densities are Python functions, which no two models share
+        return Program(inputs, derive())
+    transforms = tuple(model.rvs_to_transforms[variable] for variable in model.free_RVs)
+    return shared_program(inputs, [model.free_RVs, model.potentials, free, non_latent, kept], transforms, derive)
 
 
 def _densities(model: Any, free: list[Any], non_latent: list[Any]) -> tuple[list[Any], list[Any]]:

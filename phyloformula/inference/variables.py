@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -134,6 +135,7 @@ def _alike[T](items: Sequence[T]) -> dict[T, list[int]]:
     return positions
 
 
+@lru_cache  # models with the same bounds then have equal graphs
 def _transform(lower: float | None, upper: float | None) -> Any:
     if lower is None and upper is None:
         return None

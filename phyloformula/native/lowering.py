@@ -33,24 +33,28 @@ from phyloformula.native.tape import NARROW, Cells, Tape, Value, rearrange
 
 def lower(tape: Tape, inputs: dict[Any, Value], outputs: Sequence[Any]) -> list[Value]:
     """Record on `tape` the calls that compute `outputs`. With only known inputs, this just evaluates them."""
-    values = dict(inputs)
-
-    def look_up(variable: Any) -> Value:
-        if variable not in values:
-            values[variable] = value_of(variable)
-        return values[variable]
-
+    values = Values(inputs)
     with np.errstate(all="ignore"):
         for node in toposort(outputs, blockers=list(inputs)):
-            operands = [look_up(variable) for variable in node.inputs]
-            if isinstance(node.op, OpFromGraph):
-                results = lower(tape, dict(zip(node.op.inner_inputs, operands, strict=True)), node.op.inner_outputs)
-            elif any(isinstance(operand, Cells) for operand in operands):
-                results = _lower(node.op, node, tape, operands)
-            else:
-                results = _perform(node, operands)
+            results = lower_node(tape, node, [values[variable] for variable in node.inputs])
             values.update(zip(node.outputs, results, strict=True))
-    return [look_up(output) for output in outputs]
+    return [values[output] for output in outputs]
+
+
+def lower_node(tape: Tape, node: Apply, operands: list[Value]) -> list[Value]:
+    """The results depend on nothing but the operands, and the places that the tape gives to the calls."""
+    if isinstance(node.op, OpFromGraph):
+        return lower(tape, dict(zip(node.op.inner_inputs, operands, strict=True)), node.op.inner_outputs)
+    if any(isinstance(operand, Cells) for operand in operands):
+        return _lower(node.op, node, tape, operands)
+    return _perform(node, operands)
+
+
+class Values(dict[Any, Value]):
+    """The value of each variable so far. Constants are added when first read."""
+
+    def __missing__(self, leaf: Any) -> Value:
+        return self.setdefault(leaf, value_of(leaf))
 
 
 def value_of(leaf: Any) -> np.ndarray:

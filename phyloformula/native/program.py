@@ -1,17 +1,18 @@
 """A lowered graph, and the memory to run it in."""
 
+import bisect
 import math
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor
 
 from phyloformula.native import primitives
 from phyloformula.native.kernel import RUNNER, call_kernel
-from phyloformula.native.lowering import lower
+from phyloformula.native.relowering import Lowerer
 from phyloformula.native.tape import Call, Cells, Span, Tape
 from phyloformula.ops import Floats, Indices
 
@@ -40,10 +41,19 @@ class Program:
         Group name -> PyTensor variables.
     data
         The value of any other variable that the outputs depend on.
+    lowerer
+        That of earlier programs with the same inputs and outputs, which then takes less time.
     """
 
-    def __init__(self, inputs: Inputs, outputs: Outputs, data: Mapping[Any, np.ndarray] | None = None) -> None:
-        tape = Tape()
+    def __init__(
+        self,
+        inputs: Inputs,
+        outputs: Outputs,
+        data: Mapping[Any, np.ndarray] | None = None,
+        lowerer: Lowerer | None = None,
+    ) -> None:
+        lowerer = lowerer or Lowerer()
+        tape = lowerer.new_tape()
         self.spans: dict[str, Span] = {}
         values: dict[Any, Any] = dict(data or {})
         for name, shapes in inputs.items():
@@ -52,7 +62,7 @@ class Program:
             for variable, shape in shapes.items():
                 values[variable] = Span(start, shape).cells()
                 start += values[variable].at.size
-        results = iter(lower(tape, values, [variable for group in outputs.values() for variable in group]))
+        results = iter(lowerer.lower(tape, values, [variable for group in outputs.values() for variable in group]))
         self.shapes: dict[str, list[tuple[int, ...]]] = {}
         for name, group in outputs.items():
             cells = [tape.cells(next(results)).at for _ in group]
@@ -68,29 +78,35 @@ class Program:
 
     def _lay_out(self, tape: Tape, outputs: list[str]) -> None:
         """Drop calls that no output needs, and let buffers that are never live together share memory."""
-        starts = np.array([buffer.start for buffer in tape.buffers])
+        firsts = [buffer.start for buffer in tape.buffers]
+        starts = np.array(firsts)
 
-        def owner(cells: Any) -> Any:
+        def owners(cells: Indices) -> Indices:
             return np.searchsorted(starts, cells, side="right") - 1
+
+        def owner(cell: int) -> int:
+            return bisect.bisect(firsts, cell) - 1
 
         def reads(call: Call) -> set[int]:
             if call.kernel is primitives.gather:
-                return set(np.flatnonzero(np.bincount(owner(call.inputs[1]))).tolist())
-            return {int(owner(span.start)) for span in call.inputs if isinstance(span, Span)}
+                return set(np.flatnonzero(np.bincount(owners(call.inputs[1]))).tolist())
+            return {owner(span.start) for span in call.inputs if isinstance(span, Span)}
 
         read = {call: reads(call) for call in tape.calls}
-        written = {call: [int(owner(span.start)) for span in call.outputs] for call in tape.calls}
-        needed = {name: _calls_behind(int(owner(self.spans[name].start)), written, read) for name in outputs}
+        written = {call: [owner(span.start) for span in call.outputs] for call in tape.calls}
+        needed = {name: _calls_behind(owner(self.spans[name].start), written, read) for name in outputs}
         kept = set().union(*needed.values())
         calls = [call for call in tape.calls if call in kept]
-        fixed = {int(owner(span.start)) for span in [*self.spans.values(), *tape.stored]}
+        fixed = {owner(span.start) for span in [*self.spans.values(), *tape.stored]}
         place, self.size = _share_memory(tape.buffers, fixed, [(written[call], read[call]) for call in calls])
 
-        def moved(cells: Any) -> Any:
-            return cells + (place - starts)[owner(cells)]
+        moves = place - starts
+
+        def moved(cells: Indices) -> Indices:
+            return cells + moves[owners(cells)]
 
         def relocated(span: Any) -> Any:
-            return Span(int(moved(span.start)), span.shape) if isinstance(span, Span) else span
+            return Span(span.start + moves.item(owner(span.start)), span.shape) if isinstance(span, Span) else span
 
         arguments = {
             call: [relocated(call.outputs[0]), Span(0, (self.size,)), moved(call.inputs[1])]
@@ -101,6 +117,33 @@ class Program:
         self.calls = {name: [(call.kernel, arguments[call]) for call in needed[name]] for name in outputs}
         self.stored = {relocated(span): array for span, array in tape.stored.items()}
         self.spans = {name: relocated(span) for name, span in self.spans.items()}
+        self.tables = {name: CallTable.of(calls) for name, calls in self.calls.items()}
+
+
+class CallTable(NamedTuple):
+    """The words that `RUNNER` takes, for a memory at address 0."""
+
+    words: Indices
+    starts: Indices
+    in_memory: Indices  # the words that are addresses in the memory
+
+    @classmethod
+    def of(cls, calls: list[Any]) -> "CallTable":
+        words: list[int] = []
+        starts, in_memory = [], []
+        for kernel, arguments in calls:
+            starts.append(len(words))
+            words.append(kernel.address)
+            for argument in arguments:
+                if is_span := isinstance(argument, Span):
+                    in_memory.append(len(words))
+                words += [8 * argument.start if is_span else argument.ctypes.data, *argument.shape]
+        return cls(*(np.array(numbers, np.int64) for numbers in (words, starts, in_memory)))
+
+    def at(self, memory: Floats) -> tuple[Indices, Indices]:
+        words = self.words.copy()
+        words[self.in_memory] += memory.ctypes.data
+        return words, self.starts
 
 
 def _calls_behind(buffer: int, written: dict[Call, list[int]], read: dict[Call, set[int]]) -> list[Call]:
@@ -142,22 +185,11 @@ class Machine:
         self.memory = padded[-padded.ctypes.data // 8 % CACHE_LINE :][: program.size]
         for span, array in program.stored.items():
             self.memory[span.start : span.start + span.size] = array.ravel()
-        self._tables = {name: self._table(calls) for name, calls in program.calls.items()}
+        self._tables = {name: table.at(self.memory) for name, table in program.tables.items()}
         self.runner_words = {
             name: np.array([words.ctypes.data, len(words), starts.ctypes.data, len(starts)])
             for name, (words, starts) in self._tables.items()
         }
-
-    def _table(self, calls: list[Any]) -> tuple[Indices, Indices]:
-        base = self.memory.ctypes.data
-        words: list[int] = []
-        starts = []
-        for kernel, arguments in calls:
-            starts.append(len(words))
-            words.append(kernel.address)
-            for each in arguments:
-                words += [base + 8 * each.start if isinstance(each, Span) else each.ctypes.data, *each.shape]
-        return np.array(words, np.int64), np.array(starts, np.int64)
 
     def __getitem__(self, name: str) -> Floats:
         """Return a view of a group of inputs or outputs."""

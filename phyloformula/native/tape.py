@@ -8,7 +8,7 @@ arithmetic needs its operand in one piece.
 import hashlib
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,8 +28,7 @@ class Cells:
         return self.at.shape
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(NamedTuple):
     """A C-contiguous array in memory."""
 
     start: int
@@ -64,14 +63,26 @@ def is_contiguous(value: Value) -> bool:
     return flat.size < 2 or (flat[-1] - flat[0] == flat.size - 1 and bool((flat[1:] > flat[:-1]).all()))
 
 
+class Request(NamedTuple):
+    """A call that was asked of a tape, and where its outputs went. Without a kernel, it stores its one input."""
+
+    kernel: Kernel | None
+    shapes: tuple[tuple[int, ...], ...]
+    inputs: tuple[Span | np.ndarray, ...]
+    outputs: tuple[Span, ...]
+
+
 class Tape:
-    def __init__(self) -> None:
+    """`earlier` is a tape whose requests may be repeated on this one."""
+
+    def __init__(self, earlier: "Tape | None" = None) -> None:
         self.size = 0
         self.buffers: list[Span] = []
         self.calls: list[Call] = []
         self.stored: dict[Span, Floats] = {}
+        self.requests: list[Request] = []
         self._recorded: dict[Any, tuple[Span, ...]] = {}
-        self._constants: dict[Any, np.ndarray] = {}
+        self._constants: dict[Any, np.ndarray] = dict(earlier._constants) if earlier else {}
 
     def allocate(self, shape: tuple[int, ...]) -> Span:
         span = Span(self.size, tuple(shape))
@@ -91,10 +102,7 @@ class Tape:
             return value
         uniform = value.size > 0 and (value == value.flat[0]).all()
         array = self.constant(value.flat[:1] if uniform else value, np.float64)
-        if id(array) not in self._recorded:
-            self._recorded[id(array)] = (self.allocate(array.shape),)
-            self.stored[self._recorded[id(array)][0]] = array
-        at = self._recorded[id(array)][0].cells().at
+        at = self._record(None, (array.shape,), (array,))[0].cells().at
         return Cells(np.broadcast_to(at[0], value.shape) if uniform else at)
 
     def _operand(self, value: Value, kind: str) -> Span | np.ndarray:
@@ -108,12 +116,20 @@ class Tape:
         cells = self.constant(value.at.ravel(), np.int64)
         return self._record(primitives.gather, (cells.shape,), (Span(0, (0,)), cells))[0]
 
-    def _record(self, kernel: Kernel, shapes: tuple[Any, ...], inputs: tuple[Any, ...]) -> tuple[Span, ...]:
+    def _record(self, kernel: Kernel | None, shapes: tuple[Any, ...], inputs: tuple[Any, ...]) -> tuple[Span, ...]:
         key = (kernel, shapes, tuple(item if isinstance(item, Span) else id(item) for item in inputs))
         if key not in self._recorded:
             self._recorded[key] = tuple(self.allocate(shape) for shape in shapes)
-            self.calls.append(Call(kernel, self._recorded[key], inputs))
+            if kernel is None:
+                self.stored[self._recorded[key][0]] = inputs[0]
+            else:
+                self.calls.append(Call(kernel, self._recorded[key], inputs))
+        self.requests.append(Request(kernel, shapes, inputs, self._recorded[key]))
         return self._recorded[key]
+
+    def repeat(self, request: Request) -> bool:
+        """Record a request of the earlier tape, and tell whether its outputs go to the same places here."""
+        return self._record(request.kernel, request.shapes, request.inputs) == request.outputs
 
     def call(self, kernel: Kernel, shapes: list[tuple[int, ...]], inputs: list[Value]) -> list[Cells]:
         """Record a call, unless the same one is on the tape already, and return its outputs."""

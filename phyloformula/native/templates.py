@@ -19,8 +19,9 @@ from pytensor.tensor.variable import TensorConstant
 
 from phyloformula.native.lowering import value_of
 from phyloformula.native.program import Inputs, Outputs, Program
+from phyloformula.native.relowering import Lowerer
 
-MOST_TEMPLATES = 32
+MOST_TEMPLATES = 16
 # A larger graph takes far longer to sample than to derive, and its template would keep its inputs alive.
 MOST_NUMBERS = 2**18
 LONGEST_SHAPE = 4  # so few integers may be axes or a shape, which PyTensor reads while it derives
@@ -37,6 +38,7 @@ class Outline(NamedTuple):
 class Template(NamedTuple):
     leaves: list[Any]
     outputs: Outputs
+    lowerer: Lowerer
 
 
 _TEMPLATES: OrderedDict[Hashable, Template] = OrderedDict()
@@ -58,8 +60,9 @@ def shared_program(
         _TEMPLATES.popitem(last=False)
     twins = dict(zip(outline.leaves, template.leaves, strict=True))
     own = {name: {twins[variable]: shape for variable, shape in group.items()} for name, group in inputs.items()}
-    data = {twin: value_of(leaf) for leaf, twin in twins.items() if isinstance(leaf, Constant | TensorSharedVariable)}
-    return Program(own, template.outputs, data)
+    known = [leaf for leaf in outline.leaves if isinstance(leaf, Constant | TensorSharedVariable)]
+    data = {twins[leaf]: value_of(leaf).copy(order="K") for leaf in known}
+    return Program(own, template.outputs, data, template.lowerer)
 
 
 def outline_of(graphs: Sequence[Sequence[Any]]) -> Outline:
@@ -101,7 +104,7 @@ def _new_template(outline: Outline, derive: Callable[[], Outputs]) -> Template:
     blanks = {leaf: leaf.type() for leaf in outline.leaves}
     data = {leaf: blank for leaf, blank in blanks.items() if isinstance(leaf, Constant)}
     with _replaced(outline.nodes, data):
-        return Template(list(blanks.values()), _merged_copy(derive(), blanks))
+        return Template(list(blanks.values()), _merged_copy(derive(), blanks), Lowerer())
 
 
 @contextmanager
