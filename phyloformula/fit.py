@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from phyloformula.bound_model import BoundModel, FittedModel, from_parts, parts_of
-from phyloformula.comparison import evidence, kfold, loo, residual_checks, waic
+from phyloformula.comparison import evidence, hypothesis, kfold, loo, residual_checks, waic
 from phyloformula.errors import PhyloformulaError, warn
 from phyloformula.inference.draws import Draws
 from phyloformula.inference.settings import Settings
@@ -21,7 +21,6 @@ from phyloformula.storage.files import SavedFit, write_fit
 from phyloformula.summaries import (
     convergence,
     group_effects,
-    hypothesis,
     outliers,
     paths,
     prior_influence,

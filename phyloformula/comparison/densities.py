@@ -12,6 +12,7 @@ from phyloformula.comparison import small_matrices as small
 from phyloformula.comparison.gaussian import Exact, exact_fields
 from phyloformula.comparison.held_out import at_rows, to_frame_rows
 from phyloformula.comparison.quadrature import Quadrature, plan_quadrature
+from phyloformula.comparison.series import LeftOutSeries, is_series, left_out
 from phyloformula.comparison.units import Units, plan_units
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import Likelihood, State
@@ -21,7 +22,7 @@ from phyloformula.executors import ONE_BLAS_THREAD
 from phyloformula.ops import Floats, Indices, Values
 from phyloformula.posterior.memory import has_separable_rows
 from phyloformula.posterior.posterior import Posterior
-from phyloformula.posterior.selection import select_draws
+from phyloformula.posterior.selection import response_label, select_draws
 from phyloformula.posterior.threads import in_threads
 from phyloformula.summaries.convergence import is_prior_only
 from phyloformula.terms.groups import Block
@@ -95,6 +96,7 @@ def plan_integration(
     part: Posterior, responses: list[str], training: np.ndarray | None = None, integrate: bool = True
 ) -> Integration:
     design, wanted = part.design, left_out_likelihoods(part.design, responses)
+    wanted = [left_out(each, design, training) for each in wanted] if integrate else wanted
     if not integrate or not design.blocks:
         return Integration([], [], wanted)
 
@@ -192,6 +194,11 @@ def describe(integration: Integration, design: Design) -> tuple[str, str]:
         "The effects of {} were integrated out exactly.": exact,
         "Each row's own effects of {} were integrated out by quadrature, given those of the other levels.": numeric,
         "The densities are conditional on the effects of {}.": kept,
+        "Under ar(), each row of {} is given only the earlier rows.": [
+            response_label(each.responses[0])
+            for each in integration.conditional
+            if is_series(each) and not isinstance(each, LeftOutSeries)
+        ],
     }
     note = " ".join(text.format(listing(dict.fromkeys(groups))) for text, groups in sentences.items() if groups)
     return "quadrature" if numeric else "exact" if exact else "conditional", note

@@ -46,9 +46,11 @@ class HeldOut(Likelihood):
 
 
 def holding_out(design: Design, training: np.ndarray, responses: list[str]) -> Design:
-    """Return the design in which these responses count only in the `training` rows."""
+    """Return the design in which these responses count only in the `training` rows. `series` does it for `ar()`."""
     likelihoods = tuple(
-        HeldOut.of(each, training, design.rows.observed) if each.responses[0].name in responses else each
+        HeldOut.of(each, training, design.rows.observed)
+        if each.responses[0].name in responses and each.responses[0].autoregression is None
+        else each
         for each in design.likelihoods
     )
     return replace(design, likelihoods=likelihoods)

@@ -10,6 +10,7 @@ from phyloformula.bound_model import FittedModel, parts_of, sampler_settings
 from phyloformula.comparison.densities import log_mean_density, plan_integration
 from phyloformula.comparison.held_out import holding_out
 from phyloformula.comparison.psis import log_mean_exp
+from phyloformula.comparison.series import require_plain_series, with_series_held_out
 from phyloformula.design.propriety import require_posterior
 from phyloformula.errors import PhyloformulaError, listing, warn
 from phyloformula.executors import as_executor, run_fits
@@ -44,6 +45,7 @@ class Refit:
     def check(self) -> None:
         """Refuse a refit whose rows leave a coefficient with a flat prior unknown."""
         design = self.part.design
+        require_plain_series([each for each in design.likelihoods if each.responses[0].name in self.responses])
         try:
             require_posterior(replace(design, frame=design.frame.take(self.training)))
         except PhyloformulaError as error:
@@ -56,7 +58,8 @@ class Refit:
         design = self.part.design
         if any(each.residual_term for each in design.likelihoods):
             return self._run_on_fewer_rows()
-        draws = sample(holding_out(design, self.training, self.responses), self.settings, self.cores, False)
+        held_out = with_series_held_out(design, self.training, self.responses)
+        draws = sample(holding_out(held_out, self.training, self.responses), self.settings, self.cores, False)
         refit = Posterior(design, draws)
         integration = plan_integration(refit, self.responses, self.training)
         return log_mean_density(refit, integration, self.rows), convergence_problems(refit)

@@ -26,7 +26,7 @@ class Posterior:
         found = {
             name: column
             for parameter in self.design.parameters
-            if parameter.key in stored
+            if parameter.names and parameter.key in stored
             for name, column in zip(parameter.names, parameter.to_columns(stored[parameter.key]).T, strict=True)
         }
         for response in self.design.responses:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from phyloformula.errors import PhyloformulaError, suggestion
+from phyloformula.comparison.savage_dickey import savage_dickey
+from phyloformula.errors import PhyloformulaError, suggestion, warn
 from phyloformula.ops import Floats
 from phyloformula.posterior.arguments import as_names, probability, require_choice, require_flags
 from phyloformula.posterior.estimates import BATCH_NUMBERS, Estimator
@@ -77,16 +78,7 @@ def read_question(text: str, label: str | None = None) -> Question:
     return Question(label or f"({spelled(left)})-({spelled(right)}) {sign} 0", difference, sign)
 
 
-def _density_at_zero(draws: Floats) -> float:
-    """A Gaussian kernel estimate, with the bandwidth of Silverman's rule, which is R's default."""
-    spread = draws.std(ddof=1) if len(draws) > 1 else 0.0
-    if not spread > 0:
-        return np.nan
-    width = 0.9 * (min(spread, np.ptp(np.quantile(draws, [0.25, 0.75])) / 1.34) or spread) * len(draws) ** -0.2
-    return float(np.mean(np.exp(-0.5 * (draws / width) ** 2)) / width)
-
-
-def _answer(question: Question, draws: Floats, prior: Floats | None, how: Estimator) -> pd.DataFrame:
+def _answer(question: Question, draws: Floats, bayes_factor: float, how: Estimator) -> pd.DataFrame:
     """Return a row for each column of `draws`. `how` has the two-sided interval."""
     alpha = 1 - how.mass
     is_one_sided = question.sign in ("<", ">")
@@ -97,9 +89,7 @@ def _answer(question: Question, draws: Floats, prior: Floats | None, how: Estima
             chance = np.mean(draws > 0 if question.sign == ">" else draws < 0, axis=0)
             ratio, is_starred = chance / (1 - chance), chance > round(1 - alpha, 12)
         else:
-            ratio = np.full(len(table), np.nan)
-            if question.sign and prior is not None and np.isfinite(prior).all():
-                ratio[:] = np.divide(_density_at_zero(draws[:, 0]), _density_at_zero(prior))
+            ratio = np.full(len(table), bayes_factor)
             chance = 1 / (1 + 1 / ratio)
             is_starred = ((numbers[:, 2] > 0) | (numbers[:, 3] < 0)) & bool(question.sign)
     table.insert(0, "Hypothesis", question.label)
@@ -114,7 +104,9 @@ def _resolve(question: Question, find: Callable[[str], str | None], hint: Callab
     return {name: variable for name, variable in found.items() if variable is not None}
 
 
-def _of_parameters(catalogue: Catalogue, question: Question, prefix: str) -> tuple[Floats, Floats | None]:
+def _variables(catalogue: Catalogue, question: Question, prefix: str) -> dict[str, str]:
+    """Return the variable that each name in the question stands for."""
+
     def find(name: str) -> str | None:
         if prefix + name in catalogue:
             return prefix + name
@@ -127,11 +119,23 @@ def _of_parameters(catalogue: Catalogue, question: Question, prefix: str) -> tup
             return f"It was looked for as '{prefix}{name}'. {catalogue.hint(name)}"
         return suggestion(name, short + [each for each in catalogue.scalars if find(each) == each])
 
-    variables = _resolve(question, find, hint)
-    draws = question.evaluate(dict(zip(variables, catalogue.draws([*variables.values()]).T, strict=True)))
+    return _resolve(question, find, hint)
+
+
+def _bayes_factor(catalogue: Catalogue, question: Question, variables: dict[str, str]) -> float:
     if question.sign != "=" or not set(variables.values()) <= set(catalogue.priors):
-        return draws[:, None], None
-    return draws[:, None], question.evaluate({name: catalogue.priors[each] for name, each in variables.items()})
+        return np.nan
+
+    def quantity(columns: Mapping[str, Floats]) -> Floats:
+        return question.evaluate({name: columns[variable] for name, variable in variables.items()})
+
+    factor = savage_dickey(catalogue.fit, quantity, {each: catalogue.priors[each] for each in variables.values()})
+    if factor is None:
+        warn(
+            f"'{question.label}' lies in a tail, where the draws cannot give its Bayes factor. Write it as a sum of "
+            "parameters times numbers, or fit the constrained model and use bayes_factor()."
+        )
+    return np.nan if factor is None else factor
 
 
 def _of_levels(fit: Posterior, question: Question, group: str, scope: str) -> tuple[Floats, Sequence[str]]:
@@ -205,7 +209,8 @@ def hypothesis(
     -------
     DataFrame
         brms's columns. `Evid.Ratio` is the posterior odds for `<` and `>`. For `=` it is the Savage-Dickey Bayes
-        factor, which needs `sample_prior=True` and proper priors, and is otherwise NaN.
+        factor, which needs `sample_prior=True` and proper priors, and is otherwise NaN. If the value lies in a tail of
+        the posterior, finding it takes about as long as two more fits.
     """
     require_flags(summary=summary)
     if probability("alpha", alpha) >= 0.5:
@@ -213,9 +218,11 @@ def hypothesis(
     how, catalogue = Estimator.central(1 - alpha, robust, hdi), Catalogue(fit)
     prefix, tables = _prefix(catalogue, class_, group, scope), []
     for question in _questions(hypothesis):
-        prior, levels = None, None
+        variables, levels = {}, None
         if scope == "standard":
-            draws, prior = _of_parameters(catalogue, question, prefix)
+            variables = _variables(catalogue, question, prefix)
+            values = catalogue.draws([*variables.values()]).T
+            draws = question.evaluate(dict(zip(variables, values, strict=True)))[:, None]
         else:
             draws, levels = _of_levels(fit, question, group, scope)
         if undefined := int(np.isnan(draws).any(axis=1).sum()):
@@ -227,7 +234,8 @@ def hypothesis(
             columns = [question.label] if levels is None else pd.MultiIndex.from_product([[question.label], levels])
             tables.append(pd.DataFrame(draws, columns=columns))
             continue
-        tables.append(_answer(question, draws, prior, how))
+        factor = _bayes_factor(catalogue, question, variables) if levels is None else np.nan
+        tables.append(_answer(question, draws, factor, how))
         if levels is not None:
             tables[-1].insert(0, "Group", levels)
     return pd.concat(tables, ignore_index=True) if summary else pd.concat(tables, axis=1)
