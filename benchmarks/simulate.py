@@ -96,3 +96,20 @@ def treeless(rows, seed=0):
     d["ycross"] = d["y"] + 0.8 * rng.normal(size=60)[subject] + 0.5 * rng.normal(size=25)[item]
     d["ybin"] = rng.binomial(1, expit(eta))
     return d
+
+
+def many_traits(tips, count, missing=0.0, seed=0):
+    """Return Gaussian traits y1, y2, ..., correlated along the tree and in their residuals, and the tree."""
+    rng = np.random.default_rng([seed, tips, count])
+    parent, length = coalesce(tips, rng)
+    labels = [f"t{tip}" for tip in range(tips)]
+
+    def correlated(columns):
+        loadings = rng.normal(0, 0.7, (2, count))
+        correlations = loadings.T @ loadings + np.eye(count)
+        return columns @ np.linalg.cholesky(correlations).T / np.sqrt(np.diag(correlations))
+
+    effects = correlated(np.column_stack([brownian(parent, length, rng) for _ in range(count)]))
+    y = effects + 0.5 * correlated(rng.normal(size=(tips, count)))
+    d = pd.DataFrame(np.where(rng.random(y.shape) < missing, np.nan, y), columns=[f"y{i + 1}" for i in range(count)])
+    return d.assign(phylo=labels), newick(parent, length, labels)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytensor
 
+from phyloformula.design.gaps import integrating_gaps
 from phyloformula.inference.pilot.run import run_pilot
 from phyloformula.inference.sampling import prepare
 from phyloformula.native.lowering import lower
@@ -19,7 +20,7 @@ def random_position(target, seed):
 
 
 def piloted(model, method="auto"):
-    target, fields, fitter = prepare(model.design, method)
+    target, fields, fitter = prepare(integrating_gaps(model.design), method)
     if fitter is not None:
         run_pilot(target, fitter, np.random.default_rng(0))
     return target, fields

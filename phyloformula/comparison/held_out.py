@@ -38,11 +38,14 @@ class HeldOut(Likelihood):
     def pointwise(self, y: Array, state: State) -> Array:
         return ops.where(self.is_seen > 0, self.inner.pointwise(y, state), 0.0)
 
+    def fill_gaps(self, state: State, draws: tuple[int, ...], rng: np.random.Generator) -> Floats:
+        return self.inner.fill_gaps(state, draws, rng)
+
     def normal_form(self, state: State) -> NormalForm | None:
         form = self.inner.normal_form(state)
         if form is None:
             return None
-        return form._replace(precision={pair: weight * self.is_seen for pair, weight in form.precision.items()})
+        return form.weighted(self.is_seen)
 
 
 def holding_out(design: Design, training: np.ndarray, responses: list[str]) -> Design:

@@ -6,14 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from phyloformula import ops
-from phyloformula.design.likelihood import Likelihood, NormalForm, State
+from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.design.missing import ERRORS
+from phyloformula.design.normal_form import NormalForm
 from phyloformula.design.plan import ResponsePlan
 from phyloformula.design.residual_covariance import elliptical_log_density
 from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.families.base import Given
 from phyloformula.formula.spec import MAIN
+from phyloformula.gaussian.row_matrices import RowMatrices, distinct_rows, invert_parts
 from phyloformula.ops import Array, Floats
 from phyloformula.priors.parameter import Parameter, Slot, correlation
 
@@ -75,23 +77,25 @@ class Correlated(Likelihood):
             found.append(given)
         return found
 
-    def _inverse_factor(self, state: State) -> Array:
-        """Invert the Cholesky factor by forward substitution."""
-        factor, identity = state.values[self.rescor.key], np.eye(len(self.responses))
-        rows: list[Array] = []
-        for i, unit in enumerate(identity):
-            rows.append((unit - sum(factor[..., i, j, None] * rows[j] for j in range(i))) / factor[..., i, i, None])
-        return ops.stack(rows, axis=-2)
+    def _inverse_correlations(self, state: State) -> tuple[RowMatrices, Array]:
+        """Return the inverse of the correlations among the responses that each row has, and their log determinant."""
+        factor, (masks, patterns) = state.values[self.rescor.key], distinct_rows(~self.gaps(state))
+        table, log_determinants = invert_parts(factor @ factor.mT, masks)
+        inverse = RowMatrices(table, patterns)
+        return inverse, inverse.of_rows(log_determinants)
 
     def outcome(self, state: State) -> Array:
         return ops.stack([each.outcome(state.observed[each.name], state.values) for each in self.responses])
 
     def pointwise(self, y: Array, state: State) -> Array:
-        givens, inverse, size = self._givens(state), self._inverse_factor(state), len(self.responses)
-        scaled = [(y[..., i] - given["mu"]) * (1 / given["sigma"]) for i, given in enumerate(givens)]
-        distance = sum(ops.square(sum(inverse[..., i, j, None] * scaled[j] for j in range(i + 1))) for i in range(size))
-        log_scale = sum(given.log("sigma") - ops.log(inverse[..., i, i, None]) for i, given in enumerate(givens))
-        return elliptical_log_density(distance, 2 * log_scale, size, givens[0].get("nu")) * _weights(givens)
+        givens, is_seen = self._givens(state), ~self.gaps(state)
+        inverse, log_determinant = self._inverse_correlations(state)
+        # Complete responses keep their single values, which saves a pass over the rows.
+        counts = [1.0 if column.all() else column * 1.0 for column in is_seen.T]
+        log_scale = sum(given.log("sigma") * count for given, count in zip(givens, counts, strict=True))
+        log_determinant = log_determinant + 2 * log_scale
+        distance = inverse.quadratic(_standardised(y, givens))
+        return elliptical_log_density(distance, log_determinant, sum(counts), givens[0].get("nu")) * _weights(givens)
 
     def log_lik(self, state: State) -> Floats:
         observed = [state.observed[each.name] for each in self.responses]
@@ -124,22 +128,37 @@ class Correlated(Likelihood):
             ]
         )
 
+    def fill_gaps(self, state: State, draws: tuple[int, ...], rng: np.random.Generator) -> Floats:
+        """Free residuals become conditional ones by adding the regression on their errors (Matheron's rule)."""
+        givens, factor = self._givens(state), state.values[self.rescor.key]
+        inverse, _ = self._inverse_correlations(state)
+        known, is_seen = _standardised(self.outcome(state), givens), ~self.gaps(state)
+        free = rng.standard_normal((*draws, *is_seen.shape)) @ factor.mT
+        if (nu := givens[0].get("nu")) is not None:
+            squares = rng.chisquare(nu + is_seen.sum(axis=1), free.shape[:-1])
+            free *= np.sqrt((nu + inverse.quadratic(known)) / squares)[..., None]
+        residuals = free + inverse.times(known - free) @ (factor @ factor.mT)
+        return ops.stack([given["mu"] + given["sigma"] * residuals[..., i] for i, given in enumerate(givens)])
+
     def normal_form(self, state: State) -> NormalForm | None:
         # Where a non-linear mean has slope 0, no target for its parameters carries its residual to the others.
         if any(
-            MAIN not in each.predictors or Likelihood((each,)).normal_form(state) is None for each in self.responses
+            MAIN not in response.predictors or Likelihood((response,)).normal_form(state) is None
+            for response in self.responses
         ):
             return None
-        givens, inverse = self._givens(state), self._inverse_factor(state)
-        precision, scales = inverse.mT @ inverse, [1 / given["sigma"] for given in givens]
-        return self.in_predictors(
-            state,
-            [each.outcome(state.observed[each.name], state.values) for each in self.responses],
-            [
-                [precision[..., i, j, None] * left * right * _weights(givens) for j, right in enumerate(scales)]
-                for i, left in enumerate(scales)
-            ],
-        )
+        givens = self._givens(state)
+        targets = {
+            response.predictors[MAIN].naming: response.outcome(state.observed[response.name], state.values)
+            for response in self.responses
+        }
+        precision = self._inverse_correlations(state)[0].scaled([1 / given["sigma"] for given in givens])
+        form = NormalForm.from_matrices(targets, precision)
+        return form.weighted(givens[0]["weights"]) if "weights" in givens[0] else form
+
+
+def _standardised(y: Array, givens: list[Given]) -> Array:
+    return ops.stack([(y[..., i] - given["mu"]) * (1 / given["sigma"]) for i, given in enumerate(givens)])
 
 
 def _weights(givens: list[Given]) -> Array:

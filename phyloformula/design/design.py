@@ -13,9 +13,9 @@ import pandas as pd
 from phyloformula.columns.frame import Frame
 from phyloformula.covariance.source import Source
 from phyloformula.design.correlated import correlate, has_rescor
+from phyloformula.design.latents import learn_latents
 from phyloformula.design.learning import learn_response
-from phyloformula.design.likelihood import COUPLINGS, Likelihood, State, likelihood_of
-from phyloformula.design.missing import learn_latents
+from phyloformula.design.likelihood import Likelihood, State, likelihood_of
 from phyloformula.design.nonlinear import guided_by_priors
 from phyloformula.design.plan import ResponsePlan, plan_responses
 from phyloformula.design.response import Observed, Predictor, Response, extra_naming, subset_rows
@@ -153,10 +153,7 @@ def build_design(
     plans = plan_responses(spec, family, list(data.columns))
     frame, dropped = complete_rows(plans, Frame.whole(data))
     rescor = has_rescor(plans, spec.rescor)
-    is_coupled = [
-        rescor or bool(plan.calls(*(name for kind in COUPLINGS for name in kind.functions))) for plan in plans
-    ]
-    imputations, latents = learn_latents(plans, frame, is_coupled, spec.mecor is not False)
+    imputations, latents = learn_latents(plans, frame, rescor, spec.mecor is not False)
     kept = dict(bases or {})
     responses = [learn_response(plan, frame, sources, latents, imputations.get(plan.name), kept) for plan in plans]
     likelihoods = tuple(likelihood_of(response) for response in responses)

@@ -20,6 +20,7 @@ from phyloformula.formula.spec import MAIN
 from phyloformula.ops import Floats
 from phyloformula.priors.parameter import Naming, Parameter
 from phyloformula.rlang.nodes import Node
+from phyloformula.rlang.values import is_missing
 from phyloformula.terms.arithmetic import Covariates
 from phyloformula.terms.base import Context
 from phyloformula.terms.imputation import Imputation
@@ -37,7 +38,7 @@ def learn_response(
     bases: dict[str, Floats],
 ) -> Response:
     frame = frame.take(subset_rows(plan, frame))
-    family = _learn_family(plan, frame)
+    family = learn_family(plan, frame)
     y = encode_response(plan, family, frame)
     scale = Scale.of(family, y)
     additions = _wrapped(plan, family, frame, imputation is not None and imputation.is_absorbed)
@@ -67,14 +68,20 @@ def learn_response(
     return Response(plan, family, additions, predictors, own, fixed, Nonlinear(formulas, covariates), imputation)
 
 
-def _learn_family(plan: ResponsePlan, frame: Frame) -> Family:
+def learn_family(plan: ResponsePlan, frame: Frame) -> Family:
     if not len(frame):
         raise plan.spec.left.error("subset() leaves no rows. Correct its condition.")
-    response = frame[plan.spec.variable]
+    variable, response = plan.spec.variable, frame[plan.spec.variable]
+    if plan.missing is not None:
+        if is_missing(response).all():
+            raise variable.error(
+                f"{variable} is missing in every row, so there is nothing to impute it from. Leave that response out."
+            )
+        response = response[~is_missing(response)]
     try:
         family = plan.family.learn(response)
     except PhyloformulaError as error:
-        raise plan.spec.variable.error(f"The response {plan.spec.variable} does not suit the family. {error}") from None
+        raise variable.error(f"The response {variable} does not suit the family. {error}") from None
     return family.with_formulas(plan.spec.formulas, plan.spec.fixed)
 
 

@@ -1,6 +1,6 @@
 """A likelihood covers a set of responses, since correlated residuals couple them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -9,6 +9,7 @@ from scipy import special
 
 from phyloformula import ops
 from phyloformula.design.missing import ERRORS
+from phyloformula.design.normal_form import NormalForm
 from phyloformula.design.response import Observed, Response
 from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.parameter import Naming, Parameter
@@ -22,13 +23,6 @@ if TYPE_CHECKING:
 ERROR_GRID = np.linspace(-6, 6, 121)
 
 
-class NormalForm(NamedTuple):
-    """Says that each row's log-likelihood is `-d' precision d / 2`, for `d = target - linear predictor`."""
-
-    target: dict[Naming, Array]
-    precision: dict[tuple[Naming, Naming], Array]
-
-
 class State(NamedTuple):
     """What a likelihood is evaluated at."""
 
@@ -39,7 +33,10 @@ class State(NamedTuple):
 
 @dataclass(frozen=True)
 class Likelihood:
-    """One response whose rows are independent given its predictors. Subclasses couple responses or rows."""
+    """One response whose rows are independent given its predictors. Subclasses couple responses or rows.
+
+    A missing response counts at its drawn value if the state has one, and is otherwise integrated out.
+    """
 
     # Whether moving every row's predictor at once may say much less than moving one.
     is_blind_to_shifts: ClassVar[bool] = False
@@ -67,10 +64,22 @@ class Likelihood:
         """Return the response, with its latent true values where it has any."""
         return self.responses[0].outcome(state.observed[self.responses[0].name], state.values)
 
+    def gaps(self, state: State) -> np.ndarray:
+        """Mark the values that are integrated out, with shape (rows, responses)."""
+        columns = []
+        for response in self.responses:
+            observed, imputation = state.observed[response.name], response.imputation
+            is_integrated = imputation is not None and imputation.is_integrated and imputation.key not in state.values
+            has_gaps = is_integrated and observed.y is not None
+            columns.append(np.isnan(observed.y) if has_gaps else np.zeros(len(observed.frame), bool))
+        return np.column_stack(columns)
+
     def pointwise(self, y: Array, state: State) -> Array:
         """Return each row's log-likelihood at the outcome `y`, with shape (*draws, rows)."""
         (response,) = self.responses
-        return response.distribution.log_density(y, response.given(state.observed[response.name], *state[1:]))
+        density = response.distribution.log_density(y, response.given(state.observed[response.name], *state[1:]))
+        is_gap = self.gaps(state)[:, 0]
+        return ops.where(is_gap, 0.0, density) if is_gap.any() else density
 
     def log_density(self, y: Array, state: State) -> Array:
         """Return terms whose sum along the last axis is the log-likelihood."""
@@ -89,7 +98,7 @@ class Likelihood:
         assert observed.y is not None
         y, errors = observed.y, observed.data[ERRORS]
         if imputation.is_absorbed or not errors.any():
-            return np.where(np.isnan(y), np.nan, self.pointwise(y, state))
+            return np.where(np.isnan(y), np.nan, self.pointwise(np.nan_to_num(y, nan=imputation.placeholder), state))
         bounds, total = imputation.bounds(observed.frame), np.array(-np.inf)
         with np.errstate(all="ignore"):
             for step, weight in zip(ERROR_GRID, special.log_softmax(-(ERROR_GRID**2) / 2), strict=True):
@@ -104,6 +113,10 @@ class Likelihood:
         observed = state.observed[response.name]
         return response.distribution.simulate(response.given(observed, *state[1:]), (*draws, len(observed.frame)), rng)
 
+    def fill_gaps(self, state: State, draws: tuple[int, ...], rng: np.random.Generator) -> Floats:
+        """Return random outcomes as `simulate` does, but given the responses that each row has."""
+        return self.simulate(state, draws, rng)
+
     def normal_form(self, state: State) -> NormalForm | None:
         """Return the form that lets effects be integrated out, if there is one."""
         (response,) = self.responses
@@ -111,30 +124,18 @@ class Likelihood:
         if response.autoregression is not None:
             return None
         form = response.distribution.normal_form(self.outcome(state), response.given(observed, *state[1:]))
-        return None if form is None else self.in_predictors(state, [form[0]], [[form[1]]])
-
-    def in_predictors(
-        self, state: State, targets: Sequence[Array], precision: Sequence[Sequence[Array]]
-    ) -> NormalForm | None:
-        """Restate a normal form for the responses' means as one for the linear predictors that they are affine in."""
-        target: dict[Naming, Array] = {}
-        slopes: dict[Naming, tuple[int, Array]] = {}
-        for i, response in enumerate(self.responses):
-            affine = response.affine_mean(state.observed[response.name], state.linear)
-            if affine is None:
-                return None
-            constant, own = affine
-            # Any target that gives the right mean will do. This is the shortest.
-            length = sum(slope * slope for slope in own.values())
-            unit = (targets[i] - constant) / ops.where(length > 0, length, 1.0)
-            target |= {naming: slope * unit for naming, slope in own.items()}
-            slopes |= {naming: (i, slope) for naming, slope in own.items()}
-        pairs = {
-            (one, other): precision[i][j] * (left * right)
-            for one, (i, left) in slopes.items()
-            for other, (j, right) in slopes.items()
-        }
-        return NormalForm(target, pairs)
+        if form is None or (affine := response.affine_mean(observed, state.linear)) is None:
+            return None
+        (target, precision), (constant, slopes) = form, affine
+        # Any target for the predictors that gives the right mean will do. This is the shortest.
+        length = sum(slope * slope for slope in slopes.values())
+        unit = (target - constant) / ops.where(length > 0, length, 1.0)
+        whole = NormalForm(
+            {naming: slope * unit for naming, slope in slopes.items()},
+            {(one, other): precision * (slopes[one] * slopes[other]) for one in slopes for other in slopes},
+        )
+        is_gap = self.gaps(state)[:, 0]
+        return whole.weighted(1.0 - is_gap) if is_gap.any() else whole
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from phyloformula import limits
 from phyloformula.covariance.base import Covariance
 from phyloformula.covariance.independent import Independent
 from phyloformula.design.design import Design
+from phyloformula.design.gaps import integrating_gaps
 
 # A matrix that is factorised at each gradient is held dozens of times over.
 FACTORISED_LEVELS = 3_000
@@ -18,6 +19,7 @@ def plain_design(design: Design) -> Design:
     for term in filter(None, (likelihood.residual_term for likelihood in design.likelihoods)):
         _refuse_too_large(term.covariance, "fcor()")
     blocks = tuple(replace(block, covariance=block.covariance.plain()) for block in design.blocks)
+    design = integrating_gaps(design, in_predictors=False)
     return replace(design, blocks=blocks, likelihoods=tuple(likelihood.plain() for likelihood in design.likelihoods))
 
 

@@ -158,7 +158,8 @@ def _addition_calls(spec: ResponseSpec, family: Family) -> dict[str, Call]:
         addition = node.name.removeprefix("resp_") if isinstance(node, Call) else node.text
         if not isinstance(node, Call) or addition not in known:
             raise node.error(f"The addition '{addition}' is not supported. {suggestion(addition, known)}")
-        if addition not in (*family.additions, *ROW_ADDITIONS):
+        # Any response of one column may have gaps. A family lists mi() if its values can also be parameters.
+        if addition not in (*family.additions, *ROW_ADDITIONS, *["mi"] * (family.kind != "composition")):
             raise node.error(
                 f"{addition}() cannot be used with the family {family.name}, which takes {listing(family.additions)}."
             )

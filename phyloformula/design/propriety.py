@@ -265,7 +265,11 @@ def _sides(response: Response, state: State, given_at: Callable[[float], Given])
     has_limit = np.isfinite(limit) & (limit >= far - round_off) & (limit - far <= np.abs(far - middle) / 20 + round_off)
     for step in NEAR_STEPS if has_limit.any() else ():
         highest = np.fmax.reduce([highest, log_density(-step), log_density(step)])
-    return has_limit & (limit >= np.fmax.reduce([highest, *limit]) - round_off)
+    sides = has_limit & (limit >= np.fmax.reduce([highest, *limit]) - round_off)
+    # A row whose response is integrated out fits any predictor equally well.
+    return (
+        sides | np.isnan(response.imputation.y) if response.imputation and response.imputation.is_integrated else sides
+    )
 
 
 def _cone(columns: list[Column], may_fall: np.ndarray, may_rise: np.ndarray) -> Cone:

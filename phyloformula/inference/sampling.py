@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from phyloformula.design.design import Design
+from phyloformula.design.gaps import integrating_gaps
 from phyloformula.errors import PhyloformulaError
 from phyloformula.executors import ONE_BLAS_THREAD
 from phyloformula.gaussian import passes
@@ -15,6 +16,7 @@ from phyloformula.inference.attempts import sample_target
 from phyloformula.inference.chain import callbacks
 from phyloformula.inference.draws import Draws
 from phyloformula.inference.effects import deferred_effects, sample_prior
+from phyloformula.inference.gaps import sampled_design, with_gaps_drawn
 from phyloformula.inference.models import accelerated_model, plain_model
 from phyloformula.inference.modes import ModeFinder
 from phyloformula.inference.runs import Runner
@@ -42,7 +44,7 @@ class _Clock:
 def sample(design: Design, settings: Settings, cores: int, progress: bool | None) -> Draws:
     if settings.seed is None:
         settings = replace(settings, seed=int(np.random.default_rng().integers(2**31)))
-    clock = _Clock()
+    clock, design = _Clock(), sampled_design(design, settings)
     # BLAS's own threads would fight the chains for cores, and make the draws depend on how many there are.
     with ONE_BLAS_THREAD:
         if settings.sample_prior == "only":
@@ -50,11 +52,14 @@ def sample(design: Design, settings: Settings, cores: int, progress: bool | None
                 draws = sample_prior(design, settings)
         else:
             draws = _sample_posterior(design, settings, cores, progress, clock)
+        with clock("finish"):
+            draws = with_gaps_drawn(design, draws, settings)
     return replace(draws, settings=settings, timings=clock.seconds)
 
 
 def prepare(design: Design, method: str) -> tuple[Target, list[Field], SiteFitter | None]:
     """Choose the model to sample, and turn it into machine code."""
+    design = integrating_gaps(design, in_predictors=method != "cholesky")
     design = design if method == "cholesky" else with_stand_ins(design)
     fields = [] if method == "cholesky" else plan_fields(design)
     if any(each.basis is not None for each in fields):

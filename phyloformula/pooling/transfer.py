@@ -7,7 +7,7 @@ import numpy as np
 
 from phyloformula.design.design import Design
 from phyloformula.inference.draws import Deferred, Draws
-from phyloformula.inference.effects import deferred_effects
+from phyloformula.inference.gaps import deferred_again
 from phyloformula.ops import Floats, Indices
 
 
@@ -41,7 +41,7 @@ class Packed:
         if self.effects:
             return replace(draws, deferred=LookedUp.in_arrays(self.effects, draws.count))
         return (
-            replace(draws, deferred=deferred_effects(design, draws.stored, draws.settings)) if draws.settings else draws
+            replace(draws, deferred=deferred_again(design, draws.stored, draws.settings)) if draws.settings else draws
         )
 
 

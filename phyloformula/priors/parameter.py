@@ -1,6 +1,5 @@
 """The table of parameters: what is sampled, what follows from it, and what brms calls each."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -154,13 +153,10 @@ def partial_correlation_shapes(size: int, eta: float) -> Array:
 
 def factor_from_partials(size: int, shares: Array) -> Array:
     """Return the Cholesky factor for partial correlations `2 * shares - 1`, listed row by row."""
-    position = itertools.count()
-    rows = []
-    for i in range(size):
-        row, remaining = [], 1.0
-        for _ in range(i):
-            share = shares[..., next(position)]
-            row.append((2 * share - 1) * remaining)
-            remaining = remaining * 2 * ops.sqrt(share * (1 - share))
-        rows.append(ops.stack([*row, remaining, *[0.0] * (size - 1 - i)]))
-    return ops.stack(rows, axis=-2)
+    is_below, places = np.tri(size, k=-1, dtype=bool), np.zeros((size, size), np.int64)
+    places[is_below] = np.arange(is_below.sum())
+    partials = ops.where(is_below, ops.take(2 * shares - 1, places), np.eye(size))
+    # Each entry has the share of its row's length that the entries before it have left.
+    left = ops.where(is_below, ops.take(ops.log(4 * shares * (1 - shares)) / 2, places), 0.0)
+    before = ops.where(np.arange(size) > 0, ops.take(ops.cumsum(left, axis=-1), np.arange(size) - 1), 0.0)
+    return partials * ops.exp(before)

@@ -83,9 +83,15 @@ class Imputation(Latent):
     ----------
     index, subset
         The arguments of the response's `index()` and `subset()`.
+    y
+        The response in the training rows, with NaN where it is missing.
+    placeholder
+        A possible value. It stands in for those that are integrated out, on which no density then depends.
     is_absorbed
         Whether the errors are added to the residuals' variance, so that measured rows need no latent value.
-    is_needed
+    is_integrated
+        Whether the likelihood can do without the missing values, which are then drawn after sampling.
+    is_read
         Whether anything but the response's own density in the same row reads the true values.
     """
 
@@ -95,10 +101,13 @@ class Imputation(Latent):
     index: Node | None
     subset: Node | None
     frame: Frame
+    y: Floats
+    placeholder: float
     support: Support
     truncation: Mapping[str, Node]  # the arguments of trunc()
     is_absorbed: bool
-    is_needed: bool
+    is_integrated: bool
+    is_read: bool
 
     @property
     def key(self) -> str:  # type: ignore[override]
@@ -117,13 +126,16 @@ class Imputation(Latent):
     @cached_property
     def rows(self) -> Indices:
         """Those of the training rows that have a latent value."""
-        y, errors = self.measurements(self.frame)
-        return np.flatnonzero(np.isnan(y) | ((errors > 0) & (not self.is_absorbed)))
+        errors = read_errors(self.error, self.frame, self.y)
+        return np.flatnonzero(np.isnan(self.y) | ((errors > 0) & (not self.is_absorbed)))
 
     @cached_property
     def parameters(self) -> list[Parameter]:  # type: ignore[override]
         if not len(self.rows):
             return []
+        names = indexed(self.key, list(self.rows + 1))
+        if self.is_integrated:
+            return [Parameter(self.key, self.rows.shape, "flat", names=names, is_needed=False, guess=self.placeholder)]
         everything, errors = self.measurements(self.frame)
         y, errors, typical = everything[self.rows], errors[self.rows], np.nanstd(everything) or 1.0
         is_measured, bounds = errors > 0, self.bounds(self.frame.take(self.rows))
@@ -143,19 +155,20 @@ class Imputation(Latent):
             self.key,
             y.shape,
             "derived",
-            names=indexed(self.key, list(self.rows + 1)),
-            is_needed=self.is_needed,
+            names=names,
+            is_needed=self.is_read,
             derive=lambda values: bounds.constrain(centre + spread * values[noise])[0],
         )
         return [standard_normals(noise, y.shape, density), true]
 
     def fitted(self, values: Values) -> Array:
-        y = one_column(self.variable, self.frame)
-        if not len(self.rows):
+        """Return the true values, with the placeholder for those that `values` lack."""
+        y = np.nan_to_num(self.y, nan=self.placeholder)
+        if self.key not in values:
             return y
         sources = np.arange(len(y))
         sources[self.rows] = len(y) + np.arange(len(self.rows))
-        return ops.take(ops.concatenate([np.nan_to_num(y), values[self.key]]), sources)
+        return ops.take(ops.concatenate([y, values[self.key]]), sources)
 
     def positions(self, term: Call, frame: Frame) -> Indices:
         own = self.frame if self.is_training(frame) else self.rows_in(frame)

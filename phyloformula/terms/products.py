@@ -1,7 +1,7 @@
 """`mo()`, `me()` and `mi()`: predictors that depend on parameters, alone or in products with others."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -152,12 +152,36 @@ class Products(Term):
         positions: dict[Node, Indices] = {term: each.positions(term, frame) for term, each in self.readers.items()}
         return Encoded(np.asfortranarray(self.matrix.encode(frame)), positions, self.covariates.encode(frame))
 
+    def _product(self, column: Column, encoded: Encoded, values: Values, fixed: Mapping[Latent, float]) -> Array:
+        """Return a column's product of factors, with some latent variables `fixed` at one number."""
+        leaves = {
+            term: np.float64(fixed[source])
+            if isinstance(source, Latent) and source in fixed
+            else ops.take(source.vector(values), encoded.positions[term])
+            for term, source in column.vectors.items()
+        }
+        return math.prod(factor.evaluate(leaves | encoded.covariates) for factor in column.factors)
+
     def contribute(self, encoded: Encoded, values: Values) -> Array:
-        total = 0.0
-        for position, (factors, vectors) in enumerate(self.columns):
-            leaves = {term: ops.take(each.vector(values), encoded.positions[term]) for term, each in vectors.items()}
-            product = math.prod(factor.evaluate(leaves | encoded.covariates) for factor in factors)
-            total = total + values[self.naming.name("bsp")][..., position, None] * encoded.matrix[:, position] * product
+        total, slopes = 0.0, values[self.naming.name("bsp")]
+        for position, column in enumerate(self.columns):
+            product = self._product(column, encoded, values, {})
+            total = total + slopes[..., position, None] * encoded.matrix[:, position] * product
+        return total
+
+    def degree(self, latents: Sequence[Latent]) -> int:
+        """Return 0 if the terms are free of these variables, 1 if they are jointly affine in them, and else more."""
+        degrees: dict[Node, int] = {term: 1 for term, reader in self.readers.items() if reader in latents}
+        return max(sum(factor.degree(degrees) for factor in column.factors) for column in self.columns)
+
+    def slope(self, encoded: Encoded, values: Values, latent: Latent) -> Array:
+        """Return the derivative in a variable that the terms are affine in. It has one value if all rows share it."""
+        total, slopes = 0.0, values[self.naming.name("bsp")]
+        for position, column in enumerate(self.columns):
+            if latent in column.vectors.values():
+                low, high = (self._product(column, encoded, values, {latent: value}) for value in (0, 1))
+                known = encoded.matrix[:, position]
+                total = total + slopes[..., position, None] * (known if np.ptp(known) else known[:1]) * (high - low)
         return total
 
 
