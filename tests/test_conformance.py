@@ -15,6 +15,8 @@ CASES = conformance_cases()
 # Smooths and Gaussian processes have bases of their own, so brms's coefficients mean something else here.
 OWN_BASIS = [name for name, case in CASES.items() if re.search(r"\b(s|t2|gp)\(", case["call"])]
 TRUSTED = [name for name, case in CASES.items() if case["trusted"]]
+# One missing response makes brms forget the response's scale. We use the observed values, whose median this is.
+DEPARTURES = {"m108": {("Intercept", "", "", "", "", ""): ("student_t(3,1.9,2.5)", "", "", "default")}}
 ADDRESS = ["class", "coef", "group", "resp", "dpar", "nlpar"]
 
 
@@ -44,7 +46,9 @@ def comparable(table):
 def test_priors_and_rows_are_those_of_brms(name):
     model = model_of(name)
     assert model.nobs == CASES[name]["nobs"]
-    assert comparable(model.priors.to_dict("records")) == comparable(CASES[name]["effective_prior"])
+    assert comparable(model.priors.to_dict("records")) == comparable(CASES[name]["effective_prior"]) | DEPARTURES.get(
+        name, {}
+    )
 
 
 @pytest.mark.parametrize(

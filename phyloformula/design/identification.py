@@ -9,6 +9,7 @@ import pandas as pd
 
 from phyloformula.columns.matrix import INTERCEPT
 from phyloformula.covariance.base import Covariance
+from phyloformula.design.correlated import Correlated
 from phyloformula.design.design import Design
 from phyloformula.design.residual_covariance import CorrelatedRows
 from phyloformula.design.response import Response
@@ -16,6 +17,7 @@ from phyloformula.formula.spec import MAIN
 from phyloformula.ops import Indices
 from phyloformula.priors.distributions import CONSTANT
 from phyloformula.priors.parameter import Naming, Parameter
+from phyloformula.terms.groups import Block
 
 
 class Variance(NamedTuple):
@@ -25,27 +27,71 @@ class Variance(NamedTuple):
     codes: Indices  # which rows share a level
     relation: Hashable  # how the levels are related; None if they are not
     description: str
+    block: Block | None = None  # None for the residuals
+    is_share: bool = False  # whether it is the part of a variance that a parameter, such as Pagel's lambda, gives it
 
 
 def identification_warnings(design: Design) -> list[str]:
     alike = defaultdict(list)
     for each in (*_group_variances(design), *_residual_variances(design)):
         alike[each.effect, pd.factorize(each.codes)[0].tobytes(), each.relation].append(each)
-    messages = [_confounded(variances) for variances in alike.values() if len(variances) > 1]
+    # Terms that span several responses are told of once.
+    by_terms = {
+        tuple((each.block, each.is_share) for each in variances): variances
+        for variances in reversed(alike.values())
+        if len(variances) > 1
+    }
+    messages = [_confounded(design, variances) for variances in reversed(by_terms.values())]
     return list(dict.fromkeys([*messages, *_without_relatives(design)]))
 
 
-def _confounded(variances: list[Variance]) -> str:
+def _confounded(design: Design, variances: list[Variance]) -> str:
     first = variances[0]
     if first.relation is not None:
-        reason, cure = "they follow the same covariance", "Keep one of the terms."
+        reason = "they follow the same covariance"
     elif len(np.unique(first.codes)) < len(first.codes):
-        reason, cure = "each gives the same levels variation of their own", "Keep one of them."
+        reason = "each gives the same levels variation of their own"
     else:
         reason = "each gives every row variation of its own, as there is one row a level"
-        cure = "Drop the independent term; use gr(sp, cov = A) without pagel(), or fcor(pagel(A), gr = sp) alone."
     names = " from ".join(each.description for each in variances[:2])
-    return f"The data can hardly tell {names}: {reason}. How the variance is split reflects the priors. {cure}"
+    return f"The data can hardly tell {names}: {reason}. How the variance is split reflects the priors. " + _advice(
+        design, variances
+    )
+
+
+def _advice(design: Design, variances: list[Variance]) -> str:
+    """Name the term that is least needed, and say how to do without it; or why it has to stay."""
+    terms = [(each, each.block) for each in variances if each.block is not None]
+    variance, block = min(
+        terms, key=lambda pair: (len(pair[1].columns), pair[0].is_share, "cov" in pair[1].spec.options)
+    )
+    term, (naming, _) = f"({block.spec.node})", variance.effect
+    if variance.is_share:
+        return f"Remove pagel() from {term}: the other variance already gives each level a part of its own."
+    if block.cors and any(other.resp != naming.resp for other, _ in block.columns):
+        return _advice_across_responses(design, block, variances)
+    if sum(other == naming for other, _ in block.columns) > 1 and variance.effect[1] == INTERCEPT:
+        return f"Keep the slopes of {term}, but remove its intercept with `0 +`."
+    if "cov" in block.spec.options and block.covariance.is_diagonal:
+        return f"No two levels of {term} are related. Check its tree or matrix, or drop the term."
+    return f"Drop {term}, or read only the sum of the two variances."
+
+
+def _advice_across_responses(design: Design, block: Block, variances: list[Variance]) -> str:
+    term, residual = f"({block.spec.node})", next((each for each in variances if each.block is None), None)
+    if residual is None or residual.relation is not None:
+        return f"Drop the other term, since {term} also carries the correlation between the responses."
+    if any(isinstance(each, Correlated) for each in design.likelihoods):
+        return f"Drop {term}: rescor already correlates the responses' residuals."
+    families = {each.family.name for each in design.responses}
+    if len(families) == 1 and design.responses[0].family.has_residuals:
+        return f"Replace {term} with set_rescor(TRUE), which correlates the residuals themselves."
+    keep = f"Keep {term}, since it carries the correlation between the responses that is not shared by relatives"
+    resp = residual.effect[0].resp
+    if _additive_sigma(design, next(each for each in design.responses if each.name == resp)):
+        return f"{keep}. Let it stand for the residuals, by fixing `sigma` in the bf() of {resp} at a small number."
+    fixed = f'pf.prior("constant(1)", "sd", group="{block.name}", resp="{resp}")'
+    return f"{keep}. Give its sds narrow priors that you report, or fix each, as with {fixed}."
 
 
 def _is_free(design: Design, parameter: Parameter, position: int = 0) -> bool:
@@ -74,7 +120,7 @@ def _group_variances(design: Design) -> Iterator[Variance]:
         for position, effect in enumerate(block.columns):
             if _is_free(design, block.sd, position):
                 for relation, text in _parts(design, block.covariance, block.sd.names[position], only_intercepts):
-                    yield Variance(effect, codes[effect[0]], relation, text)
+                    yield Variance(effect, codes[effect[0]], relation, text, block, text != block.sd.names[position])
 
 
 def _residual_variances(design: Design) -> Iterator[Variance]:

@@ -1,23 +1,27 @@
-"""Refuses models whose flat priors leave no posterior.
+"""Refuses models that have no posterior, or one that an artefact decides.
 
-That is so when coefficients with flat priors can move without end and no row's likelihood falls: their columns are
-collinear, or they separate the response. Which way each row lets its predictor go is read off its log density, so
-the check holds for any family, link and addition.
+Above all that is so when coefficients with flat priors can move without end and no row's likelihood falls: their
+columns are collinear, or they separate the response. Which way each row lets its predictor go is read off its log
+density, so the check holds for any family, link and addition.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from phyloformula.design.design import Design
+from phyloformula.design.exact_fit import refuse_exact_fits
 from phyloformula.design.likelihood import State
 from phyloformula.design.response import Predictor, Response, extra_naming
-from phyloformula.design.separation import find_direction
+from phyloformula.design.separation import find_direction, find_sparse_direction
+from phyloformula.design.twins import refuse_decisive_twins
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.families.base import Given
+from phyloformula.families.categorical import Categorical
+from phyloformula.families.ordinal import Ordinal
 from phyloformula.families.scale import Scale
 from phyloformula.formula.spec import MAIN
 from phyloformula.ops import Array, Floats, Values
@@ -28,6 +32,7 @@ from phyloformula.priors.simulate import draw_parameter, starting_value
 NEAR_STEPS = (0.5, 1, 2, 4, 8, 16)  # in units of a predictor's spread
 FAR_STEPS = (40, 120)
 SHORTLIST = 20  # columns, among which the fewest culprits are sought
+FREE = Distribution("flat")
 
 
 class Column(NamedTuple):
@@ -54,12 +59,17 @@ class Cone:
 
     columns: list[Column]
     level: Floats  # rows that must not move
-    one_sided: Floats  # rows that may only rise, after a change of sign
+    one_sided: Any  # rows that may only rise, after a change of sign; if they are sparse, there are no others
 
     def direction(self, used: list[int]) -> Floats | None:
         priors = [self.columns[position].prior for position in used]
         signs = np.array([np.isfinite(prior.lb) * 1.0 - np.isfinite(prior.ub) for prior in priors])
-        return find_direction(self.level[:, used], np.vstack([self.one_sided[:, used], np.diag(signs)[signs != 0]]))
+        bounds = np.diag(signs)[signs != 0]
+        if isinstance(self.one_sided, np.ndarray):
+            return find_direction(self.level[:, used], np.vstack([self.one_sided[:, used], bounds]))
+        from scipy import sparse
+
+        return find_sparse_direction(sparse.vstack([self.one_sided[:, used], sparse.csr_array(bounds)], format="csr"))
 
     def culprits(self) -> tuple[list[Column], int] | None:
         """Return few columns that allow such a move, and the number of rows whose fit it improves."""
@@ -80,15 +90,23 @@ class Cone:
 
 
 def require_posterior(design: Design) -> None:
-    """Refuse collinear columns, and predictors that separate a response, under flat priors."""
-    if not any(_flat_elements(design, each) for each in design.parameters):
-        return
+    """Refuse collinear columns and separating predictors under flat priors, exact fits, and decisive twins."""
     with np.errstate(all="ignore"):
-        state = design.state(design.rows, _generic_values(design))
-        for response in design.responses:
-            for columns, sides in _moves(design, response, state):
-                if found := _cone(columns, *sides).culprits():
-                    raise _refusal(response, *found)
+        if any(_flat_elements(design, each) for each in design.parameters):
+            _refuse_free_coefficients(design)
+        refuse_exact_fits(design)
+        refuse_decisive_twins(design)
+
+
+def _refuse_free_coefficients(design: Design) -> None:
+    state = design.state(design.rows, _generic_values(design))
+    for response in design.responses:
+        for columns, sides in _moves(design, response, state):
+            if found := _cone(columns, *sides).culprits():
+                raise _refusal(response, found[0], f"{found[1]:,} rows" if found[1] else "")
+        cone = _cone_of_categories(design, response, state)
+        if cone and (found := cone.culprits()) and any(each.is_flat for each in found[0]):
+            raise _refusal(response, found[0], "some rows" if found[1] else "")
 
 
 def _generic_values(design: Design) -> Values:
@@ -200,6 +218,66 @@ def _threshold_moves(response: Response, found: ByThreshold, whole: list[Column]
         yield intercept + columns, _sides(response, state, given_at)
 
 
+def _cone_of_categories(design: Design, response: Response, state: State) -> Cone | None:
+    """Return the moves of all thresholds, or of all categories, at once."""
+    family, observed = response.family, state.observed[response.name]
+    if not family.categories or family.name == "dirichlet" or response.nonlinear.formulas:
+        return None
+    from phyloformula.design import category_separation
+
+    assert observed.y is not None
+    codes = np.arange(1, len(family.categories) + family.first_code)
+    seen = observed.y > 0 if observed.y.ndim == 2 else observed.y[:, None] == codes
+    seen = seen & (observed.data.get("weights", np.ones(len(seen))) > 0)[:, None]
+    # A category that no row has can take itself out of the way, unless its threshold is tied to the others.
+    is_kept = seen.any(axis=0) | (getattr(family, "threshold", "flexible") != "flexible")
+    if is_kept.sum() < 2:
+        return None
+    is_ordinal = isinstance(family, Ordinal)
+    moves = list((_ordinal_moves if is_ordinal else _categorical_moves)(design, response, state, is_kept))
+    if not any(column.is_flat for column, _ in moves):
+        return None
+    arguments = seen[:, is_kept], [(column.values, gains) for column, gains in moves]
+    if isinstance(family, Ordinal):
+        constraints = category_separation.ordinal_constraints(family, *arguments)
+    else:
+        constraints = category_separation.categorical_constraints(*arguments)
+    return Cone([column for column, _ in moves], np.zeros((0, len(moves))), constraints)
+
+
+def _ordinal_moves(
+    design: Design, response: Response, state: State, is_kept: np.ndarray
+) -> Iterator[tuple[Column, Floats]]:
+    """Yield each column with what it adds to the margins of the thresholds between the categories that are kept."""
+    predictor, kept = response.predictors[MAIN], np.flatnonzero(is_kept)[:-1]
+    columns, by_threshold = _columns(design, predictor, state.values)
+    units, common = np.eye(len(kept)), _common(list(by_threshold.values()))
+    for column in columns:
+        if column.slot.class_ != "Intercept" and not any(column is each for each in common):
+            yield column, -np.ones(len(kept))
+    for (_, k), own in by_threshold.items():
+        yield from ((column, -units[kept == k][0]) for column in own if k in kept)
+    owners = [each for each in response.own.values() if each.elements and each.elements[0].slot.class_ == "Intercept"]
+    priors = [prior for each in owners for prior in design.priors.by_key[each.key]]
+    if all(map(_is_unbounded, priors)):
+        shapes = {"equidistant": np.vander(kept, 2).T, "sum_to_zero": (units - 1 / len(kept))[1:]}
+        free = Column(predictor.naming.slot("Intercept"), np.ones(len(state.linear[predictor.naming])), FREE, False)
+        yield from ((free, gains) for gains in shapes.get(getattr(response.family, "threshold", ""), units))
+
+
+def _categorical_moves(
+    design: Design, response: Response, state: State, is_kept: np.ndarray
+) -> Iterator[tuple[Column, Floats]]:
+    """Yield each column with what it adds to the predictors of the categories that are kept."""
+    assert isinstance(response.family, Categorical)
+    names = [name for name, is_in in zip(response.family.category_dpars, is_kept, strict=True) if is_in]
+    for k, (name, unit) in enumerate(zip(names, np.eye(len(names)), strict=True)):
+        for column in _columns(design, response.predictors[name], state.values)[0] if name else ():
+            # Without a reference, the first category's intercept stands in for it.
+            if k or None in names or column.is_flat:
+                yield column, unit
+
+
 def _affine_moves(response: Response, found: Mapping[Naming, list[Column]], state: State) -> Iterator[Move]:
     """Non-linear parameters that are only multiplied by data, as in `a + b * x`, are a linear predictor in disguise."""
     observed, dpars = state.observed[response.name], [dpar.name for dpar in response.family.dpars]
@@ -282,7 +360,7 @@ def _cone(columns: list[Column], may_fall: np.ndarray, may_rise: np.ndarray) -> 
     )
 
 
-def _refusal(response: Response, columns: list[Column], improved: int) -> PhyloformulaError:
+def _refusal(response: Response, columns: list[Column], improved: str) -> PhyloformulaError:
     slot = next((each.slot for each in columns if each.is_flat), columns[0].slot)
     namings = [Naming(each.slot.resp, each.slot.dpar, each.slot.nlpar) for each in columns]
     is_one_formula = len(set(namings)) == 1
@@ -302,7 +380,7 @@ def _refusal(response: Response, columns: list[Column], improved: int) -> Phylof
         )
     return PhyloformulaError(
         f"The response {response.plan.spec.variable} is separated by {listing(names or ['Intercept'])}{where}: as "
-        f"coefficients grow without end, {improved:,} rows fit ever better and none fits worse, as when a level has "
+        f"coefficients grow without end, {improved} fit ever better and none fits worse, as when a level has "
         "only zeros. Under flat priors the posterior does not exist, or is set by the tail of the intercept's prior. "
         f"Give the coefficients {cure}."
     )

@@ -75,21 +75,24 @@ class Fcor(Term):
         places[is_new] = len(fitted) + np.arange(is_new.sum())
         return Grouping(self.name, (*fitted, *labels[is_new]), frame, places[codes], sources, self.grouped_by)
 
+    @property
+    def cure(self) -> str:
+        """The model to use where levels have too little variance of their own."""
+        term = f"(1|gr({self.name if self.grouped_by else 'sp'}, cov = {_read([(self.node,)])[1]}))"
+        return f"Use a group term beside independent residuals: {term}."
+
     def refuse_singular(self, is_exact: np.ndarray) -> None:
         """Rows with no `se` of their own must each have some variance that no other row shares."""
         codes, levels = self.codes[is_exact], np.array(self.covariance.levels, dtype=object)
-        arguments = _read([(self.node,)])
-        cure = f"Use a group term beside independent residuals: (1|gr({self.name if self.grouped_by else 'sp'}, "
-        cure += f"cov = {arguments[1]}))."
         if len(repeated := np.flatnonzero(np.bincount(codes) > 1)):
             raise self.node.error(
                 f"fcor() needs one row for each level, but {self.name} repeats {listing(levels[repeated])}, "
-                f"which makes the covariance singular. {cure}"
+                f"which makes the covariance singular. {self.cure}"
             )
         if len(codes) and len(tied := codes[_without_own_variance(self.covariance, codes)]):
             raise self.node.error(
                 f"The covariance in fcor() is singular: {listing(levels[tied])} have no variance apart from each "
-                f"other's, as happens with branches of length zero. {cure}"
+                f"other's, as happens with branches of length zero. {self.cure}"
             )
 
 
@@ -132,14 +135,26 @@ def _row_labels(node: Call, frame: Frame, source: Source | None) -> np.ndarray:
     return np.array([f"[{row + 1},]" for row in (frame.rows if size == given else range(size))], dtype=object)
 
 
+def _anchors(covariance: Covariance) -> Indices | None:
+    """Return the nearest node, at or above each level of a tree, that has a branch longer than 0; or the root."""
+    process = covariance.process(covariance.guesses)
+    if process is None or process.basis is not None:
+        return None
+    moves = process.scale > 0
+    moves[0] = True
+    return np.where(moves[process.levels], process.levels, nearest_kept(process.parent, moves)[process.levels])
+
+
+def shared_anchors(covariance: Covariance) -> Indices:
+    """Return a code for each level, shared by tips with no branch between them, and 0 for those with no variance."""
+    anchors = _anchors(covariance)
+    return 1 + np.arange(len(covariance.levels)) if anchors is None else anchors
+
+
 def _without_own_variance(covariance: Covariance, codes: Indices) -> np.ndarray:
     """Return a mask of these distinct levels, true for those that the others determine."""
-    process = covariance.process(covariance.guesses)
-    if process is not None and process.basis is None:
-        moves = process.scale > 0
-        moves[0] = True
-        nodes = process.levels[codes]
-        anchors = np.where(moves[nodes], nodes, nearest_kept(process.parent, moves)[nodes])
+    if (anchors := _anchors(covariance)) is not None:
+        anchors = anchors[codes]
         return (anchors == 0) | (np.bincount(anchors)[anchors] > 1)
     matrix = covariance.dense(covariance.guesses)[np.ix_(codes, codes)]
     scale = np.sqrt(np.diag(matrix).clip(np.finfo(float).tiny))

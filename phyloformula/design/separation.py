@@ -1,5 +1,7 @@
 """Looks for a direction `d`, not zero, with `level @ d = 0` and `rising @ d >= 0`."""
 
+from typing import Any
+
 import numpy as np
 
 from phyloformula.ops import Floats
@@ -29,6 +31,20 @@ def find_direction(level: Floats, rising: Floats) -> Floats | None:
     unseen = null_space(rising)
     found = unseen[:, 0] if unseen.shape[1] else _rising_direction(rising)
     return None if found is None else basis @ found
+
+
+def find_sparse_direction(rising: Any) -> Floats | None:
+    """Do the same for many rows in a sparse matrix, by solving for a few and adding those that the answer violates."""
+    count, size = rising.shape
+    batch = 100 + 10 * size
+    active = np.random.default_rng(0).choice(count, min(count, batch), replace=False)
+    while (direction := find_direction(np.zeros((0, size)), rising[active].toarray())) is not None:
+        margins = rising @ direction / np.abs(direction).max()
+        violated = np.setdiff1d(np.flatnonzero(margins < -COLLINEAR), active)
+        if not len(violated):
+            return direction
+        active = np.concatenate([active, violated[np.argsort(margins[violated])[:batch]]])
+    return None
 
 
 def _rising_direction(rows: Floats) -> Floats | None:

@@ -63,7 +63,7 @@ class Categorical(Categories):
     refcat: str | None = ""  # blank for the first category; None if all are predicted
 
     @cached_property
-    def _names(self) -> list[str | None]:
+    def category_dpars(self) -> list[str | None]:
         """The parameter of each category, spelled as brms does; None for the reference."""
         reference = self.labels[0] if self.refcat == "" else self.refcat
         return [None if each == reference else "mu" + re.sub(r"[\W_]", "", each) for each in self.labels]
@@ -72,14 +72,16 @@ class Categorical(Categories):
     def dpars(self) -> tuple[Dpar, ...]:  # type: ignore[override]
         if not self.labels:
             return mu("logit"), *self.other_dpars
-        return *(replace(mu("identity"), name=name) for name in self._names if name), *self.other_dpars
+        return *(replace(mu("identity"), name=name) for name in self.category_dpars if name), *self.other_dpars
 
     @property
     def coding(self) -> str:
-        return f"'{self.labels[self._names.index(None)]}' is the reference" if None in self._names else ""
+        return (
+            f"'{self.labels[self.category_dpars.index(None)]}' is the reference" if None in self.category_dpars else ""
+        )
 
     def category_of(self, dpar: str) -> str:
-        return self.labels[self._names.index(dpar)]
+        return self.labels[self.category_dpars.index(dpar)]
 
     def link(self, name: str = "mu") -> str:
         return "logit" if name == "mu" else super().link(name)
@@ -102,7 +104,7 @@ class Categorical(Categories):
             raise PhyloformulaError(
                 f"refcat '{self.refcat}' is not one of its categories. {suggestion(self.refcat, learned.labels)}"
             )
-        names = [name for name in learned._names if name]
+        names = [name for name in learned.category_dpars if name]
         if "mu" in names or len(set(names)) < len(names) or len(set(learned.labels)) < len(learned.labels):
             raise PhyloformulaError(
                 f"The categories {listing(learned.labels)} must differ in their letters or digits. Rename them."
@@ -110,7 +112,7 @@ class Categorical(Categories):
         return learned
 
     def _predictors(self, given: Given) -> list[Array]:
-        return [np.zeros(1) if name is None else given.linear[name] for name in self._names]
+        return [np.zeros(1) if name is None else given.linear[name] for name in self.category_dpars]
 
     def _log_shares(self, given: Given) -> list[Array]:
         predictors = self._predictors(given)

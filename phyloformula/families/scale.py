@@ -42,9 +42,6 @@ class Scale:
         with np.errstate(all="ignore"):
             linked = family.on_link_scale(y[~np.isnan(y)])
             scale = cls() if linked is None else cls._of_linked(linked, family.link() == "identity")
-        if np.isnan(y).any():
-            # brms does not scale its default priors to a response with missing values.
-            scale = replace(scale, location=cls.location, scale=cls.scale)
         if linked is not None and "trials" in family.required_additions:
             # brms scales priors by the counts, but the predictor is for a probability.
             scale = replace(scale, guess=float(LINKS[family.link()].forward(0.3)), spread=0.2)

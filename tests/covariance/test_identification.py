@@ -38,6 +38,28 @@ def test_confounded_variances_are_named(formula, data, family, named):
     assert named in warnings_of(formula, data, family)
 
 
+BOTH = "1 + (1|a|gr(sp, cov=A)) + (1|r|sp)"
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "advice"),
+    [
+        ("y ~ (1|gr(sp, cov=A)) + (1|sp)", "gaussian", "Drop (1 | sp)"),
+        ("y ~ (1|gr(sp, cov=pagel(A)))", "gaussian", "Remove pagel()"),
+        ("y ~ (1 + x|sp)", "gaussian", "remove its intercept"),
+        ("y ~ (1|gr(sp, cov=Star))", "gaussian", "Check its tree"),
+        (f"bf(mvbind(x, y) ~ {BOTH}) + set_rescor(TRUE)", "gaussian", "rescor already"),
+        (f"bf(mvbind(x, y) ~ {BOTH}) + set_rescor(FALSE)", "gaussian", "with set_rescor(TRUE)"),
+        (f"bf(mvbind(b, I(x > 0)) ~ {BOTH})", "bernoulli", "Keep (1 | r | sp)"),
+        (f"bf(x ~ {BOTH}) + bf(y ~ {BOTH}, family = poisson)", "gaussian", "fixing `sigma` in the bf() of x"),
+    ],
+)
+def test_the_advice_fits_the_model(formula, family, advice):
+    text = warnings_of(formula, ONCE, family).replace(" ", "")
+    assert advice.replace(" ", "") in text
+    assert ("Drop" in text) == ("Drop" in advice or "already" in advice)
+
+
 @pytest.mark.parametrize(
     ("formula", "data", "family", "prior"),
     [

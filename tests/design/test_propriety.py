@@ -1,10 +1,14 @@
 """All data here are simulated."""
 
+import re
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import phyloformula as pf
+from benchmarks.simulate import coalesce, newick
 from phyloformula.design.propriety import require_posterior
 from phyloformula.design.separation import find_direction
 from tests.support import conformance_cases, conformance_objects
@@ -38,6 +42,17 @@ def simulated(size=90):
         steep=10 * d["x"] + d["y"] / 10,
         outlier=np.where(np.arange(size) == 0, 1e9, d["y"]),
         is_first=np.arange(size) == 0,
+        row=np.arange(size),
+        pair=np.arange(size) // 2,
+        y_of_pair=np.repeat(d["y"][: size // 2].to_numpy(), 2),
+        y_but_c=np.where(is_c, 0.5, d["y"]),
+        rest=1 - d["x"] - d["z"],
+        w=np.linspace(0.5, 2, size),
+        by_thirds=np.digitize(d["x"], [-0.5, 0.5]) + 1,
+        by_tiers=np.digitize(d["x"], [-1, 0, 0.3, 1]) + 1,
+        with_gap=np.digitize(d["x"], [-0.5, 0.5]) * 2 + 1,
+        first_by_x=np.where(d["x"] < -0.5, 1, coin + 2),
+        by_angle=np.digitize(np.arctan2(d["x"], d["z"]), [-1.05, 1.05]) + 1,
     )
 
 
@@ -81,6 +96,25 @@ def check(formula, family="gaussian", prior=None, data=None):
         ("bf(c_all_zeros ~ a + exp(b) * x, a ~ g, b ~ 1, nl = TRUE)", "poisson", None, "by 'gc' in the formula for a"),
         ("bf(by_x ~ 0.1 + 0.9 * inv_logit(a), a ~ x, nl = TRUE)", "bernoulli(identity)", None, "separated"),
         ("I(0 * coin) ~ 1", "bernoulli", 'prior("", class = "Intercept")', '"Intercept"'),
+        *[
+            (f"{y} ~ z + x", name, None, "separated by 'x'")
+            for name in ("cumulative", "sratio", "cratio(cloglog)", "acat", "acat(probit)", "hurdle_cumulative")
+            for y in ("by_thirds", "by_tiers", "with_gap")
+        ],
+        ("by_thirds ~ x + (1|g)", 'cumulative(threshold = "equidistant")', None, "separated by 'x'"),
+        ("by_thirds ~ cs(x)", "acat", None, "separated by 'x'"),
+        ("by_tiers ~ x", "categorical", None, "separated by"),
+        ("by_angle ~ x + z", "categorical", None, "separated by"),
+        ("by_angle ~ x + z", "categorical(refcat = 3)", None, "separated by"),
+        *[("y | weights(w) ~ x + (1|row)", name, None, "weights count 90 rows") for name in ("gaussian", "student")],
+        ("exp(y) | weights(w) ~ (1|row) + (1|g)", "lognormal", None, "weights"),
+        ("y | weights(w) ~ (1 + x|pair)", "gaussian", None, "weights"),
+        ("bf(y | weights(w) ~ (1|row), sigma ~ x)", "gaussian", None, "weights"),
+        ("y_of_pair ~ x + (1|pair)", "gaussian", None, "copied to several rows"),
+        ("x2 ~ x + z", "gaussian", WIDE.format(""), "exact function of its predictors"),
+        ("one ~ 1", "student", None, "is constant"),
+        ("bf(y_but_c ~ g, sigma ~ g)", "gaussian", None, "constant in 30 rows"),
+        ("bf(mvbind(x, y, z, rest) ~ 1) + set_rescor(TRUE)", "gaussian", None, "'x', 'z', 'rest' are exact linear"),
     ],
 )
 def test_a_model_without_a_posterior_is_refused(formula, family, prior, message):
@@ -112,6 +146,20 @@ def test_a_model_without_a_posterior_is_refused(formula, family, prior, message)
         ("bf(steep ~ x, alpha ~ x)", "skew_normal", None),
         ("bf(steep ~ x, theta2 ~ x)", "mixture(gaussian, gaussian)", None),
         ("c_never_first ~ g", "cumulative", None),
+        *[("first_by_x ~ x", name, None) for name in ("cumulative", "sratio", "acat")],
+        ("by_thirds ~ x", "cumulative", WIDE.format("")),
+        ("by_thirds ~ x", "cumulative", 'prior("", class = "b", ub = 0)'),
+        ("by_tiers ~ x", 'cumulative(threshold = "equidistant")', None),
+        ("by_angle ~ x + z", "categorical", WIDE.format(', dpar = "mu2"')),
+        ("I(step + 1) ~ x * g", "categorical", None),
+        ("y | weights(w) ~ x + (1|pair)", "gaussian", None),
+        ("y | weights(w, scale = TRUE) ~ x + (1|row)", "gaussian", None),
+        ("bf(y ~ x + (1|row), sigma ~ offset(-log(w) / 2))", "gaussian", None),
+        ("y | weights(w) + se(w, sigma = TRUE) ~ (1|row)", "gaussian", None),
+        ("y | weights(w) ~ (1|row)", "gaussian", 'prior(normal(0, 1), class = "sigma", lb = 0.1)'),
+        ("count | weights(w) ~ (1|row)", "poisson", None),
+        ("y_of_pair ~ x + (1|g)", "gaussian", None),
+        ("I(y * 1e-4 + 1e6) ~ x", "gaussian", None),
         ("c_never_first ~ cs(g)", "sratio", WIDE.format("")),
         *[("c_never_first ~ z + cs(x)", name, None) for name in ("sratio", "cratio(cloglog)", "cumulative", "acat")],
         ("bf(y ~ a * exp(b * year) + c, a + b + c ~ g, nl = TRUE)", "gaussian", None),
@@ -131,6 +179,36 @@ def test_the_models_that_brms_fits_pass(case):
 def test_fit_refuses_before_sampling():
     with pytest.raises(pf.PhyloformulaError, match="separated"):
         pf.brm("by_x ~ x", simulated(), "bernoulli")
+
+
+def twins(length, discrepancy):
+    """Sixty tips, and a twin of the first. The twin's response follows the slope of 0.5, but for `discrepancy`."""
+    rng, labels = np.random.default_rng(3), [f"t{tip}" for tip in range(60)]
+    parent, lengths = coalesce(60, rng)
+    text = re.sub(r"\bt0:", f"(t0:{length},twin:{length}):", newick(parent, lengths + 0.005, labels))
+    matrix = pf.vcv(pf.read_tree(text)).to_pandas()
+    data = pd.DataFrame({"sp": matrix.index, "x": rng.normal(size=61)}, matrix.index)
+    data["y"] = data.x / 2 + np.linalg.cholesky(matrix) @ rng.normal(size=61) + discrepancy * (data.sp == "twin")
+    return data, {"A": pf.read_tree(text), "M": matrix}
+
+
+@pytest.mark.filterwarnings("ignore::phyloformula.PhyloformulaWarning")
+@pytest.mark.parametrize(
+    ("formula", "length", "discrepancy", "is_refused"),
+    [
+        *[(f"y ~ {x} + fcor({a}, gr=sp)", 1e-6, 0.5, True) for x in "x1" for a in ("A", "M", "ou(A)")],
+        ("y ~ x + fcor(A, gr=sp)", 1e-5, 0.5, True),
+        ("y ~ x + fcor(A, gr=sp)", 1e-6, 0, False),
+        ("y ~ x + fcor(A, gr=sp)", 0.01, 0.5, False),
+        ("y ~ x + fcor(pagel(A), gr=sp)", 1e-6, 0.5, False),
+        ("y ~ x + (1|gr(sp, cov = A))", 1e-6, 0.5, False),
+    ],
+)
+def test_twins_on_token_branches_may_not_decide_the_fit(formula, length, discrepancy, is_refused):
+    data, data2 = twins(length, discrepancy)
+    design = pf.Model(formula, data, data2=data2).design
+    with pytest.raises(pf.PhyloformulaError, match=r"twin.*\(1\|gr\(sp, cov") if is_refused else nullcontext():
+        require_posterior(design)
 
 
 def test_one_row_in_many_decides():

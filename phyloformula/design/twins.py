@@ -1,0 +1,76 @@
+"""Refuses `fcor()` where the difference between near-identical tips alone decides the fit.
+
+A branch of length 0 is refused as singular. Replacing it with a token such as 1e-6 lets the fit run, but then the pair
+counts for more than all other tips together, and any error in its measurements sets the slopes or sigma.
+"""
+
+import numpy as np
+
+from phyloformula.covariance.rows import Rows, Scales, among_rows
+from phyloformula.design.design import Design
+from phyloformula.design.residual_covariance import CorrelatedRows
+from phyloformula.errors import listing
+from phyloformula.formula.spec import MAIN
+from phyloformula.ops import Floats
+
+NEARLY_SHARED = 1e-3  # the share of a tip's variance that is its own, below which it may be a twin
+DECISIVE_SHIFT = 5.0  # of a coefficient, in standard errors of the fit without the twins
+DECISIVE_RATIO = 2.0  # of sigma
+
+
+def refuse_decisive_twins(design: Design) -> None:
+    for likelihood in design.likelihoods:
+        if isinstance(likelihood, CorrelatedRows) and not likelihood.term.covariance.has_own_variation:
+            _refuse_twins(design, likelihood)
+
+
+def _refuse_twins(design: Design, likelihood: CorrelatedRows) -> None:
+    (response,), term = likelihood.responses, likelihood.term
+    observed, predictor = design.rows.observed[response.name], response.predictors.get(MAIN)
+    if predictor is None or predictor.context.working is None or np.any(observed.data.get("se", 0)):
+        return
+    scales = Scales(term.covariance.guesses, np.ones(1), None)
+    own = likelihood.rows.moments(scales, np.zeros(len(term.codes))).variance
+    is_twin = _outweighing(1 / own) & (own < NEARLY_SHARED * term.covariance.variances(scales.values)[term.codes])
+    # Group effects that tell the twins apart can take up their difference.
+    codes = [each.codes[is_twin] for loadings in design.rows.loadings.values() for each in loadings
+             if each.naming == predictor.naming and len(each.codes) == len(is_twin)]  # fmt: skip
+    if not is_twin.any() or any(len(np.unique(each)) == len(each) for each in codes):
+        return
+    columns = predictor.population.encode(predictor.context.frame)
+    table = np.column_stack([np.ones((len(own), int(predictor.population.is_centered))), columns])
+    table = np.column_stack([table, predictor.context.working])
+    if (~is_twin).sum() < table.shape[1] + 5:
+        return
+    slopes, _, sigma = _least_squares(likelihood.rows, scales, table)
+    rest = among_rows(term.covariance, term.codes[~is_twin], are_all_exact=True)
+    other_slopes, errors, other_sigma = _least_squares(rest, scales, table[~is_twin])
+    # A coefficient that only the twins inform has no error without them.
+    is_shifted = (np.abs(slopes - other_slopes) > DECISIVE_SHIFT * errors) & (errors > 0)
+    if is_shifted.any() or sigma > DECISIVE_RATIO * other_sigma:
+        names = np.array(term.covariance.levels, dtype=object)[term.codes[is_twin]]
+        raise term.node.error(
+            f"{listing(names)} are nearly identical under the covariance in fcor(), but differ in "
+            f"{response.plan.spec.variable}, and that difference alone would decide the "
+            f"{'coefficients' if is_shifted.any() else 'size of sigma'}. This happens when branches of length zero "
+            f"are given a token length. {term.cure}"
+        )
+
+
+def _outweighing(precisions: Floats) -> np.ndarray:
+    """Return a mask of the most rows, under half, that each have more precision than all the other rows together."""
+    ordered = np.sort(precisions)[::-1]
+    rest = np.cumsum(ordered[::-1])[::-1][1:]
+    qualified = np.flatnonzero((ordered[:-1] > rest)[: len(ordered) // 2])
+    return precisions >= (ordered[qualified[-1]] if len(qualified) else np.inf)
+
+
+def _least_squares(rows: Rows, scales: Scales, table: Floats) -> tuple[Floats, Floats, float]:
+    """Regress the last column on the others by GLS. Return the coefficients, their errors and sigma, rescaled."""
+    moments = rows.moments(scales, np.ascontiguousarray(table.T))
+    products = (table.T - moments.mean) / moments.variance @ table
+    sizes = np.sqrt(np.diag(products)[:-1].clip(1e-300))
+    inverse = np.linalg.pinv(products[:-1, :-1] / np.outer(sizes, sizes), hermitian=True) / np.outer(sizes, sizes)
+    slopes = inverse @ products[:-1, -1]
+    variance = max(products[-1, -1] - slopes @ products[:-1, -1], 0) / (len(table) - len(slopes))
+    return slopes, np.sqrt(variance * np.diag(inverse)), float(np.sqrt(variance))
