@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from phyloformula import report
+from phyloformula.absent import refuse_brms_method
 from phyloformula.bound_model import BoundModel, FittedModel, from_parts, parts_of
 from phyloformula.comparison import evidence, hypothesis, kfold, loo, residual_checks, waic
 from phyloformula.errors import PhyloformulaError, warn
@@ -51,6 +53,7 @@ class Fit(Plots, FittedModel):
     draws = variables.draws
     variables = variables.variables
     diagnose = convergence.diagnose
+    report = report.report
 
     hypothesis = hypothesis.hypothesis
     outliers = outliers.outliers
@@ -82,6 +85,12 @@ class Fit(Plots, FittedModel):
 
     def _repr_html_(self) -> str:
         return as_html(fit_page(self))
+
+    if not TYPE_CHECKING:  # which would take any name for valid
+
+        def __getattr__(self, name):
+            refuse_brms_method(name)
+            return object.__getattribute__(self, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpack, (self.model, [pack(part.sampled) for part in self.parts], self.sampled.settings)

@@ -52,8 +52,10 @@ def waic(fit: Posterior, *, resp: Resp = None, integrate: bool = True) -> "Waic"
             "unreliable. Use loo()."
         )
     method, note = describe(integration, fit.design)
+    scored = Scored.of(fit.design, responses, rows)
     return Waic(
-        **Scored.of(fit.design, responses, rows).totals(elpd, lppd),
+        **scored.totals(elpd, lppd),
+        p_waic_i=scored.labelled(lppd - elpd, "p_waic_i"),
         n_samples=fit.sampled.count,
         warning=bool(is_bad.any()),
         good_k=None,

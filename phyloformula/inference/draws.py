@@ -77,6 +77,8 @@ class Draws:
         Independent draws of the parameters that have a proper prior, if `sample_prior=True` asked for them.
     how
         For each block key: "integrated", "transported" or "plain".
+    versions
+        Of the packages that made the draws, by name; empty if they were not recorded.
     """
 
     chains: int
@@ -89,6 +91,7 @@ class Draws:
     timings: dict[str, float] = field(default_factory=dict)
     prior: dict[str, Floats] = field(default_factory=dict)
     how: dict[str, str] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
 
     @property
     def kept_attempt(self) -> Attempt:

@@ -4,6 +4,8 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import cache
+from importlib.metadata import version
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +33,12 @@ class Job(NamedTuple):
         importing = time.perf_counter() - start
         draws = sample(self.part.design, self.settings, self.cores, self.progress)
         timings = {"build": self.part.build_seconds, **draws.timings, "compile": importing + draws.timings["compile"]}
-        return pack(replace(draws, timings=timings))
+        return pack(replace(draws, timings=timings, versions=_versions()))
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {name: version(name) for name in ("phyloformula", "PyMC", "nutpie")}
 
 
 def with_seed(settings: Settings) -> Settings:

@@ -42,6 +42,7 @@ def write_draws(shelf: Shelf, design: Design, draws: Draws) -> dict[str, Any]:
         "settings": write_settings(draws.settings),
         "attempts": [attempt._asdict() for attempt in draws.attempts],
         "timings": draws.timings,
+        "versions": draws.versions,
         "log_likelihood": shelf.put(end_log_likelihoods(design, draws)),
     }
 
@@ -63,6 +64,7 @@ def read_draws(reader: Reader, design: Design, record: dict[str, Any], is_lazy: 
         settings=read_settings(record["settings"]),
         attempts=tuple(Attempt(**each) for each in record["attempts"]),
         timings=record["timings"],
+        versions=record.get("versions", {}),
         prior=_read_parameters(reader, design, record["prior"]),
         how={block.key: each["how"] for block, each in effects if each["how"]},
     )

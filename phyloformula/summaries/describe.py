@@ -10,7 +10,7 @@ from phyloformula.rlang.nodes import Name
 from phyloformula.summaries.display import Facts, Page, Remark, Table, as_html, as_text, counted
 
 
-def _formulas(response: Response) -> list[str]:
+def formula_lines(response: Response) -> list[str]:
     spec = response.plan.spec
     others = [f"{Name(name)} ~ {each.right}" for name, each in spec.formulas.items() if name != MAIN]
     fixed = [f"{name} = {value:g}" for name, value in spec.fixed.items()]
@@ -50,7 +50,7 @@ def model_facts(design: Design) -> dict[str, list[str]]:
     return {
         "Family": [families if len(design.responses) == 1 else f"MV({families})"],
         "Links": [_links(response) for response in design.responses],
-        "Formula": [line for response in design.responses for line in _formulas(response)],
+        "Formula": [line for response in design.responses for line in formula_lines(response)],
         "Coding": [line for response in design.responses for line in _coding(response)],
         "Data": _data(design),
     }

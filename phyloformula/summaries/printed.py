@@ -44,7 +44,7 @@ def _headings(fit: Posterior) -> dict[str, tuple[str, str, str]]:
     return found
 
 
-def _tables(fit: Posterior, table: pd.DataFrame) -> Page:
+def parameter_tables(fit: Posterior, table: pd.DataFrame) -> Page:
     headings, rows = _headings(fit), dict[tuple[str, str], list[list[str]]]()
     for name, numbers in zip(table.index, table.to_numpy().tolist(), strict=True):
         section, line, label = headings[name]
@@ -125,7 +125,7 @@ def fit_page(fit: Posterior) -> Page:
         *(Remark(problem, is_warning=True) for problem in convergence_problems(fit)),
         *model_warnings(fit.design),
         Facts(model_facts(fit.design) | {"Draws": _draws(fit)}),
-        *_tables(fit, summary(fit)),
+        *parameter_tables(fit, summary(fit)),
         *_sampling(fit),
         *model_notes(fit.design),
         Remark(legend),

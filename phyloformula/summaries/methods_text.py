@@ -1,0 +1,187 @@
+"""The methods paragraph of a paper. Each sentence is read from the fit, and is left out where the fit does not say."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from phyloformula.covariance.matched import Matched
+from phyloformula.design.design import Design
+from phyloformula.errors import listing
+from phyloformula.formula.spec import MAIN
+from phyloformula.latent.related import RelatedTerm, related_terms
+from phyloformula.posterior.posterior import Posterior
+from phyloformula.priors.distributions import SHRINKAGE, Distribution, read_distribution
+from phyloformula.priors.parameter import Slot
+from phyloformula.rlang.nodes import format_number
+from phyloformula.summaries.convergence import diagnose, is_prior_only
+from phyloformula.summaries.describe import formula_lines
+from phyloformula.summaries.display import counted
+from phyloformula.summaries.markup import Code
+
+MOST_NAMED = 8
+# By the name of the covariance's class. Any other is described by the formula alone.
+EVOLUTION = {
+    "Brownian": "Brownian motion",
+    "Pagel": "Brownian motion with Pagel's lambda",
+    "OrnsteinUhlenbeck": "an Ornstein-Uhlenbeck process",
+    "EarlyBurst": "an early burst",
+}
+
+type Pieces = Iterator[str]
+
+
+def methods_paragraph(fit: Posterior, table: pd.DataFrame, pooled_over: Sequence[str]) -> list[str]:
+    """`table` is the fit's summary, and `pooled_over` names what differs between its parts."""
+    design = fit.design
+    pieces = [*_model(design), *_data(fit)]
+    for term in {(term.name, id(term.covariance)): term for term in related_terms(design)}.values():
+        pieces += _relation(term, is_pooled=len(fit.parts) > 1)
+    pieces += [*_priors(design), *_sampling(fit, pooled_over), *_diagnostics(fit, table), *_software(fit)]
+    return [*pieces[:-1], pieces[-1].rstrip()]
+
+
+def _joined(items: Iterable[Sequence[str]], separator: str = ", ", last: str = " and ") -> Pieces:
+    items = list(items)
+    for position, item in enumerate(items):
+        yield "" if not position else last if position == len(items) - 1 else separator
+        yield from item
+
+
+def _model(design: Design) -> Pieces:
+    clauses = []
+    for response in design.responses:
+        family, predicted = response.family, {*response.predictors, *response.nonlinear.formulas}
+        links = [
+            f"{family.link(dpar.name)} link" + f" for {dpar.name}" * (dpar.name != MAIN)
+            for dpar in family.dpars
+            if dpar.name in predicted
+        ]
+        details = "; ".join(filter(None, [", ".join(links), family.coding]))
+        formulas = _joined([Code(line)] for line in formula_lines(response))
+        name = str(family) if hasattr(family, "components") else family.name
+        clauses.append([*formulas, f", with the {name} family" + f" ({details})" * bool(details)])
+    yield "We specified the Bayesian model "
+    yield from _joined(clauses, "; ", "; and ")
+    is_correlated = any(len(likelihood.responses) > 1 for likelihood in design.likelihoods)
+    yield ". " + "The responses' residuals were correlated. " * is_correlated
+
+
+def _span(numbers: Iterable[float]) -> str:
+    distinct = sorted(set(numbers))
+    return f"{distinct[0]:,}" + f" to {distinct[-1]:,}" * (len(distinct) > 1)
+
+
+def _data(fit: Posterior) -> Pieces:
+    frames = [part.design.frame for part in fit.parts]
+    dropped = [len(frame.scope.data) - len(frame) for frame in frames]
+    yield f"The data had {_span(map(len, frames))} rows"
+    yield f", after we dropped {_span(dropped)} with missing values" * any(dropped)
+    if levels := {block.spec.name: len(block.levels) for block in fit.design.blocks}:
+        yield ", with "
+        yield from _joined([f"{counted(count, 'level')} of ", Code(name)] for name, count in levels.items())
+    yield ". "
+
+
+def _relation(term: RelatedTerm, is_pooled: bool) -> Pieces:
+    covariance = term.covariance
+    if not isinstance(covariance, Matched):
+        return
+    source, process = covariance.source, EVOLUTION.get(type(covariance).__name__)
+    is_tree = source.vcv is not None and source.matrix is None
+    yield from ("The effects of ", Code(term.grouping)) if term.block else ["The residuals"]
+    if process and (is_tree or covariance.parameters):
+        yield f" followed {process} along the tree{' of the matrix' * (not is_tree)} "
+    else:
+        yield " covaried according to "
+    yield Code(source.name)
+    facts = [counted(len(source.labels), "tip" if is_tree else "level")]
+    if is_tree:
+        facts += ["ultrametric" if covariance.vcv.tree.is_ultrametric else "not ultrametric"]
+    facts += ["scaled to unit variance"] * np.allclose(source.diagonal, 1)
+    yield f" ({'in the first fit, ' * is_pooled}{', '.join(facts)}). "
+
+
+def _prior_text(prior: Distribution, is_cut: bool) -> tuple[str, ...]:
+    written = f"{prior.name}({', '.join(map(format_number, prior.arguments))})"
+    bounds = zip(("below at", "above at"), (prior.lb, prior.ub), prior.support, strict=True)
+    limits = [f"{side} {format_number(bound)}" for side, bound, own in bounds if is_cut and bound != own]
+    restriction = f", truncated {' and '.join(limits)}," if limits and prior.name != "constant" else ""
+    return "flat" if prior.name == "flat" else Code(written), restriction
+
+
+def _priors(design: Design) -> Pieces:
+    table, names_by_prior = design.priors.table, dict[tuple[str, ...], list[str]]()
+    for parameter in design.parameters:
+        for position, prior in enumerate(design.priors.by_key[parameter.key]):
+            slot = parameter.elements[position].slot
+            if slot.class_ in set(table["class"]):  # the others are parts of a shrinkage prior
+                names = parameter.names if len(parameter.elements) == 1 else parameter.names[position : position + 1]
+                key = _prior_text(prior, is_cut=parameter.kind != "ordered")
+                names_by_prior.setdefault(key, []).extend(names or [str(slot)])
+    for text, *address in table[["prior", "class", "resp", "dpar", "nlpar"]].itertuples(index=False):
+        if read_distribution(text).name in SHRINKAGE:
+            names_by_prior.setdefault((Code(text),), []).append(str(Slot(*address)))
+    yield "The priors were "
+    yield from _joined(([*text, " for ", *_named(names)] for text, names in names_by_prior.items()), "; ", "; and ")
+    populations = [predictor.population for predictor in design.predictors.values()]
+    is_centred = any(population.is_centered and population.means.any() for population in populations)
+    yield ". " + "Priors on intercepts apply at the predictors' means. " * is_centred
+
+
+def _named(names: Sequence[str]) -> Pieces:
+    if len(names) <= MOST_NAMED:
+        return _joined([Code(name)] for name in names)
+    return iter([f"{len(names):,} parameters (", Code(names[0]), ", ", Code(names[1]), ", ..., ", Code(names[-1]), ")"])
+
+
+def _sampling(fit: Posterior, pooled_over: Sequence[str]) -> Pieces:
+    parts, total = [part.sampled for part in fit.parts], counted(fit.sampled.count, "draw")
+    if len(parts) > 1:
+        yield f"We fitted the model to each of {len(parts):,} {' and '.join(pooled_over)}, "
+        yield "and pooled the draws with equal weights. "
+    if is_prior_only(fit):
+        yield f"We took {total} from the prior alone, ignoring the response. "
+        return
+    if parts[0].settings is None or not parts[0].attempts:
+        yield f"The {total}, in {counted(fit.sampled.chains, 'chain')}, were made by other software. "
+        return
+    settings, kept = parts[0].settings, [part.kept_attempt for part in parts]
+    thins = [settings.thin * attempt.stretch for attempt in kept]
+    yield f"We ran {counted(settings.chains, 'chain')} of the No-U-Turn sampler{' for each fit' * (len(parts) > 1)}, "
+    yield f"with {_span(attempt.warmup for attempt in kept)} warm-up and "
+    yield f"{_span(settings.draws * attempt.stretch for attempt in kept)} further iterations a chain"
+    yield f", thinned by {_span(thins)}" * (max(thins) > 1)
+    yield f" (target acceptance {_span(attempt.adapt_delta for attempt in kept)}"
+    yield f", seed {(fit.sampled.settings or settings).seed}), and kept {total}. "
+    if repeated := sum(len(part.attempts) > 1 for part in parts):
+        where = f" in {counted(repeated, 'fit')}" * (len(parts) > 1)
+        yield f"Sampling was repeated{where} because of its diagnostics, and only the best run was kept. "
+    blocks = [block for block in fit.design.blocks if all(part.how.get(block.key) == "integrated" for part in parts)]
+    if blocks:
+        yield "The effects of "
+        yield from _joined([Code(name)] for name in dict.fromkeys(block.name for block in blocks))
+        yield " were integrated out exactly while sampling. "
+
+
+def _diagnostics(fit: Posterior, table: pd.DataFrame) -> Pieces:
+    if is_prior_only(fit) or table["Rhat"].isna().all():
+        return
+    checks = diagnose(fit)
+    yield f"The largest R-hat{' within any fit' * (len(fit.parts) > 1)} was {table['Rhat'].max():.3f}, "
+    yield "and the smallest bulk and tail effective sample sizes were "
+    yield f"{table['Bulk_ESS'].min():,.0f} and {table['Tail_ESS'].min():,.0f}. "
+    if not np.isnan(divergences := checks.loc["Divergences", "value"]):
+        yield f"{counted(int(divergences), 'transition') if divergences else 'No transition'} diverged. "
+    if failed := [name for name, is_ok in checks["ok"].items() if not is_ok]:
+        yield f"These diagnostics were outside their recommended limits: {listing(failed, quote=False)}. "
+
+
+def _software(fit: Posterior) -> Pieces:
+    versions = dict(fit.parts[0].sampled.versions)
+    own = " ".join(filter(None, ["phyloformula", versions.pop("phyloformula", "")]))
+    if not fit.parts[0].sampled.attempts:
+        yield f"The results were computed with {own}, in the model language of brms."
+        return
+    libraries = " and ".join(f"{name} {number}" for name, number in versions.items()) or "PyMC and nutpie"
+    yield f"We used {own}, which follows the model language of brms, with {libraries}."
