@@ -79,7 +79,7 @@ class Correlated(Likelihood):
 
     def _inverse_correlations(self, state: State) -> tuple[RowMatrices, Array]:
         """Return the inverse of the correlations among the responses that each row has, and their log determinant."""
-        factor, (masks, patterns) = state.values[self.rescor.key], distinct_rows(~self.gaps(state))
+        factor, (masks, patterns) = state.values[self.rescor.key], distinct_rows(~self.is_missing(state))
         table, log_determinants = invert_parts(factor @ factor.mT, masks)
         inverse = RowMatrices(table, patterns)
         return inverse, inverse.of_rows(log_determinants)
@@ -88,7 +88,7 @@ class Correlated(Likelihood):
         return ops.stack([each.outcome(state.observed[each.name], state.values) for each in self.responses])
 
     def pointwise(self, y: Array, state: State) -> Array:
-        givens, is_seen = self._givens(state), ~self.gaps(state)
+        givens, is_seen = self._givens(state), ~self.is_missing(state)
         inverse, log_determinant = self._inverse_correlations(state)
         # Complete responses keep their single values, which saves a pass over the rows.
         counts = [1.0 if column.all() else column * 1.0 for column in is_seen.T]
@@ -132,7 +132,7 @@ class Correlated(Likelihood):
         """Free residuals become conditional ones by adding the regression on their errors (Matheron's rule)."""
         givens, factor = self._givens(state), state.values[self.rescor.key]
         inverse, _ = self._inverse_correlations(state)
-        known, is_seen = _standardised(self.outcome(state), givens), ~self.gaps(state)
+        known, is_seen = _standardised(self.outcome(state), givens), ~self.is_missing(state)
         free = rng.standard_normal((*draws, *is_seen.shape)) @ factor.mT
         if (nu := givens[0].get("nu")) is not None:
             squares = rng.chisquare(nu + is_seen.sum(axis=1), free.shape[:-1])

@@ -64,7 +64,7 @@ class Likelihood:
         """Return the response, with its latent true values where it has any."""
         return self.responses[0].outcome(state.observed[self.responses[0].name], state.values)
 
-    def gaps(self, state: State) -> np.ndarray:
+    def is_missing(self, state: State) -> np.ndarray:
         """Mark the values that are integrated out, with shape (rows, responses)."""
         columns = []
         for response in self.responses:
@@ -78,7 +78,7 @@ class Likelihood:
         """Return each row's log-likelihood at the outcome `y`, with shape (*draws, rows)."""
         (response,) = self.responses
         density = response.distribution.log_density(y, response.given(state.observed[response.name], *state[1:]))
-        is_gap = self.gaps(state)[:, 0]
+        is_gap = self.is_missing(state)[:, 0]
         return ops.where(is_gap, 0.0, density) if is_gap.any() else density
 
     def log_density(self, y: Array, state: State) -> Array:
@@ -134,7 +134,7 @@ class Likelihood:
             {naming: slope * unit for naming, slope in slopes.items()},
             {(one, other): precision * (slopes[one] * slopes[other]) for one in slopes for other in slopes},
         )
-        is_gap = self.gaps(state)[:, 0]
+        is_gap = self.is_missing(state)[:, 0]
         return whole.weighted(1.0 - is_gap) if is_gap.any() else whole
 
 

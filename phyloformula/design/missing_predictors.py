@@ -101,7 +101,7 @@ class MissingPredictors(Likelihood):
         }
         state = State(state.observed, {**state.linear, **moved}, values)
         others = [part.fill_gaps(state, draws, rng).reshape(*draws, len(patterns), -1) for part in self.parts]
-        return np.where(self.gaps(state), np.concatenate(others, axis=-1), self.outcome(state))
+        return np.where(self.is_missing(state), np.concatenate(others, axis=-1), self.outcome(state))
 
 
 def join_missing_predictors(design: Design) -> tuple[tuple[Likelihood, ...], list[Imputation]]:

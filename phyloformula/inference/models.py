@@ -72,7 +72,7 @@ def _observe(model: pm.Model, likelihood: Likelihood, state: State) -> None:
     name = safe_name("_".join(response.plan.spec.variable.text for response in likelihood.responses))
     name += "_observed" * (name in model.named_vars)
     y = likelihood.outcome(state)
-    if not isinstance(y, np.ndarray) or likelihood.gaps(state).any():
+    if not isinstance(y, np.ndarray) or likelihood.is_missing(state).any():
         pm.Potential(name, likelihood.log_density(y, state))
         return
     namings: list[Naming] = list(state.linear)
