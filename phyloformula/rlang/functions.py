@@ -82,7 +82,7 @@ def _comparable(a: Vector, b: Vector) -> tuple[Vector, Vector]:
     return a, b
 
 
-def _composed(x: Vector) -> Vector:
+def composed(x: Vector) -> Vector:
     """An accent may be stored apart from its letter, which does not make it other text."""
     return map_text(partial(unicodedata.normalize, "NFC"), x)
 
@@ -104,7 +104,7 @@ def _compare(function: Any, a: Vector, b: Vector) -> Vector:
     if not (is_labelled(a) or is_labelled(b)):
         a, b = as_numeric(a), as_numeric(b)
     else:
-        a, b = (_composed(a), _composed(b)) if function in (operator.eq, operator.ne) else _ranks(a, b)
+        a, b = (composed(a), composed(b)) if function in (operator.eq, operator.ne) else _ranks(a, b)
     return logical(function(a, b), is_missing(a) | is_missing(b))
 
 
@@ -172,7 +172,7 @@ def to_logical(x: Vector) -> Vector:
 @r_function("%in%")
 def is_in(x: Vector, table: Vector) -> Vector:
     x, table = _comparable(x, table)
-    convert = _composed if is_labelled(x) or is_labelled(table) else as_numeric
+    convert = composed if is_labelled(x) or is_labelled(table) else as_numeric
     return logical(pd.Index(convert(x), dtype=object).isin(convert(table)))
 
 

@@ -19,7 +19,7 @@ from phyloformula.rlang.nodes import (
     Text,
     binary_power,
 )
-from phyloformula.rlang.tokens import Token, tokenize
+from phyloformula.rlang.tokens import Token, tokens_from
 
 CLOSING = {"(": ")", "[": "]", "[[": "]"}
 
@@ -43,6 +43,25 @@ def parse_script(source: str) -> list[Node]:
     return statements
 
 
+def first_syntax_error(source: str, position: int) -> tuple[int, int, PhyloformulaError] | None:
+    """Read statements from a position until one is faulty. Return its start, how far it was read, and the error."""
+    parser = _Parser(source, skips_newlines=False, start=position)
+    start: int | None = None
+    try:
+        while True:
+            start = None
+            while parser.peek().kind == "newline" or parser.at(";"):
+                parser.advance()
+            if parser.peek().kind == "end":
+                return None
+            start = parser.peek().place.start
+            parser.statement()
+            if parser.at("}"):
+                raise parser.unexpected("a statement")
+    except PhyloformulaError as error:
+        return parser.scanned if start is None else start, parser.end, error
+
+
 def _takes(function: str, count: int) -> bool:
     """Tell whether an operator in backticks can be called so. Code that reads a tree relies on it."""
     counts = [1] * (function in (*UNARY, "(")) + [2] * (binary_power(function) is not None)
@@ -50,22 +69,31 @@ def _takes(function: str, count: int) -> bool:
 
 
 class _Parser:
-    def __init__(self, source: str, skips_newlines: bool) -> None:
+    def __init__(self, source: str, skips_newlines: bool, start: int = 0) -> None:
         self.source = source
-        self.tokens = [token for token in tokenize(source) if token.kind != "comment"]
+        # Tokens are made as they are needed, so that a stray quote is met only after the statements before it.
+        self.unread = tokens_from(source, start)
+        self.tokens: list[Token] = []
         self.position = 0
-        self.end = 0
+        self.scanned = self.end = start
         self.depth = 0
         self.skips_newlines = skips_newlines
 
+    def current(self) -> Token:
+        while len(self.tokens) <= self.position:
+            token = next(self.unread)
+            self.scanned = token.place.end
+            self.tokens += [token] * (token.kind != "comment")
+        return self.tokens[self.position]
+
     def skip_newlines(self) -> None:
-        while self.tokens[self.position].kind == "newline":
+        while self.current().kind == "newline":
             self.position += 1
 
     def peek(self) -> Token:
         if self.skips_newlines:
             self.skip_newlines()
-        return self.tokens[self.position]
+        return self.current()
 
     def advance(self) -> Token:
         token = self.peek()
@@ -110,9 +138,13 @@ class _Parser:
                 self.advance()
             if self.peek().kind == "end" or self.at("}"):
                 return found
-            found.append(self.expression())
-            if self.peek().kind not in ("newline", "end") and not self.at(";", "}"):
-                raise self.unexpected("an operator or a new line before it")
+            found.append(self.statement())
+
+    def statement(self) -> Node:
+        node = self.expression()
+        if self.peek().kind not in ("newline", "end") and not self.at(";", "}"):
+            raise self.unexpected("an operator or a new line before it")
+        return node
 
     def expression(self, least: int = 0) -> Node:
         """Parse an expression whose operators all bind tighter than `least`."""

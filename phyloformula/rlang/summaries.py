@@ -12,15 +12,26 @@ from phyloformula.rlang.functions import combine, flag
 from phyloformula.rlang.registry import r_function
 from phyloformula.rlang.values import Vector, as_numeric, as_text, is_missing
 
+
+def _mean(numbers: Floats) -> float:
+    """R corrects a first estimate, so that equal values have exactly their own mean, and no spread about it."""
+    rough = numbers.mean()
+    return float(rough + (numbers - rough).mean() if np.isfinite(rough) else rough)
+
+
+def _variance(numbers: Floats) -> float:
+    return float(np.square(numbers - _mean(numbers)).sum() / (len(numbers) - 1)) if len(numbers) > 1 else np.nan
+
+
 OF_ONE_VECTOR: dict[str, Callable[..., Any]] = {
     "median": np.median,
-    "sd": lambda x: np.std(x, ddof=1) if len(x) > 1 else np.nan,
+    "sd": lambda x: np.sqrt(_variance(x)),
     "IQR": lambda x: np.diff(np.quantile(x, [0.25, 0.75])),
 }
 # In R, their second argument is not na.rm but `trim`, `y` or `center`, none of which is supported.
 WITH_NAMED_NA_RM: dict[str, Callable[..., Any]] = {
-    "mean": np.mean,
-    "var": lambda x: np.var(x, ddof=1) if len(x) > 1 else np.nan,
+    "mean": _mean,
+    "var": _variance,
     "mad": lambda x: 1.4826 * np.median(np.abs(x - np.median(x))),
 }
 OF_SEVERAL_VECTORS: dict[str, Callable[..., Any]] = {

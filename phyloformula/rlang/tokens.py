@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from phyloformula.rlang.nodes import SYNTACTIC_NAME, Place
@@ -46,7 +47,10 @@ def _unescape(text: str, place: Place) -> str:
 
 def tokenize(source: str) -> list[Token]:
     """Return the tokens, comments and newlines included, and then one of kind "end"."""
-    tokens, position = [], 0
+    return list(tokens_from(source, 0))
+
+
+def tokens_from(source: str, position: int) -> Iterator[Token]:
     while position < len(source):
         match = PATTERN.match(source, position)
         if match is None:
@@ -63,6 +67,6 @@ def tokenize(source: str) -> list[Token]:
         elif kind == "raw":
             kind, value = "text", value[3 + len(match["dashes"]) : -2 - len(match["dashes"])]
         if kind != "space":
-            tokens.append(Token(kind, "^" if (kind, value) == ("symbol", "**") else value, place))
+            yield Token(kind, "^" if (kind, value) == ("symbol", "**") else value, place)
         position = match.end()
-    return [*tokens, Token("end", "", Place(source, len(source), len(source)))]
+    yield Token("end", "", Place(source, len(source), len(source)))

@@ -5,7 +5,7 @@ from typing import Any
 
 from phyloformula.errors import listing
 from phyloformula.formula.spec import Spec
-from phyloformula.rlang.nodes import Argument, Call, Name, Node, call, is_call, split, unwrap
+from phyloformula.rlang.nodes import Argument, Call, Name, Node, Text, call, is_call, split, unwrap
 from phyloformula.translation.syntax import map_operands
 
 ORDER = {
@@ -123,6 +123,12 @@ def with_cov_ranef(spec: Spec, matrices: dict[str, str], place: Node) -> Spec:
     if unused := [group for group, name in matrices.items() if str(rewritten({group: name})) == str(spec)]:
         raise place.error(f"cov_ranef names {listing(unused)}, which is no plain group in the formula. Correct it.")
     return rewritten(matrices)
+
+
+def family_and_link(node: Node) -> Node:
+    """In brms, `c("poisson", "sqrt")` is one family and its link, while `c(gaussian, poisson)` is a list of two."""
+    is_texts = isinstance(node, Call) and node.name == "c" and all(isinstance(part, Text) for part in node.operands)
+    return replace(node, function=Name("brmsfamily")) if isinstance(node, Call) and is_texts else node
 
 
 def with_families(formula: Spec, families: list[Any], node: Node) -> Spec:

@@ -7,6 +7,7 @@ from phyloformula.errors import PhyloformulaError
 
 OPENING = re.compile(r"([ \t>]*)(`{3,})[ \t]*(\{.*\}|[^`]*)[ \t]*")
 R_CHUNK = re.compile(r"\{[rR](?:[ ,](.*))?\}")
+MODEL_CALL = re.compile(r"[^#]*\bbrm(?:_multiple)?\s*\(")
 FROM_ELSEWHERE = re.compile(r"\b(child|file|code|ref[.-]label)\s*[=:]|^\s*<<.*>>\s*$", re.MULTILINE)
 
 
@@ -17,6 +18,8 @@ class Document:
     code: str
     prose: dict[int, list[str]] = field(default_factory=dict)  # by its first line
     doubts: dict[int, str] = field(default_factory=dict)  # why the statement on a line cannot be trusted to run
+    idle_models: list[int] = field(default_factory=list)  # the lines of the models in chunks that do not run
+    origins: list[int] = field(default_factory=list)  # once files are included, the source's line for each of `code`
 
 
 def is_document(text: str) -> bool:
@@ -29,7 +32,8 @@ def _evaluation(options: str, default: str) -> str:
     return {"T": "TRUE", "F": "FALSE", "true": "TRUE", "false": "FALSE"}.get(last, last)
 
 
-def read_document(text: str) -> Document:
+def read_document(text: str, all_chunks: bool = False) -> Document:
+    """With `all_chunks`, every R chunk is taken to run, whatever its `eval` option says."""
     lines = text.split("\n")
     document, code = Document(""), [""] * len(lines)
     header = re.match(r"---\n(.*?)\n---", text, re.DOTALL)
@@ -44,11 +48,14 @@ def read_document(text: str) -> Document:
         end = _closing(lines, position, opening[2])
         body = [line.removeprefix(opening[1]) for line in lines[position + 1 : end]]
         options = "\n".join([chunk[1] or "", *(line for line in body if line.startswith(("#|", "<<")))])
-        if (evaluation := _evaluation(options, default)) != "FALSE":
+        evaluation = "TRUE" if all_chunks else _evaluation(options, default)
+        if evaluation == "FALSE":
+            document.idle_models += [number for number, line in enumerate(body, position + 2) if MODEL_CALL.match(line)]
+        else:
             document.prose[start + 1], start = lines[start:position], end + 1
             code[position + 1 : end] = ["" if line.startswith(("#|", "<<")) else line for line in body]
             if evaluation != "TRUE":
-                reason = f"Whether its chunk runs depends on eval = {evaluation}."
+                reason = f"Whether its chunk runs depends on eval = {evaluation}. To include it, use --all-chunks."
                 document.doubts |= dict.fromkeys(range(position + 2, end + 1), reason)
             if FROM_ELSEWHERE.search(options):
                 code[position] = "source('code that this chunk takes from elsewhere')"

@@ -27,7 +27,7 @@ CONSTANTS = {
 # The packages whose functions the rules describe. The same name from another package is another function.
 PACKAGES = """base stats utils graphics ape MCMCglmm phytools brms loo posterior bayesplot rstantools nlme lme4 dplyr
     tidyr tidyselect tibble readr stringr forcats magrittr
-    purrr Matrix here geiger parallel glue grDevices rstudioapi"""
+    purrr Matrix here geiger parallel glue grDevices rstudioapi readxl pacman rstan cmdstanr"""
 OTHER_FUNCTIONS = ("stats::filter",)
 # plyr's functions of these names ignore groups, and hide dplyr's when it is attached later.
 HIDDEN_BY_PLYR = ("summarise", "summarize", "mutate", "rename", "arrange", "count")

@@ -19,6 +19,7 @@ from phyloformula.rlang.evaluate import CONSTANTS, Scope, constant, option
 from phyloformula.rlang.nodes import Argument, Call, Name, Node, Number, Text, call, is_call, split
 from phyloformula.rlang.parser import parse
 from phyloformula.rlang.values import is_logical
+from phyloformula.translation.arguments import family_and_link
 from phyloformula.translation.syntax import injected, map_operands, plain
 from phyloformula.trees.vcv import vcv
 
@@ -165,8 +166,8 @@ class Objects:
         return self.inline(node)
 
     def family(self, node: Node) -> Any:
-        node = plain(node)
-        if isinstance(node, Call) and node.name == "list":
+        node = family_and_link(plain(node))
+        if isinstance(node, Call) and node.name in ("list", "c"):
             return [self.family(each) for each in node.operands]
         return self.value(node) if self.is_held(node) else self.inline(node)
 

@@ -10,6 +10,10 @@ from phyloformula.translation.python import comment, quote
 from phyloformula.translation.session import Need
 
 MARK = "NOT TRANSLATED"
+SURE_WAY = (
+    "The sure way to move an analysis is to fit it in R after library(phyloformula), save it there with "
+    'phyloformula::save_fit(fit, "fit.pfit"), and open that here with pf.load("fit.pfit").'
+)
 IMPORTS = (
     {"os": "import os"},
     {"np": "import numpy as np"},
@@ -49,7 +53,7 @@ def statement_lines(outcome: Outcome, source: str, inside: list[str], beside: li
     if outcome.code:
         lines += ["# Given that, it is:", *(comment(f"#   {each}") for each in outcome.code)]
     if outcome.fits_model:
-        message = f"The model on line {outcome.line} of the R script was not translated. {outcome.problem}"
+        message = f"The model on line {outcome.line} of the R script was not translated. {outcome.problem} {SURE_WAY}"
         pieces = textwrap.wrap(message, WIDTH - 10, drop_whitespace=False)
         lines += ["raise pf.PhyloformulaError(", *(INDENT + quote(each) for each in pieces), ")"]
     return lines
@@ -59,7 +63,13 @@ def _wrapped(text: str) -> list[str]:
     return textwrap.wrap(text, WIDTH - 2, break_on_hyphens=False)
 
 
-def _heading(blocks: list[Block], left_out: list[Outcome]) -> str:
+def idle_models_remark(lines: list[int]) -> str:
+    models = f"{len(lines):,} models are" if len(lines) > 1 else "1 model is"
+    places = f"line{'s' * (len(lines) > 1)} {listing(lines, quote=False)}"
+    return f"{models} in chunks with eval = FALSE ({places}). To include those chunks, use --all-chunks."
+
+
+def _heading(blocks: list[Block], left_out: list[Outcome], idle_models: list[int]) -> str:
     """Return the docstring and the imports. They also keep the script's comments off the lines that set an encoding."""
     code = ast.parse("\n".join(line for block in blocks if not block.is_prose for line in block.lines))
     used = {node.id for node in ast.walk(code) if isinstance(node, ast.Name)}
@@ -69,23 +79,25 @@ def _heading(blocks: list[Block], left_out: list[Outcome]) -> str:
         if left_out
         else ""
     )
+    if idle_models:
+        remark = "\n\n".join([remark.rstrip(), textwrap.fill(idle_models_remark(idle_models), WIDTH) + "\n"])
     groups = ["\n".join(line for name, line in group.items() if name in used | {"pf"}) for group in IMPORTS]
     return "\n\n".join([f'"""Translated from R by phyloformula.{remark}"""', *filter(None, groups)])
 
 
-def as_script(blocks: list[Block], left_out: list[Outcome]) -> str:
+def as_script(blocks: list[Block], left_out: list[Outcome], idle_models: list[int]) -> str:
     def text(block: Block) -> str:
         lines = "\n".join(block.lines).strip("\n").split("\n")
         return "\n".join(comment(f"# {each}") for each in lines) if block.is_prose else "\n".join(lines)
 
-    return "\n\n".join([_heading(blocks, left_out), *map(text, blocks)]) + "\n"
+    return "\n\n".join([_heading(blocks, left_out, idle_models), *map(text, blocks)]) + "\n"
 
 
-def as_notebook(blocks: list[Block], left_out: list[Outcome]) -> str:
+def as_notebook(blocks: list[Block], left_out: list[Outcome], idle_models: list[int]) -> str:
     import nbformat
     from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
-    cells, is_open = [new_code_cell(_heading(blocks, left_out))], False
+    cells, is_open = [new_code_cell(_heading(blocks, left_out, idle_models))], False
     for block in blocks:
         text = "\n".join(block.lines).strip("\n")
         if not block.is_prose and (

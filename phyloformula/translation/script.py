@@ -5,12 +5,11 @@ import re
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from phyloformula import limits
 from phyloformula.errors import PhyloformulaError
-from phyloformula.rlang.nodes import Call, Name, Node, Text
+from phyloformula.rlang.nodes import Call, Name, Node, Text, is_call, walk
 from phyloformula.rlang.parser import parse_script
 from phyloformula.rlang.tokens import tokenize
 from phyloformula.translation.documents import Document, is_document, read_document
@@ -20,10 +19,11 @@ from phyloformula.translation.output import Block, Outcome, as_notebook, as_scri
 from phyloformula.translation.python import comment
 from phyloformula.translation.r.tables import file_text
 from phyloformula.translation.session import Session
+from phyloformula.translation.sourced import require_script, with_sourced_files
 from phyloformula.translation.statements import Statements
 from phyloformula.translation.syntax import sides
+from phyloformula.translation.unparsed import UNPARSED, without_syntax_errors
 
-SCRIPT_CHARACTERS = 5_000_000
 DOCUMENT_SUFFIXES = (".rmd", ".qmd", ".rmarkdown")
 # Functions that may be given a tree, but not a sample of them.
 ONE_TREE = ("$", "vcv", "vcv.phylo", "inverseA", "drop.tip", "keep.tip", "compute.brlen", "plot", "is.ultrametric")
@@ -33,13 +33,14 @@ ONE_TREE = ("$", "vcv", "vcv.phylo", "inverseA", "drop.tip", "keep.tip", "comput
 class Translation:
     blocks: list[Block]
     outcomes: list[Outcome]
+    idle_models: list[int]  # the lines of the models in chunks that do not run
 
     @property
     def left_out(self) -> list[Outcome]:
         return [each for outcome in self.outcomes for each in (outcome, *outcome.inner) if each.problem]
 
 
-def translate(source: str | os.PathLike[str], notebook: bool = False) -> str:
+def translate(source: str | os.PathLike[str], notebook: bool = False, all_chunks: bool = False) -> str:
     """Return an R analysis as Python. No R is needed, and none of the script is run.
 
     What cannot be translated stays as a comment that starts with `NOT TRANSLATED` and gives its line, and so
@@ -51,24 +52,26 @@ def translate(source: str | os.PathLike[str], notebook: bool = False) -> str:
         The path of an .R, .Rmd or .qmd file, or the text of one.
     notebook
         Return the JSON of a Jupyter notebook in place of a script.
+    all_chunks
+        Translate a document's chunks even where `eval` is false, as authors set it for slow fits.
     """
-    return render(read_source(source, notebook), notebook)
+    return render(read_source(source, notebook, all_chunks), notebook)
 
 
 def render(translation: Translation, notebook: bool) -> str:
-    return (as_notebook if notebook else as_script)(translation.blocks, translation.left_out)
+    return (as_notebook if notebook else as_script)(translation.blocks, translation.left_out, translation.idle_models)
 
 
-def read_source(source: str | os.PathLike[str], notebook: bool = False) -> Translation:
+def read_source(source: str | os.PathLike[str], notebook: bool = False, all_chunks: bool = False) -> Translation:
     if not isinstance(source, str | os.PathLike):
         raise PhyloformulaError(f"translate() needs a path or R text, not {type(source).__name__}.")
     is_path = not isinstance(source, str) or re.fullmatch(r"[^\n#\"=<]*\.(r|rmd|qmd|rmarkdown)", source, re.IGNORECASE)
     text = file_text(Path(source)) if is_path else re.sub("\r\n?", "\n", str(source).removeprefix("\ufeff"))
-    limits.refuse_above(SCRIPT_CHARACTERS, len(text), "Characters in the script", "Split it, or move data to files.")
-    if bad := re.search("[\0\ud800-\udfff]", text):
-        raise PhyloformulaError(f"Line {text.count(chr(10), 0, bad.start()) + 1} holds {bad[0]!a}, which is not text.")
+    require_script(text)
     is_prose = Path(source).suffix.lower() in DOCUMENT_SUFFIXES if is_path else is_document(text)
-    document = read_document(text) if is_prose else Document(text)
+    document = read_document(text, all_chunks) if is_prose else Document(text)
+    document = replace(document, code=without_syntax_errors(document.code))
+    document = with_sourced_files(document, Path(source).expanduser() if is_path else None)
     statements = parse_script(document.code)
     first = _Writer(document, statements, notebook, frozenset()).run()
     inputs = frozenset(need.name for each in first.outcomes if each.fits_model for need in each.needs if not need.line)
@@ -90,6 +93,15 @@ def _names_used(statements: list[Node]) -> set[str]:
     return {root(each) or "" for each in nodes if isinstance(each, Name | Text)} | parameters
 
 
+def _formula_variables(statements: list[Node]) -> set[str]:
+    formulas = [node for statement in statements for node in parts(statement) if is_call(node, "~")]
+    return {node.name for formula in formulas for node in walk(formula) if isinstance(node, Name)}
+
+
+def _texts(node: Call) -> list[str]:
+    return [operand.value for operand in node.operands if isinstance(operand, Text)]
+
+
 class _Writer:
     """Walks through the statements, and lays the comments and the prose between them."""
 
@@ -103,10 +115,11 @@ class _Writer:
         )
         self.prose = deque(sorted(document.prose.items()))
         self.translate = Statements(
-            Session(Names(_names_used(statements)), inputs),
+            Session(Names(_names_used(statements)), inputs, _formula_variables(statements)),
             "display" if notebook else "print",
             _sample_names(statements),
             [each[1:] for each in self.comments],
+            document.origins,
         )
         self.blocks: list[Block] = []
         self.last_line = 0
@@ -119,14 +132,22 @@ class _Writer:
         for node, following in zip(self.statements, [*self.statements[1:], None], strict=False):
             first, last = self.line_at(node.place.start), self.line_at(node.place.end - 1)
             self.catch_up(first)
-            outcomes.append(outcome := self.translate(node, first, self.document.doubts.get(first, "")))
+            origin = self.document.origins[first - 1]
+            source, problem = (
+                self.document.code[node.place.start : node.place.end],
+                self.document.doubts.get(origin, ""),
+            )
+            if isinstance(node, Call) and node.name == UNPARSED and len(texts := _texts(node)) == 2:
+                problem, source = texts[0], texts[1].rstrip()
+            outcomes.append(outcome := self.translate(node, origin, problem))
             inside = self.comments_while(lambda line, offset, end=node.place.end: offset < end)
             ends_line = following is None or self.line_at(following.place.start) > last
             beside = self.comments_while(lambda line, offset, last=last: line == last) if ends_line else []
-            source = self.document.code[node.place.start : node.place.end]
             self.add(statement_lines(outcome, source, inside, beside), first, last)
         self.catch_up(len(self.breaks) + 3)
-        return Translation([each for each in self.blocks if any(map(str.strip, each.lines))], outcomes)
+        return Translation(
+            [block for block in self.blocks if any(map(str.strip, block.lines))], outcomes, self.document.idle_models
+        )
 
     def comments_while(self, test: Callable[..., bool]) -> list[str]:
         found = []

@@ -63,6 +63,7 @@ def signature(variables: Variables) -> dict[str, object]:
 class Session:
     names: Names
     inputs: frozenset[str] = frozenset()  # undefined names, which the user is to supply
+    columns: set[str] = field(default_factory=set)  # names that the script shows to be columns' whole names
     variables: Variables = field(default_factory=dict)
     functions: dict[str, Node] = field(default_factory=dict)
     workspaces: list[str] = field(default_factory=list)
@@ -170,7 +171,16 @@ class Session:
         variables |= {name: Variable(Value(self.names[name], content="borrowed")) for name in parameters}
         functions = {name: each for name, each in self.functions.items() if name not in parameters}
         return Session(
-            self.names, frozenset(), variables, functions, [], self.saved_fits, self.packages, self.seed, depth=1
+            self.names,
+            frozenset(),
+            self.columns,
+            variables,
+            functions,
+            [],
+            self.saved_fits,
+            self.packages,
+            self.seed,
+            depth=1,
         )
 
     def leave_out(self, effects: Effects, line: int, needs: frozenset[Need]) -> None:

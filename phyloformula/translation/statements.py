@@ -29,6 +29,7 @@ class Statements:
     show: str  # the function that displays a result
     samples: set[str]  # variables that may hold several trees
     comments: list[tuple[int, str]]  # each after its offset
+    origins: list[int]  # the script's line for each line of the code, which also holds the files that it reads
     inner: dict[int, Outcome] = field(default_factory=dict)  # what was left out of the blocks in hand, by offset
     exits: list[Variables] | None = None  # the variables at each `next` and `break` of the loop in hand
     results: list[Value] | None = None  # what the function in hand returns
@@ -118,7 +119,7 @@ class Statements:
         session.needs = outer if problem else outer | session.needs
         if not problem:
             return lines
-        outcome = self.inner[node.place.start] = Outcome(node.place.line, problem=problem)
+        outcome = self.inner[node.place.start] = Outcome(self.origins[node.place.line - 1], problem=problem)
         session.forget_fetches(fetched)
         session.leave_out(effects, outcome.line, frozenset())
         return statement_lines(outcome, node.place.source[node.place.start : node.place.end], [], [])

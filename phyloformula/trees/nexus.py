@@ -123,27 +123,27 @@ def _blocks(content: Content, position: int, origin: str) -> Iterator[_Block]:
 
 
 def nexus_trees(content: Content, start: int, origin: str) -> Iterator[FoundTree]:
-    with_taxa: list[_Block] = []
+    by_title: dict[str, _Block] = {}
     # Without a LINK, trees belong to the taxa that came since the trees before, as when files are joined end to end.
     recent: list[_Block] = []
     follows_trees = False
     for block in _blocks(content, start, origin):
         if block.has(b"taxlabels") or (block.kind != b"trees" and block.dimension("ntax")):
-            with_taxa.append(block)
+            by_title[plain_spelling(unquote(block.text(b"title")))] = block
             recent, follows_trees = [] if follows_trees else recent, False
             recent.append(block)
         if block.kind == b"trees":
             follows_trees = True
-            yield from _trees_of(block, *_linked_taxa(block, with_taxa, recent))
+            yield from _trees_of(block, *_linked_taxa(block, by_title, recent))
 
 
-def _linked_taxa(trees: _Block, earlier: list[_Block], recent: list[_Block]) -> tuple[tuple[str, ...], str]:
+def _linked_taxa(trees: _Block, by_title: dict[str, _Block], recent: list[_Block]) -> tuple[tuple[str, ...], str]:
     """Return the taxa that a TREES block refers to, or else none and the reason."""
     if link := _LINK.search(trees.text(b"link")):
         title = plain_spelling(unquote(link[1]))
-        recent = [block for block in earlier if plain_spelling(unquote(block.text(b"title"))) == title][-1:]
-        if not recent:
+        if title not in by_title:
             return (), f"The trees are linked to the taxa {link[1]}, but no block has that TITLE. Correct the LINK."
+        recent = [by_title[title]]
     listed = [block for block in recent if block.has(b"taxlabels")]
     if not listed and trees.has(b"translate"):
         return (), ""

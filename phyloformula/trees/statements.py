@@ -9,8 +9,9 @@ from phyloformula.trees.newick import COMMENT, QUOTED, without_comments
 
 type Content = bytes | mmap.mmap
 
-# DOS editors end a file with Ctrl-Z, and some programs pad it with zeros.
-GAP = rf"(?:[\s\x00\x1a]++|{COMMENT})*+"
+NO_BREAK_SPACE = "\xa0"
+# DOS editors end a file with Ctrl-Z, and some programs pad it with zeros. Text from a web page has no-break spaces.
+GAP = rf"(?:[\s\x00\x1a]++|{NO_BREAK_SPACE}|{COMMENT})*+"
 _BLANK = re.compile(GAP.encode())
 _STATEMENT = re.compile(rf"""(?:[^;\['"]++|{COMMENT}|{QUOTED}|['"])*+""".encode())
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")

@@ -15,6 +15,7 @@ write_inputs <- function() {
   save(stored, helper, file = "inputs/shorebird.RData")
   saveRDS(ape::ladderize(ape::drop.tip(tree, 1:6)), "inputs/tree.rds")
   ape::write.nexus(c(ape::ladderize(tree), ape::compute.brlen(tree, tree$edge.length^0.9)), file = "inputs/trees.nex")
+  saveRDS(table(birds$Mat.syst), "inputs/counts.rds")
   names(birds)[4] <- "egg mass (g)"
   write.csv2(birds, "inputs/semicolons.csv", row.names = FALSE)
 }
@@ -55,6 +56,7 @@ record <- function(path) {
   setwd(folder)
   on.exit(setwd(here))
   variables <- new.env()
+  variables$source <- function(file) sys.source(file, variables)
   eval(parse(text = code), variables)
   variables <- as.list(variables, sorted = TRUE)
   frames <- Filter(function(x) is.data.frame(x) && !inherits(x, c("brmsprior", "draws")), variables)

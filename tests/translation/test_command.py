@@ -1,9 +1,13 @@
+import io
+import sys
+
 import nbformat
 import pytest
 
 import phyloformula as pf
 from phyloformula.translation import r
 from phyloformula.translation.command import main
+from phyloformula.translation.script import read_source
 
 DOCUMENT = "# Title\n\nSome *prose*.\n\n```{r}\nx <- 1 # one\n\nmystery(x)\n```\n\nMore.\n\n```{r}\nx + 1\n```\n"
 
@@ -89,3 +93,53 @@ def test_one_index_of_a_matrix_counts_cells_and_not_columns():
         found <- c(A[2], A[5], length(A), A[A > 4.5])"""
     exec(pf.translate(source), variables := {})
     assert list(variables["found"]) == [3, 5, 9, 5, 5]
+
+
+def test_redirected_output_is_utf8_whatever_the_code_page(tmp_path, monkeypatch):
+    (tmp_path / "a.R").write_text("# Pagel's λ, after Müller\nx <- 1\n", encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    assert main(["translate", str(tmp_path / "a.R")]) == 0
+    assert "λ, after Müller" in stream.buffer.getvalue().decode("utf-8")
+
+
+def test_models_in_chunks_that_do_not_run_are_counted_and_can_be_included(tmp_path, capsys):
+    chunk = "```{r}\n#| eval: false\nfit <- brm(y ~ 1, d)\n# brm(y ~ 2, d)\n```\n"
+    (path := tmp_path / "a.qmd").write_text("```{r}\nd <- data.frame(y = 1:3)\n```\n" + chunk * 2)
+    main(["translate", str(path)])
+    printed = capsys.readouterr()
+    assert "2 models are in chunks with eval = FALSE (lines 6, 11)" in printed.err
+    assert "2 models" in printed.out and "pf.brm" not in printed.out
+    main(["translate", str(path), "--all-chunks"])
+    assert capsys.readouterr().out == pf.translate(path, all_chunks=True)
+    assert pf.translate(path, all_chunks=True).count("\nfit = pf.brm") == 2
+
+
+@pytest.fixture
+def project(tmp_path):
+    files = {
+        "study.Rproj": "",
+        "R/setup.R": 'source(here::here("R", "double.R"))\nx <- 3  # three\nmystery()\nsource("R/setup.R")\nx <- 4',
+        "R/double.R": "double <- function(x) 2 * x",
+        "both.R": "x <- 1",
+        "R/both.R": "x <- 2",
+    }
+    (tmp_path / "R").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    return tmp_path
+
+
+def test_local_files_are_included_and_count_as_the_line_that_reads_them(project):
+    (script := project / "R" / "a.Rmd").write_text(
+        "One\n```{r}\nsource('R/setup.R'); y <- x + 1\n```\nTwo\n```{r}\nunknown()\n```\n"
+    )
+    assert [outcome.line for outcome in read_source(script).left_out] == [3, 3, 7]
+    text = pf.translate(script)
+    assert text.index("# One") < text.index("def double") < text.index("# three") < text.index("# Two")
+    exec(text, variables := {})
+    assert variables["y"] == 5
+
+
+def test_a_file_that_could_be_either_of_two_is_not_guessed_at(project):
+    (script := project / "R" / "a.R").write_text("source('both.R')\ny <- x")
+    assert [outcome.line for outcome in read_source(script).left_out] == [1, 2]

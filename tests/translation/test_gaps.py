@@ -2,6 +2,7 @@
 
 import ast
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,17 @@ def run(source, **variables):
     "step",
     [
         "d <- mystery(d)",
+        "d <- subset(d, x >)",
+        "d = d[-1, ]]",
+        "d$x[1 <- 0",
+        "subset(d, x > 1)) -> d",
+        "if (a b) {\n  k <- 1\n  d <- d[-1, ]\n}",
+        "if (a b) k <- 1\nelse\n  d <- d[-1, ]",
+        "f <- function() { k k\n d <<- d[-1, ] }\nf()",
+        "log <- function(x) x x\nd$x <- log(d$x)",
+        "if (a b)\nd <- d[-1, ]",
+        "source('clean.R'))",
+        "brm(y ~ x, d d)",
         "d$x[2] <- mystery()",
         "mystery(d) -> d",
         "attr(d$x, 'a') <- 1",
@@ -102,6 +114,13 @@ def test_a_model_is_never_fitted_without_a_step_it_may_depend_on(step, fitted):
         "for (i in 1:2) { hist(d$x); d$x <- d$x + 0 }",
         "if (FALSE) brm(y ~ x, mystery(d))",
         "head(iris)",
+        "Analysis for Ann's paper",
+        "ggplot(d, aes(x = x, y = y) +\n  geom_point()",
+        "plot(d$x,, d$y))",
+        "}",
+        "“quoted”",
+        "if (FALSE) {\n  k <- 1 1\n  mystery()\n}",
+        "pacman::p_load(brms, ape); pacman::p_load(char = c('dplyr'))",
         "Sys.setlocale('LC_ALL', 'en_GB.UTF-8')",
         "attach(d); mean(x)",
     ],
@@ -179,9 +198,70 @@ def test_strings_names_and_comments_stay_text(text):
     assert [variables["s"], *variables["l"], variables["d"].columns[1]] == [text] * 3
 
 
-def test_a_syntax_error_gives_its_place_in_the_document():
-    with pytest.raises(pf.PhyloformulaError, match="line 5, column 8"):
-        pf.translate("Prose (with a bracket\n\n```{r}\nx <- 1\ny <- x x\n```\n")
+def test_a_syntax_error_is_one_gap_that_gives_its_place():
+    text = pf.translate("Prose (with a bracket\n\n```{r}\nx <- 1\ny <- x x\nz <- 2\n```\n")
+    assert "x = 1\n# NOT TRANSLATED (line 5): Syntax error" in text and "\n#   y <- x x\nz = 2" in text
+    assert "line 5, column 8" in text.replace("\n# ", " ")
+
+
+def test_a_file_that_is_not_r_is_refused():
+    with pytest.raises(pf.PhyloformulaError, match=r"(?s)over 100 syntax errors.*line 1, column 6"):
+        pf.translate("Some prose.\n" * 200)
+
+
+def test_a_gap_at_a_model_names_the_sure_way(fitted):
+    with pytest.raises(pf.PhyloformulaError, match=r'phyloformula::save_fit\(fit, "fit.pfit"\).*pf.load'):
+        run("d <- mystery()" + MODEL)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("K = 5, group = 'g'", 'group="g"'),
+        ("K = 5", "k=5"),
+        ("K = 5, folds = 'grouped', group = 'g'", 'k=5, folds="grouped", group="g"'),
+        ("K = 5, folds = 'loo', group = 'g'", 'folds="loo"'),
+        ("K = 5, folds = c(1, 2, 1)", "folds=[1, 2, 1]"),
+    ],
+)
+def test_kfold_makes_the_folds_that_brms_makes(arguments, expected):
+    assert f"fit.kfold({expected})" in pf.translate(f"{START}{MODEL}kfold(fit, {arguments})")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("mvbind(x, y) ~ 1, d, family = c(gaussian, poisson)", r"(?s)gaussian.*poisson"),
+        ("y ~ 1, d, family = c('poisson', 'sqrt')", "mu = sqrt"),
+    ],
+)
+def test_families_in_c(arguments, expected, monkeypatch):
+    monkeypatch.setattr(pf, "brm", pf.Model)
+    variables = run(f"{START}fit <- brm({arguments})")
+    assert re.search(expected, repr(variables["fit"]))
+    assert re.search(expected, repr(pf.from_r(f"brm({arguments})", d=variables["d"])))
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        ("setwd('C:/Users/someone/project')", "moves to the folder"),
+        ("d$why", "no column or element 'why'"),
+        ("d$x1 <- 1; d$x2 <- 1; d$x <- NULL; e <- list(ab = 1, ac = 2)$a", "no column or element 'a'"),
+        ("list(read.tree(text = '(a,b);'))[[1]]$edge", "can be taken from a tree"),
+        ("x <- 1:3; y <- unique(x)[[1]]$a", "Cannot take"),
+    ],
+)
+def test_what_fails_when_it_runs_says_why(step, message):
+    with pytest.raises(pf.PhyloformulaError, match=message):
+        run(START + step)
+
+
+def test_an_accent_matches_however_it_is_stored():
+    variables = run("""a <- c("e\u0301", "x"); b <- "\u00e9"
+        joined <- merge(data.frame(k = a), data.frame(k = b))
+        found <- c(a %in% b, a == b, match(b, a), length(setdiff(a, b)), nrow(joined))""")
+    assert list(variables["found"]) == [1, 0, 1, 0, 1, 1, 1]
 
 
 @pytest.mark.parametrize("options", ["{r, eval=params$run}\n", "{r}\n#| eval: !expr run\n", "{r, child='more.Rmd'}\n"])

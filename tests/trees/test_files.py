@@ -32,6 +32,7 @@ def matrix(rows, form=""):
 
 FORMS = {
     "text before the header": f"(c) Written by a program; it's free\n#NEXUS\n{TRANSLATED}",
+    "no-break spaces": f"#NEXUS\n{taxa('a b c')}{trees()}".replace(" ", "\xa0"),
     "no header": TRANSLATED,
     "text between blocks": f"#NEXUS\n{taxa('a b c')}and now the trees\n{trees()}",
     "a block in a comment": f"#NEXUS\n[{trees()}]{TRANSLATED}",

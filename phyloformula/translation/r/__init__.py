@@ -4,6 +4,7 @@
 from pandas import NA
 
 from phyloformula.families.choose import as_family
+from phyloformula.translation.r.excel import read_excel
 from phyloformula.translation.r.factors import (
     as_factor,
     as_ordered,
@@ -115,6 +116,7 @@ from phyloformula.translation.r.phylo import (
     compute_brlen,
     cov2cor,
     diag,
+    dollar,
     drop_tip,
     edge_length,
     extend_tips,
@@ -156,6 +158,7 @@ from phyloformula.translation.r.tables import (
     read_delim2,
     read_table,
     read_tibble,
+    setwd,
     write_csv,
 )
 from phyloformula.translation.r.text import (
@@ -169,7 +172,9 @@ from phyloformula.translation.r.text import (
     nchar,
     paste,
     paste0,
+    set_substr,
     str_detect,
+    str_extract,
     str_replace,
     str_replace_all,
     sub,

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from phyloformula.errors import PhyloformulaError, suggestion
+from phyloformula.rlang.functions import composed
 from phyloformula.rlang.values import (
     Dates,
     Vector,
@@ -185,7 +186,8 @@ def _by_column(function: Callable[..., Vector], values: Sequence[Any]) -> pd.Dat
 
 def locate(values: Vector, table: Vector) -> np.ndarray:
     """Return the position of each value's first match in `table`, or -1. NA matches NA."""
-    codes = identities(join([unfactored(table), unfactored(values)]))
+    joined = join([unfactored(table), unfactored(values)])
+    codes = identities(composed(joined) if is_text(joined) else joined)
     first = np.full(len(codes) + 1, -1)
     first[codes[: len(table)][::-1]] = np.arange(len(table))[::-1]
     return first[codes[len(table) :]]

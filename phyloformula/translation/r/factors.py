@@ -1,11 +1,14 @@
 """Factors, as pandas Categoricals whose categories are text."""
 
+import math
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from phyloformula import limits
 from phyloformula.errors import PhyloformulaError
 from phyloformula.rlang.factors import level_position
 from phyloformula.rlang.registry import FUNCTIONS
@@ -135,6 +138,11 @@ def cut(x: Any, breaks: Any, labels: Any = None, include_lowest: bool = False, r
 
 
 @stands_for("interaction", "paired")
-def interaction(*factors: Any, sep: str = ".") -> Any:
-    """Only the combinations that occur are levels."""
-    return elementwise(lambda *vectors: FUNCTIONS["interaction"](*vectors, sep=vector(sep)), *factors)
+def interaction(*factors: Any, drop: bool = False, sep: str = ".") -> Any:
+    """Every combination is a level, with the first factor varying fastest, unless `drop`."""
+    joined = elementwise(lambda *vectors: FUNCTIONS["interaction"](*vectors, sep=vector(sep)), *factors)
+    if drop:
+        return joined
+    each_levels = [texts(levels(as_factor(values))) for values in reversed(factors)]
+    limits.refuse_above(limits.SEQUENCE, math.prod(map(len, each_levels)), "Levels of interaction()", "Add drop=True.")
+    return factor(joined, list(dict.fromkeys(sep.join(reversed(labels)) for labels in product(*each_levels))))

@@ -27,7 +27,7 @@ from phyloformula.translation.r.convert import (
     vector,
 )
 from phyloformula.translation.r.indexing import names, recycle
-from phyloformula.translation.r.matrices import dense, mark_matrix
+from phyloformula.translation.r.matrices import dense, mark_matrix, mark_table
 from phyloformula.translation.r.registry import stands_for
 from phyloformula.translation.r.text import column_names, distinct_names
 
@@ -74,8 +74,12 @@ def with_factors(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 @stands_for("as.data.frame", "ungrouped")
-def as_data_frame(x: Any) -> pd.DataFrame:
-    return data_frame(x) if isinstance(x, Mapping) else mark_matrix(table_of(x).copy(), False)
+def as_data_frame(x: Any, *, column: str = "value") -> pd.DataFrame:
+    if isinstance(x, pd.Series) and "is_table" in x.attrs:
+        return frequencies(x, "Var1")
+    if isinstance(dense(x), pd.DataFrame) or is_list(x):
+        return mark_matrix(table_of(x).copy(), False)
+    return data_frame(x) if isinstance(x, Mapping) else data_frame({column: x}, check_names=False)
 
 
 @stands_for("as_tibble", "ungrouped")
@@ -271,9 +275,8 @@ def show_structure(x: Any) -> None:
 def table(x: Any) -> pd.Series:
     values = vector(x)
     values = values if is_factor(values) else as_factor(values)
-    return series(
-        np.bincount(values.codes[values.codes >= 0], minlength=len(values.categories)), as_text(values.categories)
-    )
+    counts = np.bincount(values.codes[values.codes >= 0], minlength=len(values.categories))
+    return mark_table(series(counts, as_text(values.categories)))
 
 
 def frequencies(counts: pd.Series, name: str) -> pd.DataFrame:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from phyloformula import limits
 from phyloformula.errors import PhyloformulaError
+from phyloformula.rlang.functions import composed
 from phyloformula.rlang.values import Vector, as_text, is_factor, is_text
 from phyloformula.translation.r.convert import (
     column,
@@ -31,7 +32,8 @@ from phyloformula.translation.r.text import paste
 def _key_codes(x: pd.DataFrame, y: pd.DataFrame, left: list[str], right: list[str]) -> tuple[np.ndarray, np.ndarray]:
     if not left or len(left) != len(right):
         raise PhyloformulaError("The tables have no columns to be joined by. Name as many in each with by=.")
-    codes = identities(*(join([column(x, a), column(y, b)]) for a, b in zip(left, right, strict=True)))
+    keys = [join([column(x, a), column(y, b)]) for a, b in zip(left, right, strict=True)]
+    codes = identities(*(composed(key) if is_text(key) else key for key in keys))
     return codes[: len(x)], codes[len(x) :]
 
 

@@ -58,6 +58,12 @@ def mark_matrix(table: pd.DataFrame, marked: bool = True) -> pd.DataFrame:
     return table
 
 
+def mark_table(counts: pd.Series) -> pd.Series:
+    """Mark a vector as the result of `table`, which becomes a data frame of two columns."""
+    counts.attrs = {"is_table": True}
+    return counts
+
+
 def is_matrix(x: Any) -> bool:
     return isinstance(x, pd.DataFrame) and "is_matrix" in x.attrs
 

@@ -9,8 +9,9 @@ import pandas as pd
 
 from phyloformula.errors import PhyloformulaError
 from phyloformula.rlang import evaluate  # noqa: F401 (it fills FUNCTIONS)
+from phyloformula.rlang.functions import as_double
 from phyloformula.rlang.registry import FUNCTIONS
-from phyloformula.rlang.values import Vector, as_numeric, is_factor, is_text, logical
+from phyloformula.rlang.values import Vector, as_numeric, is_factor, is_text
 from phyloformula.rlang.values import as_logical as truth
 from phyloformula.translation.r.convert import (
     elementwise,
@@ -81,7 +82,7 @@ def is_finite(x: Any) -> Any:
 
 @stands_for("%in% is.element", "elementwise", "certain")
 def isin(el: Any, table: Any) -> Any:
-    return elementwise(lambda values: logical(locate(values, vector(table)) >= 0), el)
+    return elementwise(lambda values: FUNCTIONS["%in%"](values, vector(table)), el)
 
 
 @stands_for("match", "elementwise", "number")
@@ -97,7 +98,7 @@ def between(x: Any, left: Any, right: Any) -> Any:
 def to_numbers(values: Vector) -> Vector:
     if is_text(values):
         return pd.to_numeric(series(values).str.strip(), errors="coerce").to_numpy(float, na_value=np.nan)
-    return np.where(values.codes < 0, np.nan, values.codes + 1.0) if is_factor(values) else as_numeric(values)
+    return as_double(values)
 
 
 @stands_for("as.numeric as.double", "elementwise", "number")

@@ -1,12 +1,13 @@
 """ape's and MCMCglmm's functions on trees and their covariances."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from phyloformula.errors import PhyloformulaError
+from phyloformula.errors import PhyloformulaError, listing, suggestion
 from phyloformula.rlang.values import as_numeric, is_factor, is_text, sort_text
 from phyloformula.translation.r.convert import is_named, recycled, series, single, table_of, texts, vector
 from phyloformula.translation.r.indexing import names, rownames, take
@@ -22,7 +23,7 @@ from phyloformula.trees.vcv import Vcv, vcv
 def read_tree(file: Any) -> Any:
     """Return a tree or, if the file has several, a sequence of them."""
     trees = read_trees(file_bytes(file))
-    return trees if len(trees) > 1 else trees[0]
+    return MultiPhylo(trees.entries) if len(trees) > 1 else trees[0]
 
 
 @stands_for("read.nexus", "unknown")
@@ -65,6 +66,30 @@ def edge_length(phy: Any) -> pd.Series:
 def set_edge_length(phy: Any, value: Any) -> Tree:
     lengths = recycled(as_numeric(vector(np.nan if value is None else value)), len(_tree(phy).length) - 1)
     return replace(phy, length=np.concatenate([phy.length[:1], lengths]))
+
+
+def node_count(phy: Any) -> int:
+    return len(_tree(phy).parent) - len(phy.tips)
+
+
+READABLE_TREE_PARTS = {"tip.label": tip_label, "edge.length": edge_length, "Nnode": node_count}
+
+
+def dollar(x: Any, name: str) -> Any:
+    """R's `x$name`, in which the start of a name will do if only one has it."""
+    if isinstance(x, MultiPhylo):
+        return x[name]
+    if not isinstance(x, Tree | pd.DataFrame | Mapping):
+        raise PhyloformulaError(
+            f"Cannot take ${name} from this {type(x).__name__}. It needs a table, a list or a tree."
+        )
+    known = [*READABLE_TREE_PARTS, "edge"] if isinstance(x, Tree) else list(map(str, x))
+    fitting = [name] if name in known else [whole for whole in known if whole.startswith(name)]
+    if isinstance(x, Tree) and (len(fitting) != 1 or fitting == ["edge"]):
+        raise PhyloformulaError(f"Only {listing(READABLE_TREE_PARTS)} can be taken from a tree, not ${name}.")
+    if len(fitting) != 1:
+        raise PhyloformulaError(f"There is no column or element '{name}'. {suggestion(name, fitting or known)}")
+    return READABLE_TREE_PARTS[fitting[0]](x) if isinstance(x, Tree) else x[fitting[0]]
 
 
 def height(phy: Any) -> float:

@@ -10,7 +10,7 @@ from phyloformula.errors import PhyloformulaError, listing, suggestion
 from phyloformula.rlang.serialized import pairs, parse_r_data, resolved, strings
 from phyloformula.rlang.values import Dates, logical
 from phyloformula.translation.r.convert import is_named, scalar, series, texts, vector
-from phyloformula.translation.r.matrices import in_order, mark_matrix
+from phyloformula.translation.r.matrices import in_order, mark_matrix, mark_table
 from phyloformula.translation.r.registry import stands_for
 from phyloformula.translation.r.tables import file_bytes
 from phyloformula.trees.phylo import read_phylo
@@ -27,7 +27,9 @@ def _convert(node: Any) -> Any:
     if kind in ("NIL", "NILVALUE"):
         return None
     if "brmsfit" in classes:
-        raise PhyloformulaError("it is a model fitted in R. Fit it again, or export its draws for Model.from_draws")
+        raise PhyloformulaError(
+            "it is a model fitted in R. Fit it after library(phyloformula), and move it with save_fit()"
+        )
     if "contrasts" in attributes:
         raise PhyloformulaError("a factor has contrasts of its own. Add the coded columns to the data in R")
     if kind == "VEC":
@@ -43,6 +45,9 @@ def _convert(node: Any) -> Any:
             np.asarray(values).reshape(shape, order="F"),
             attributes.get("dimnames") and _convert(attributes["dimnames"]),
         )
+    if shape and "dimnames" in attributes:  # as table() and tapply() leave their names
+        named = series(values, strings(resolved(attributes["dimnames"]).value[0]))
+        return mark_table(named) if "table" in classes else named
     return series(values, texts(_convert(attributes["names"])) if "names" in attributes else None)
 
 
@@ -79,7 +84,7 @@ def _list(node: Any, attributes: dict[str, Any], classes: list[str]) -> Any:
     if "phylo" in classes:
         return in_order(*read_phylo(node))
     if "multiPhylo" in classes:
-        return [in_order(*read_phylo(tree, node)) for tree in node.value]
+        return [in_order(*read_phylo(resolved(tree), node)) for tree in node.value]
     if "grouped_df" in classes or "rowwise_df" in classes:
         raise PhyloformulaError("the table is grouped, which changes later steps. Save it after ungroup()")
     if "data.frame" in classes:

@@ -1,6 +1,7 @@
 """Delimited text, read by the rules of `read.table` or of readr."""
 
 import io
+import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,7 +14,7 @@ import pandas as pd
 from phyloformula import limits
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.rlang.functions import TRUTH_OF_TEXT
-from phyloformula.rlang.values import Vector, as_factor, as_logical, label
+from phyloformula.rlang.values import Vector, as_factor, as_logical, label, map_text, with_levels
 from phyloformula.translation.r.convert import is_named, series, single, texts, vector
 from phyloformula.translation.r.frames import with_factors
 from phyloformula.translation.r.indexing import rownames, set_rownames, take
@@ -218,6 +219,7 @@ def read_tibble(
     delim: str = ",",
     *,
     col_names: Any = True,
+    col_types: Any = None,
     na: Any = ("", "NA"),
     quote: str = '"',
     comment: str = "",
@@ -234,10 +236,45 @@ def read_tibble(
         cells = _cells(rows, len(names), fill=True)
     except PhyloformulaError as error:
         raise PhyloformulaError(f"Cannot read '{file}': {error}.") from None
+    names = repaired_names(names)
+    columns = zip(names, cells, _column_types(col_types, names), strict=True)
+    return pd.DataFrame(
+        {name: series(_typed(words, texts(na), dec, kind)) for name, words, kind in columns if kind not in "_-"}
+    )
+
+
+def repaired_names(names: list[str]) -> list[str]:
+    """The tidyverse adds the position to a name that is blank or repeated."""
     repeated = pd.Index(names).duplicated(keep=False)
-    names = [f"{name}...{j + 1}" if not name or repeated[j] else name for j, name in enumerate(names)]
-    columns = [series(_converted(each, texts(na), dec, is_readr=True)) for each in cells]
-    return pd.DataFrame(dict(zip(names, columns, strict=True)))
+    return [f"{name}...{j + 1}" if not name or repeated[j] else name for j, name in enumerate(names)]
+
+
+def _column_types(declared: Any, names: list[str]) -> list[str]:
+    """Return readr's letter for each column, from a text of letters or from a dict by name with a `.default`."""
+    if isinstance(declared, str) and len(declared) != len(names):
+        raise PhyloformulaError(f"col_types has {len(declared)} letters for {len(names)} columns. Give one each.")
+    given = dict(zip(names, declared, strict=True)) if isinstance(declared, str) else declared or {}
+    if unknown := set(given.values()) - set("cdinlf?_-"):
+        raise PhyloformulaError(f"The column type {listing(unknown)} is not supported. Use 'c', and convert it after.")
+    return [given.get(name, given.get(".default", "?")) for name in names]
+
+
+def _typed(cells: np.ndarray, missing: list[str], dec: str, kind: str) -> Vector:
+    """Read a column of one of readr's types, in which a value that does not fit is NA."""
+    if kind == "?":
+        return _converted(cells, missing, dec, is_readr=True)
+    words = _converted(cells, missing, dec, kind="character")
+    if kind in "cf":
+        return words if kind == "c" else with_levels(words, dict.fromkeys(word for word in words if word is not None))
+    if kind == "l":
+        return as_logical(map_text((TRUTH_OF_TEXT | {"1": 1.0, "0": 0.0, "t": 1.0, "f": 0.0}).get, words).astype(float))
+
+    def number(word: str) -> float:
+        word = word.translate(str.maketrans(",.", ".,")) if dec == "," else word
+        found = NUMBER.search(word.replace(",", "")) if kind == "n" else NUMBER.fullmatch(word.strip())
+        return float(found[0]) if found and (kind != "i" or found[0].lstrip("+-").isdigit()) else np.nan
+
+    return map_text(number, words).astype(float)
 
 
 @stands_for("write.csv", "unknown")
@@ -248,13 +285,24 @@ def write_csv(x: Any, file: Any, *, row_names: bool = True, na: str = "NA", quot
     set_rownames(words, rownames(frame)).to_csv(single(file), index=row_names, na_rep=na, float_format="%.15g")
 
 
+def project_root(folder: Path) -> Path:
+    """Return the nearest folder, at or above this one, that is marked as an R project, or else this one."""
+    marks = (".here", "*.Rproj", "DESCRIPTION", ".git")
+    return next((above for above in (folder, *folder.parents) if any(any(above.glob(mark)) for mark in marks)), folder)
+
+
 def here(*parts: Any) -> str:
-    """Return a path from the nearest folder, at or above the working one, that is marked as an R project."""
-    folders = (Path.cwd(), *Path.cwd().parents)
-    roots = (
-        each for each in folders if any(any(each.glob(mark)) for mark in (".here", "*.Rproj", "DESCRIPTION", ".git"))
-    )
-    return str(next(roots, Path.cwd()).joinpath(*(part.lstrip("/") for part in texts(parts))))
+    return str(project_root(Path.cwd()).joinpath(*(part.lstrip("/") for part in texts(parts))))
+
+
+def setwd(folder: Any) -> None:
+    try:
+        os.chdir(os.path.expanduser(single(folder)))
+    except (OSError, ValueError, TypeError):
+        raise PhyloformulaError(
+            f"The script moves to the folder '{folder}', which cannot be opened here. Change that line to the folder "
+            "that holds your data, or remove it."
+        ) from None
 
 
 def file_exists(path: Any) -> bool:

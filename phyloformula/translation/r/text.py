@@ -11,8 +11,8 @@ import pandas as pd
 
 from phyloformula.errors import PhyloformulaError
 from phyloformula.rlang.registry import FUNCTIONS
-from phyloformula.rlang.values import as_text, is_missing, logical, map_text
-from phyloformula.translation.r.convert import elementwise, series, single, texts, vector
+from phyloformula.rlang.values import Vector, as_numeric, as_text, is_missing, logical, map_text
+from phyloformula.translation.r.convert import elementwise, recycled, series, single, texts, vector
 from phyloformula.translation.r.registry import stands_for
 
 POSIX_CLASSES = {
@@ -24,7 +24,7 @@ RESERVED = """if else repeat while function for next break TRUE FALSE NULL Inf N
     NA_character_ in"""
 
 
-def _each_text(function: Callable[[str], str], x: Any) -> Any:
+def _each_text(function: Callable[[str], str | None], x: Any) -> Any:
     return elementwise(partial(map_text, function), x)
 
 
@@ -51,6 +51,24 @@ def trimws(x: Any) -> Any:
 @stands_for("substr", "elementwise", "text")
 def substr(x: Any, start: Any, stop: Any) -> Any:
     return elementwise(lambda values: FUNCTIONS["substr"](values, vector(single(start)), vector(single(stop))), x)
+
+
+@stands_for("substr<-", "elementwise", "text")
+def set_substr(x: Any, value: Any, start: Any, stop: Any) -> Any:
+    """As many characters are replaced as both the range and the value have, so the length stays."""
+
+    def splice(text: str | None, new: str | None, first: float, last: float) -> str | None:
+        if text is None or new is None or np.isnan(first + last):
+            return None
+        before = max(int(first), 1) - 1
+        new = new[: max(min(int(last), len(text)) - before, 0)]
+        return text[:before] + new + text[before + len(new) :]
+
+    def convert(old: Vector) -> Vector:
+        others = as_text(vector(value)), as_numeric(vector(start)), as_numeric(vector(stop))
+        return np.array(list(map(splice, as_text(old), *(recycled(other, len(old)) for other in others))), dtype=object)
+
+    return elementwise(convert, x)
 
 
 @stands_for("paste", "paired", "text")
@@ -152,6 +170,13 @@ def str_detect(string: Any, pattern: Any) -> Any:
     return elementwise(
         lambda values: logical(np.array(vector(grepl(pattern, values, perl=True)), bool), is_missing(values)), string
     )
+
+
+@stands_for("str_extract", "elementwise", "text")
+def str_extract(string: Any, pattern: Any, group: Any = 0) -> Any:
+    """The first match, or NA if there is none."""
+    search = regex(pattern).search
+    return _each_text(lambda text: found[int(single(group))] if (found := search(text)) else None, string)
 
 
 def syntactic(name: str) -> str:

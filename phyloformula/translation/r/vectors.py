@@ -9,6 +9,7 @@ import pandas as pd
 from phyloformula import limits
 from phyloformula.errors import PhyloformulaError
 from phyloformula.priors.user import Prior
+from phyloformula.rlang.summaries import OF_ONE_VECTOR, OF_SEVERAL_VECTORS, WITH_NAMED_NA_RM
 from phyloformula.rlang.values import as_logical, as_numeric, is_factor, is_missing, is_text, logical
 from phyloformula.translation.r.convert import (
     elementwise,
@@ -177,16 +178,6 @@ def cumsum(x: Any) -> Any:
     return elementwise(lambda values: np.cumsum(as_numeric(values)), x)
 
 
-def _exact_mean(numbers: np.ndarray) -> float:
-    """R corrects a first estimate, so that equal values have exactly their own mean, and no spread about it."""
-    rough = numbers.mean()
-    return rough + (numbers - rough).mean() if np.isfinite(rough) else rough
-
-
-def _variance(numbers: np.ndarray) -> float:
-    return np.square(numbers - _exact_mean(numbers)).sum() / (len(numbers) - 1)
-
-
 def _summary(name: str, function: Callable[[np.ndarray], Any], least: int) -> Callable[..., Any]:
     def summarise(x: Any, *, na_rm: bool = False) -> float:
         if name in ("var", "sd") and np.ndim(dense(x)) > 1:
@@ -199,11 +190,11 @@ def _summary(name: str, function: Callable[[np.ndarray], Any], least: int) -> Ca
     return stands_for(name, "scalar", "number")(summarise)
 
 
-mean = _summary("mean", _exact_mean, 1)
-median = _summary("median", np.median, 1)
-sum = _summary("sum", np.sum, 0)
-sd = _summary("sd", lambda numbers: np.sqrt(_variance(numbers)), 2)
-var = _summary("var", _variance, 2)
+mean = _summary("mean", WITH_NAMED_NA_RM["mean"], 1)
+median = _summary("median", OF_ONE_VECTOR["median"], 1)
+sum = _summary("sum", OF_SEVERAL_VECTORS["sum"], 0)
+sd = _summary("sd", OF_ONE_VECTOR["sd"], 2)
+var = _summary("var", WITH_NAMED_NA_RM["var"], 2)
 
 
 def _extreme(values: tuple[Any, ...], na_rm: bool, sign: int) -> Any:

@@ -280,9 +280,17 @@ def _slice(translate: Translator, node: Call) -> Value:
 
 @rule("pull")
 def _pull(translate: Translator, node: Call) -> Value:
-    bound, _ = node.bind([".data", "var"], required=2)
-    if is_call(bound["var"], "-"):
-        raise refusal("pull() from the right is not translated.")
+    bound, _ = node.bind([".data", "var"], required=1)
+    column = bound.get("var", call("-", Number(1)))
+    if (
+        isinstance(column, Call)
+        and column.name == "-"
+        and isinstance(position := column.operands[0], Number)
+        and not column.is_binary
+    ):
+        return Value(f"{table(translate, bound['.data']).at()}.iloc[:, -{position.value:.0f}]", "vector")
+    if is_call(column, "-"):
+        raise refusal("pull() from the right is only translated for a number.")
     data, (choice,) = table(translate, bound[".data"]), choices(translate, [bound["var"]])
     if choice.startswith('"'):
         return Value(f"{data.at()}[{choice}]", "vector", rows=data.rows)

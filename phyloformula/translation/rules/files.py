@@ -4,9 +4,10 @@ import re
 from dataclasses import replace
 
 from phyloformula.rlang.nodes import Call, Node, Text, is_call
-from phyloformula.translation.effects import FOLDER, MODEL_OPTIONS, OPTIONS, files_in
-from phyloformula.translation.expressions import Translator, apply, bind_to, refusal, rule, word
-from phyloformula.translation.python import Value, frame, invoke, literal
+from phyloformula.translation.effects import FOLDER, MODEL_OPTIONS, OPTIONS, files_in, parts
+from phyloformula.translation.expressions import Translator, apply, bind_to, named_only, refusal, rule, word
+from phyloformula.translation.python import Value, frame, invoke, literal, mapping, quote
+from phyloformula.translation.r.excel import read_excel
 from phyloformula.translation.r.fits import fit_file
 from phyloformula.translation.r.registry import COUNTERPARTS
 from phyloformula.translation.r.tables import read_table, read_tibble
@@ -17,6 +18,10 @@ READR = {
     "read_csv2": {"delim": ";", "dec": ","},
     "read_tsv": {"delim": "\t"},
     "read_delim": {"trim_ws": False},
+}
+COLUMN_TYPES = {
+    **{"col_character": "c", "col_double": "d", "col_integer": "i", "col_number": "n", "col_logical": "l"},
+    **{"col_factor": "f", "col_guess": "?", "col_skip": "_"},
 }
 SILENT = ("show_col_types", "progress", "guess_max", "lazy", "escape_double")
 
@@ -54,17 +59,34 @@ def _read_table(translate: Translator, node: Call) -> Value:
 
 @rule(" ".join(READR))
 def _read_tibble(translate: Translator, node: Call) -> Value:
-    kept = [
-        each
-        for each in node.arguments
-        if each.name not in SILENT and (each.name, each.value.text) != ("col_types", "cols()")
-    ]
+    kept = [argument for argument in node.arguments if argument.name not in SILENT]
     (file,), named = bind_to(read_tibble, replace(node, arguments=tuple(kept)))
     if ("delim" in named) != (node.name == "read_delim"):
         raise refusal(f"{node.name}() is only translated with its options named, and read_delim() with `delim`.")
     options = {key: literal(each) for key, each in READR[node.name].items()}  # type: ignore[attr-defined]
+    if "col_types" in named:
+        options["col_types"] = _column_types(translate, named.pop("col_types"))
     options |= {key: translate.data(each) for key, each in named.items()}
     return replace(frame(invoke("r.read_tibble", path_of(translate, file), **options)), content="tibble")
+
+
+def _column_types(translate: Translator, node: Node) -> Value:
+    """Translate `cols(x = col_double())` into readr's one-letter form, by name."""
+    if not (isinstance(node, Call) and node.name in ("cols", "cols_only", "list")):
+        return translate.data(node)
+    letters = {".default": "_"} if node.name == "cols_only" else {}
+    for name, kind in named_only(node, node.arguments).items():
+        is_known = isinstance(kind, Call) and not kind.arguments and kind.name in COLUMN_TYPES
+        letters[name] = COLUMN_TYPES[kind.name] if is_known else word(kind)  # type: ignore[attr-defined]
+    return Value(mapping({name: quote(letter) for name, letter in letters.items()}))
+
+
+@rule("read_excel read_xlsx read_xls")
+def _read_excel(translate: Translator, node: Call) -> Value:
+    kept = tuple(argument for argument in node.arguments if argument.name != "progress")
+    (file,), named = bind_to(read_excel, replace(node, arguments=kept))
+    options = {key: translate.data(value) for key, value in named.items()}
+    return replace(frame(invoke("r.read_excel", path_of(translate, file), **options)), content="tibble")
 
 
 @rule("read.tree read.newick")
@@ -129,9 +151,7 @@ def _here(translate: Translator, node: Call) -> Value:
 
 @rule("setwd")
 def _set_folder(translate: Translator, node: Call) -> Value:
-    return Value(
-        f"os.chdir(os.path.expanduser({path_of(translate, node.bind(['dir'], required=1)[0]['dir'])}))", "nothing"
-    )
+    return Value(invoke("r.setwd", path_of(translate, node.bind(["dir"], required=1)[0]["dir"])), "nothing")
 
 
 @rule("file.exists dir.exists")
@@ -166,7 +186,8 @@ def _cores(translate: Translator, node: Call) -> Value:
 
 @rule("library require p_load")
 def _library(translate: Translator, node: Call) -> Value:
-    names = [each.text.strip('"') for name, each in node.arguments if name in (None, "package")]
+    given = [value for name, value in node.arguments if name in (None, "package", "char")]
+    names = [part.text.strip('"') for value in given for part in parts(value) if not isinstance(part, Call)]
     translate.session.packages += [each for each in names if each not in translate.session.packages]
     return NOTHING
 
@@ -202,6 +223,6 @@ def _remove(translate: Translator, node: Call) -> Value:
     return NOTHING
 
 
-@rule("gc graphics.off")
+@rule("gc graphics.off memory.limit set_cmdstan_path")
 def _tidy_up(translate: Translator, node: Call) -> Value:
     return NOTHING

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+from phyloformula.errors import listing
 from phyloformula.rlang.nodes import Call, Name, Node
 from phyloformula.translation.expressions import Translator, call_of, refusal, rule, word
 from phyloformula.translation.python import SEALED, Value, frame, held, invoke, literal
+from phyloformula.translation.r.phylo import READABLE_TREE_PARTS
 from phyloformula.translation.r.registry import COUNTERPARTS
 
 TREE_PARTS = {"tip.label": ("tip_label", "text"), "edge.length": ("edge_length", "number")}
@@ -46,12 +48,21 @@ def _element(translate: Translator, node: Call) -> Value:
     holder = _holder(translate, source) if node.name == "$" or source == Name(".data") else translate.data(source)
     if holder.content in SEALED:
         return Value(invoke("r.element", holder, key), holder.content)
-    if (node.name, holder.shape, key.constant) == ("$", "tree", "tip"):  # R completes the name
-        key = literal("tip.label")
+    if holder.shape == "tree" and key.constant not in TREE_PARTS and node.name == "$":
+        if not any(name.startswith(key.constant) for name in READABLE_TREE_PARTS) or key.constant == "edge":
+            raise refusal(f"Only {listing(READABLE_TREE_PARTS)} of a tree are translated, not {key}.")
+        return Value(invoke("r.dollar", holder, key), "vector")
     if part := _tree_part(holder, key):
         return Value(invoke(f"r.{part[0]}", holder), "vector", part[1])
     if key.content == "text" and key.shape == "scalar" and holder.shape in ("frame", "list", "unknown"):
-        return Value(f"{holder.at()}[{key}]", *(("vector", "unknown", holder.rows) if holder.shape == "frame" else ()))
+        # R completes a name after `$`, except in a tibble. Whether it must shows only when the script runs.
+        is_table = holder.shape == "frame"
+        is_whole = node.name != "$" or (
+            is_table
+            and (holder.content == "tibble" or source == Name(".data") or key.constant in translate.session.columns)
+        )
+        code = f"{holder.at()}[{key}]" if is_whole else invoke("r.dollar", holder, key)
+        return Value(code, "vector", rows=holder.rows) if is_table else Value(code)
     return Value(invoke("r.element", holder, key), "vector" if holder.shape == "frame" else "unknown")
 
 
@@ -112,6 +123,7 @@ def column_assignment(translate: Translator, target: Node, value: Value) -> str 
         or translate.locals
     ):
         return None
+    translate.session.columns.add(str(key.constant))
     fits = value.shape == "scalar" or (value.shape == "vector" and value.rows is not None and value.rows is holder.rows)
     return f"{holder}[{key}] = {value if fits else invoke('r.recycle', value, holder)}"
 
@@ -141,6 +153,11 @@ def replacement(translate: Translator, target: Call, value: Value) -> tuple[Node
         if part := _tree_part(holder, key):
             return inner, Value(invoke(f"r.set_{part[0]}", holder, value), "tree")
         return inner, _changed(holder, invoke("r.set_element", holder, key, held(value)))
+    if target.name == "substr":
+        bounds, _ = target.bind(["x", "start", "stop"], required=3)
+        return inner, call_of(
+            "substr<-", holder, value, translate.data(bounds["start"]), translate.data(bounds["stop"])
+        )
     if f"{target.name}<-" not in COUNTERPARTS or len(target.operands) > 1:
         raise refusal(f"Assigning to {target.name}() is not translated.")
     if holder.groups and target.name in ("names", "colnames"):

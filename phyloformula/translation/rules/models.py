@@ -9,7 +9,7 @@ from phyloformula.formula.spec import as_spec
 from phyloformula.priors.user import ADDRESS, Prior, as_priors
 from phyloformula.rlang.nodes import Argument, Call, Name, Node, Text, is_call, unwrap
 from phyloformula.rlang.tokens import tokenize
-from phyloformula.translation.arguments import ORDER, SETTINGS, attach_covariances, brm_arguments
+from phyloformula.translation.arguments import ORDER, SETTINGS, attach_covariances, brm_arguments, family_and_link
 from phyloformula.translation.effects import FOLDER, OPTIONS, parts
 from phyloformula.translation.expressions import CONSTANTS, Translator, named_only, refusal, rule
 from phyloformula.translation.python import Value, invoke, literal, mapping, quote, sequence
@@ -90,8 +90,8 @@ def _mvbf(translate: Translator, node: Call) -> Value:
 
 def family(translate: Translator, node: Node) -> Value:
     """Translate what stands where a family is expected, which may be the bare name of its function."""
-    node = plain(node)
-    if isinstance(node, Call) and node.name == "list":
+    node = family_and_link(plain(node))
+    if isinstance(node, Call) and node.name in ("list", "c"):
         return Value(sequence(family(translate, each) for each in node.operands), "list", "family")
     is_bare = isinstance(node, Name) and node.name not in (*translate.session.variables, *translate.locals)
     if isinstance(node, Text):

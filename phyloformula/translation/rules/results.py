@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from phyloformula.fit import Fit
 from phyloformula.plots import checks, conditional
-from phyloformula.rlang.nodes import Argument, Call, Name, Node
+from phyloformula.rlang.nodes import Argument, Call, Name, Node, Text
 from phyloformula.translation.expressions import Translator, refusal, rule, word
 from phyloformula.translation.python import Value, frame, invoke, literal, mapping, quote
 from phyloformula.translation.r.registry import COUNTERPARTS
@@ -68,6 +68,18 @@ def _option(translate: Translator, name: str, node: Node) -> Value:
     return translate(node)
 
 
+def _as_brms_folds(given: dict[str, Node]) -> dict[str, Node]:
+    """Leave out what brms ignores: K, unless the folds are random, "grouped" or "stratified"; and then `group`."""
+    folds = given.get("folds", Name("NULL"))
+    if folds == Name("NULL"):
+        ignored = ["folds", "k"] if given.get("group", folds) != folds else ["folds"]
+    else:
+        ignored = [] if folds in (Text("grouped"), Text("stratified")) else ["k", "group"]
+    if isinstance(folds, Name) and folds != Name("NULL") and "group" in given:
+        raise refusal("kfold() with `group` is only translated when `folds` is spelled out.")
+    return {name: value for name, value in given.items() if name not in ignored}
+
+
 def _method_call(translate: Translator, node: Call, fit: Value, rest: list[Argument], method: Method) -> Value:
     parameters = inspect.signature(getattr(Fit, method.name)).parameters
     options = conditional.Options.__annotations__ if method.shape == "picture" else PREDICTION_OPTIONS
@@ -76,6 +88,7 @@ def _method_call(translate: Translator, node: Call, fit: Value, rest: list[Argum
     others = dict.fromkeys(name for name, _ in rest if name and not any(each.startswith(name) for each in order))
     bound, extra = replace(node, arguments=tuple(rest)).bind([*order, "...", *others])
     given = {RENAMED.get(name, name): value for name, value in bound.items()}
+    given = _as_brms_folds(given) if method.name == "kfold" else given
     if unknown := [*(each.text[:40] for each in extra), *(name for name in given if name not in accepted)]:
         raise refusal(f"The argument '{unknown[0]}' of {node.name}() has no counterpart here.")
     named = {name: _option(translate, name, value) for name, value in given.items()}
@@ -142,6 +155,10 @@ def _as_table(translate: Translator, node: Call) -> Value:
         return frame(f'{value.at()}.draws().drop(columns=[".chain", ".iteration", ".draw"])')
     if node.name == "posterior_samples":
         raise refusal("posterior_samples() is only translated for a whole fit. Use as_draws_df().")
+    if node.name == "as.data.frame" and value.shape in ("scalar", "vector", "unknown") and not rest:
+        # A vector's column is named after the expression, which is a dot in magrittr's pipe.
+        is_piped = "%>%" in node.place.source[first.place.end : node.function.place.start]
+        return frame(invoke("r.as_data_frame", value, column=quote("." if is_piped else first.text)))
     return replace(
         translate.counterpart(COUNTERPARTS[node.name], node),
         content="tibble" if node.name == "as_tibble" else "unknown",

@@ -1,0 +1,1 @@
+birds$genus <- sub("_.*", "", birds$Species)  # the first word
