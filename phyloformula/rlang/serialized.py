@@ -34,7 +34,9 @@ def pairs(node: Any) -> Iterator[tuple[str, Any]]:
 
 
 def string(node: Any) -> str | None:
-    return None if node.value is None else node.value.decode("latin-1" if node.info.gp & LATIN1_FLAG else "utf-8")
+    """R keeps bytes that are not text, and shows them escaped."""
+    encoding = "latin-1" if node.info.gp & LATIN1_FLAG else "utf-8"
+    return None if node.value is None else node.value.decode(encoding, "backslashreplace")
 
 
 def strings(node: Any) -> list[str | None]:

@@ -51,11 +51,12 @@ def _sheet(path: Any, sheet: Any) -> np.ndarray:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(file_bytes(path)), load_merged_cells=False)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(file_bytes(path)))
         names = {name: name for name in book.sheet_names} | dict(enumerate(book.sheet_names, start=1))
         if sheet not in names:
             raise PhyloformulaError(f"'{path}' has no sheet '{label(sheet)}'. Choose from {listing(book.sheet_names)}.")
-        return np.array(book.get_sheet_by_name(names[sheet]).to_python(skip_empty_area=False), dtype=object, ndmin=2)
+        cells = book.get_sheet_by_name(names[sheet], load_merged_cells=False).to_python(skip_empty_area=False)
+        return np.array(cells, dtype=object, ndmin=2)
     except CalamineError as error:
         raise PhyloformulaError(f"Cannot read '{path}' as an Excel file ({error}). Save it again as .xlsx.") from None
 

@@ -43,7 +43,8 @@ def file_text(file: Any, encoding: str = "") -> str:
     try:
         return io.TextIOWrapper(io.BytesIO(file_bytes(file)), codec).read()
     except (UnicodeError, LookupError) as error:
-        raise PhyloformulaError(f"'{file}' is not {encoding or 'UTF-8'} text ({error}). Save it as UTF-8.") from None
+        cure = 'Save it as UTF-8, or give r.read_csv its encoding, as in file_encoding="latin1".'
+        raise PhyloformulaError(f"'{file}' is not {encoding or 'UTF-8'} text ({error}). {cure}") from None
 
 
 def _records(text: str, sep: str, quote: str, comment: str, trim: bool, is_readr: bool) -> Iterator[list[str]]:
