@@ -9,6 +9,7 @@ from scipy import integrate, special, stats
 
 import phyloformula as pf
 from phyloformula.comparison.bridge import bridge
+from phyloformula.inference.draws import Draws
 from phyloformula.priors.distributions import Distribution
 from phyloformula.priors.normalising import _log_chance_of_order
 from tests.reports.fits import with_draws
@@ -31,7 +32,7 @@ def evidence(formula, family, priors, data=None, **options):
     """The result depends on the model alone, so any draws will do for a fit."""
     rows, matrices = few_rows()
     model = pf.Model(formula, rows if data is None else data, family, " + ".join(priors), matrices)
-    return model, with_draws(model).marginal_likelihood(**options)
+    return model, pf.Fit(model.design, Draws(1, 1, {}), model).marginal_likelihood(**options)
 
 
 def mean_likelihood(model, count):
@@ -113,8 +114,20 @@ def test_missing_responses_add_nothing_and_known_errors_are_integrated_over():
 
 
 @long
+def test_gaps_that_are_integrated_out_leave_the_density_of_what_was_observed():
+    data = few_rows()[0].assign(y=lambda d: d["y"].mask(d.index < 2), y2=lambda d: d["y2"].mask(d.index > 6))
+    priors = [each for each in TWO_RESPONSES if "sd," not in each]
+    apart = [evidence(f"{name} ~ 1", "gaussian", [INTERCEPT, SIGMA], data)[1] for name in ("y", "y2")]
+    expected = apart[0].logml + apart[1].logml, np.hypot(apart[0].error, apart[1].error)
+    both = "bf(y | mi() ~ 1) + bf(y2 | mi() ~ 1) + set_rescor(TRUE)"
+    assert_close(evidence(both, "gaussian", [*priors, "prior(constant(0), rescor)"], data)[1], *expected)
+    chained = "bf(y | mi() ~ 1) + bf(y2 | mi() ~ mi(y)) + set_rescor(FALSE)"
+    assert_close(evidence(chained, "gaussian", [*priors, "prior(constant(0), b, resp = y2)"], data)[1], *expected)
+
+
+@long
 def test_measurements_in_me_count_as_data():
-    own = ["prior(normal(0.5, 0.7), meanme)", "prior(normal(1, 0.5), sdme)", "prior(constant(0), b)"]
+    own = ["prior(normal(0.5, 0.7), meanme)", SIGMA.replace("sigma", "sdme"), "prior(constant(0), b)"]
     model, joint = evidence("y ~ me(x, xse)", "gaussian", [INTERCEPT, SIGMA, *own])
     response = evidence("y ~ 1", "gaussian", [INTERCEPT, SIGMA])[1]
     measured = evidence("x | se(xse, sigma = TRUE) ~ 1", "gaussian", [INTERCEPT, SIGMA])[1]
