@@ -36,9 +36,12 @@ nav:
   - After the fit:
       - results.md
       - prediction.md
+      - residuals.md
       - comparison.md
       - signal.md
+      - paths.md
       - plots.md
+      - reporting.md
       - saving.md
   - From R:
       - coming-from-brms.md
