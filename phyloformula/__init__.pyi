@@ -3,6 +3,8 @@ from .comparison.averaging import average as average
 from .comparison.evidence import bayes_factor as bayes_factor
 from .comparison.ranking import loo_compare as loo_compare
 from .comparison.weights import model_weights as model_weights
+from .covariance.pedigree_table import pedigree as pedigree
+from .covariance.precision import precision as precision
 from .errors import PhyloformulaError as PhyloformulaError
 from .errors import PhyloformulaWarning as PhyloformulaWarning
 from .families.base import Family as Family

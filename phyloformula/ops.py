@@ -117,9 +117,13 @@ def log_rising(base: Array, count: Array) -> Array:
     return where(base > 1e7, stirling, gammaln(base + count) - gammaln(base))
 
 
+def shape(array: Array) -> tuple[int, ...]:
+    return array.type.shape if is_symbolic(array) else np.shape(array)
+
+
 def is_single(array: Array) -> bool:
     """Tell whether an array has the same value in every row, by having a last axis of length 1 or none."""
-    return (array.type.shape if is_symbolic(array) else np.shape(array))[-1:] in ((), (1,))
+    return shape(array)[-1:] in ((), (1,))
 
 
 def pick(table: Array, index: Array) -> Array:
@@ -128,9 +132,9 @@ def pick(table: Array, index: Array) -> Array:
         index = np.nan_to_num(index).astype(np.int64)
         if table.shape[-2] == 1 and index.ndim == 1:
             return table[..., 0, index]
-        shape = np.broadcast_shapes(table.shape[:-1], index.shape)
-        table = np.broadcast_to(table, (*shape, table.shape[-1]))
-        return np.take_along_axis(table, np.broadcast_to(index, shape)[..., None], axis=-1)[..., 0]
+        rows = np.broadcast_shapes(table.shape[:-1], index.shape)
+        table = np.broadcast_to(table, (*rows, table.shape[-1]))
+        return np.take_along_axis(table, np.broadcast_to(index, rows)[..., None], axis=-1)[..., 0]
     xp = namespace(table, index)
     table, index = xp.as_tensor(table), xp.as_tensor(index).astype("int64")
     return table[0][index] if table.type.shape[0] == 1 else table[xp.arange(table.shape[0]), index]

@@ -26,7 +26,7 @@ def piloted(model, method="auto"):
     return target, fields
 
 
-def assert_gradient_is_right(model, method="auto", directions=3):
+def assert_gradient_is_right(model, method="auto", directions=3, step=1e-6):
     """Compare the compiled gradient with differences of the compiled density, along random directions."""
     target, _ = piloted(model, method)
     x = random_position(target, 1)
@@ -34,7 +34,7 @@ def assert_gradient_is_right(model, method="auto", directions=3):
     assert np.isfinite(density)
     basis = target.spread * np.random.default_rng(2).normal(size=(directions, len(x)))
     expected = basis @ gradient
-    found = differences(lambda t: target.density(x + t @ basis)[0], np.zeros(directions), step=1e-6)
+    found = differences(lambda t: target.density(x + t @ basis)[0], np.zeros(directions), step)
     np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5 * np.abs(expected).max())
 
 

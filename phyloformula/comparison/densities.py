@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from phyloformula.comparison import small_matrices as small
-from phyloformula.comparison.gaussian import Exact, exact_fields
+from phyloformula.comparison.gaussian import Exact, exact_integrals
 from phyloformula.comparison.held_out import at_rows, to_frame_rows
 from phyloformula.comparison.quadrature import Quadrature, plan_quadrature
 from phyloformula.comparison.series import LeftOutSeries, is_series, left_out
@@ -105,10 +105,12 @@ def plan_integration(
 
     draws = select_draws(part, min(PROBE_DRAWS, part.sampled.count)).draws
     direct = [each for each in design.likelihoods if not has_latent_errors(each, design)]
-    fields = exact_fields(design, part.sampled.at(draws, with_effects=False), training)
-    fields = [each for each in fields if len(among(each.exact, direct)) == len(each.exact)]
-    taken = {id(each) for field in fields for each in field.exact}
-    exact = [Exact(each, among(wanted, each.exact), len(design.frame), training) for each in fields]
+    exact = [
+        each
+        for each in exact_integrals(design, wanted, training)
+        if len(among(each.fitted, direct)) == len(each.fitted)
+    ]
+    taken = {id(likelihood) for integral in exact for likelihood in integral.fitted}
     quadratures = []
     for units in plan_units(design, [each for each in direct if id(each) not in taken]):
         taken |= set(map(id, units.likelihoods))

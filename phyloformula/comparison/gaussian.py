@@ -1,28 +1,30 @@
 """Each row's density given the other rows, with the effects of a Gaussian model integrated out exactly."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from phyloformula.comparison import small_matrices as small
-from phyloformula.comparison.cavity import row_densities
-from phyloformula.comparison.held_out import HeldOut, at_rows, to_frame_rows
-from phyloformula.design.design import Design
+from phyloformula.comparison.held_out import holding_out, to_frame_rows
+from phyloformula.design.design import Design, add_effects
 from phyloformula.design.likelihood import Likelihood, NormalForm, State
-from phyloformula.gaussian import passes
+from phyloformula.gaussian.observed_tree import leave_one_out
+from phyloformula.gaussian.process import Process
+from phyloformula.latent.field import Field
 from phyloformula.latent.planning import plan_fields
-from phyloformula.latent.tree_field import TreeField as Field
-from phyloformula.ops import Array, Floats, Values
+from phyloformula.latent.tree_field import TreeField
+from phyloformula.ops import Array, Floats
 from phyloformula.priors.parameter import Naming
 from phyloformula.terms.groups import Block
 
 
 @dataclass(frozen=True)
 class Exact:
-    """A field, and those of its likelihoods whose rows are left out. `training` marks the rows that a refit saw."""
+    """An integrated field. `training` marks the rows that a refit saw, and the field is given only those."""
 
     field: Field
-    likelihoods: list[Likelihood]
+    fitted: list[Likelihood]  # all that the field enters
+    likelihoods: list[Likelihood]  # those whose rows are left out
     size: int  # the rows of the frame
     training: np.ndarray | None
 
@@ -38,18 +40,23 @@ class Exact:
             self._spread(each.pointwise(each.outcome(state), at_targets), each.responses[0].name, state)
             for each in self.likelihoods
         ]
-        is_scalar = len(self.field.slots) == len(forms[0].target) == 1 and self.field.basis is None
-        return small.total(peaks) + (self._scalar if is_scalar else self._from_moments)(state, forms)
+        field = self.field
+        if isinstance(field, TreeField) and field.basis is None and len(field.slots) == len(forms[0].target) == 1:
+            return small.total(peaks) + self._along_tree(field, state, forms[0])
+        return small.total(peaks) + self._from_moments(state, forms)
 
     def _spread(self, array: Array, response: str, state: State) -> Array:
         return to_frame_rows(array, state.observed[response].positions, self.size)
 
-    def _scalar(self, state: State, forms: list[NormalForm]) -> Floats:
-        ((naming, (places, _, matrix)),) = self.field.attachments.items()
-        weight, residual = forms[0].precision[naming, naming], forms[0].target[naming] - state.linear[naming]
-        is_seen = 1 if self.training is None else self.training[state.observed[naming.resp].positions]
-        tree = self.field.prior(state.values).scalar()[:3]
-        return self._spread(row_densities(tree, places, matrix[:, 0], is_seen, weight, residual), naming.resp, state)
+    def _along_tree(self, field: TreeField, state: State, form: NormalForm) -> Floats:
+        ((naming, (places, _, matrix)),) = field.attachments.items()
+        weight, residual = form.precision[naming, naming], form.target[naming] - state.linear[naming]
+        seen = weight if self.training is None else weight * self.training[state.observed[naming.resp].positions]
+        loading, process = matrix[:, 0], Process(*field.prior(state.values).scalar()[:3], places)
+        mean, variance = leave_one_out(process, loading, np.atleast_1d(seen), residual)
+        widening = 1 + weight * loading**2 * variance
+        density = np.log(widening) + weight * (residual - loading * mean) ** 2 / widening
+        return self._spread(-density / 2, naming.resp, state)
 
     def _from_moments(self, state: State, forms: list[NormalForm]) -> Floats:
         """With the row's precision `L L'` and its predictors' covariance `S`, removing it leaves `I - L' S L`."""
@@ -70,27 +77,10 @@ class Exact:
 
     def _predictor_moments(self, state: State, namings: list[Naming]) -> tuple[small.Vector, small.Matrix]:
         """Return the moments of the field's share of each predictor, given all the rows that were fitted."""
-        field = self.field
-        if self.training is not None:
-            field = replace(field, exact=tuple(HeldOut.of(each, self.training, state.observed) for each in field.exact))
-        mean, variance = passes.moments(field.conditioned(state, field.no_sites()))
-        if field.basis is not None:
-            mean = (mean[..., 1:, 0] @ field.basis.T)[..., None]
-            variance = (variance[..., 1:, 0, 0] @ field.basis.T**2)[..., None, None]
-        places = np.zeros(self.size, np.int64)
-        loadings: dict[Naming, list[tuple[int, Floats]]] = {naming: [] for naming in namings}
-        for naming, (own, slots, matrix) in field.attachments.items():
-            places[state.observed[naming.resp].positions] = own
-            loadings[naming] = list(zip(slots, self._spread(matrix.T, naming.resp, state), strict=True))
-        return [small.total([c * at_rows(mean[..., i], places) for i, c in loadings[each]]) for each in namings], [
-            [
-                small.total(
-                    [c * d * at_rows(variance[..., i, j], places) for i, c in loadings[one] for j, d in loadings[other]]
-                )
-                for other in namings
-            ]
-            for one in namings
-        ]
+        effects, covariances = self.field.moments(state, self.field.no_sites())
+        shares = add_effects(state._replace(linear=dict.fromkeys(state.linear, 0.0)), self.field.design.rows, effects)
+        means = [self._spread(shares.linear[naming], naming.resp, state) for naming in namings]
+        return means, [[covariances.get((one, other), 0.0) for other in namings] for one in namings]
 
 
 def _form(likelihood: Likelihood, state: State) -> NormalForm:
@@ -99,25 +89,13 @@ def _form(likelihood: Likelihood, state: State) -> NormalForm:
     return form
 
 
-def exact_fields(design: Design, probe: Values, training: np.ndarray | None) -> list[Field]:
-    """Return the fields that can be integrated out exactly. `probe` has a few draws."""
-    fields = plan_fields(design)
-    rotated = [_diagonalised(field, design, probe, training) for field in fields if field.role == "leading"]
-    return [field for field in fields if field.role == "integrated"] + list(filter(None, rotated))
-
-
-def _diagonalised(field: Field, design: Design, probe: Values, training: np.ndarray | None) -> Field | None:
-    """A dense matrix is a star tree in one basis, if the rows' precisions only ever change by a common factor."""
-    block = field.blocks[0]
-    has_rival = any(len(other.levels) >= len(block.levels) for other in design.blocks if other is not block)
-    if field.approximated or field.basis is None or len(field.slots) > 1 or block.covariance.parameters or has_rival:
-        return None
-    ((naming, attachment),) = field.attachments.items()
-    state = design.state(design.rows, probe)
-    weights = np.atleast_2d(_form(field.exact[0], state).precision[naming, naming] * np.ones(len(attachment.places)))
-    shares = weights / weights.sum(axis=1, keepdims=True)
-    if not np.allclose(shares, shares[0], rtol=1e-10, atol=0):
-        return None
-    return field.rotated(
-        {naming: shares[0] * (1 if training is None else training[state.observed[naming.resp].positions])}
-    )
+def exact_integrals(design: Design, wanted: list[Likelihood], training: np.ndarray | None) -> list[Exact]:
+    """Return an integral for each field that can be integrated out exactly."""
+    seen = design if training is None else holding_out(design, training, [each.name for each in design.responses])
+    original = dict(zip(map(id, seen.likelihoods), design.likelihoods, strict=True))
+    found = []
+    for field in (field for field in plan_fields(seen) if field.role == "integrated"):
+        fitted = [original[id(likelihood)] for likelihood in field.exact]
+        left_out = [likelihood for likelihood in wanted if id(likelihood) in map(id, fitted)]
+        found.append(Exact(field, fitted, left_out, len(design.frame), training))
+    return found

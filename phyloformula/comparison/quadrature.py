@@ -8,8 +8,8 @@ import numpy as np
 from phyloformula import ops
 from phyloformula.comparison import lattice
 from phyloformula.comparison import small_matrices as small
-from phyloformula.comparison.cavity import GivenOtherLevels
 from phyloformula.comparison.held_out import at_rows, to_frame_rows
+from phyloformula.comparison.other_levels import GivenOtherLevels
 from phyloformula.comparison.units import Units
 from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.ops import Array, Floats, Indices
@@ -82,7 +82,7 @@ class Quadrature:
         slots = self.units.slots
         gaps: small.Vector = [0.0] * len(slots)
         covariance: small.Matrix = [[0.0] * len(slots) for _ in slots]
-        for (block, levels, is_own), conditional in zip(self.units.members, self.conditionals, strict=True):
+        for (block, levels, is_own, _), conditional in zip(self.units.members, self.conditionals, strict=True):
             effects, factor = state.values[block.key], block.factor(state.values)
             means, variance = conditional.moments(state.values, effects)
             among, variance = factor @ factor.mT, at_rows(variance, levels) * is_own
@@ -217,7 +217,7 @@ def plan_quadrature(
     for name in (response.name for each in units.likelihoods for response in each.responses):
         own = units.codes[state.observed[name].positions]
         codes[name] = None if np.array_equal(own, np.arange(units.count)) else own
-    conditionals = [GivenOtherLevels(member.block.covariance) for member in units.members]
+    conditionals = [GivenOtherLevels(member.covariance) for member in units.members]
     quadrature = Quadrature(units, likelihoods, training, conditionals, codes, sites, HELD_OUT_RULE)
     return quadrature if training is not None else _cheapest_accurate(quadrature, state)
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from phyloformula.covariance.base import Covariance
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import COUPLINGS, Likelihood
 from phyloformula.ops import Floats, Indices
-from phyloformula.posterior.covariances import is_stepwise
 from phyloformula.priors.parameter import Naming
 from phyloformula.terms.groups import Block
 
@@ -24,6 +24,7 @@ class Member(NamedTuple):
     block: Block
     levels: Indices  # for each unit
     is_own: np.ndarray  # for each unit: whether that level has no other rows, and all of these
+    covariance: Covariance  # by which a level is predicted from the others
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Units:
     def of_rows(self, rows: Indices) -> "Units":
         """Return those that these rows of a single response have. Each must be there with all its rows."""
         kept, codes = np.unique(self.codes[rows], return_inverse=True)
-        members = [Member(block, levels[kept], is_own[kept]) for block, levels, is_own in self.members]
+        members = [each._replace(levels=each.levels[kept], is_own=each.is_own[kept]) for each in self.members]
         loadings = [each[rows] for each in self.loadings]
         return replace(
             self, codes=codes, is_used=self.is_used[rows], count=len(kept), members=members, loadings=loadings
@@ -57,7 +58,12 @@ def couples_rows(likelihood: Likelihood) -> bool:
 
 def _can_integrate(block: Block) -> bool:
     covariance = block.covariance
-    is_quick = not covariance.parameters or len(block.levels) <= MOST_DENSE_LEVELS or is_stepwise(covariance)
+    is_quick = (
+        not covariance.parameters
+        or len(block.levels) <= MOST_DENSE_LEVELS
+        or covariance.is_stepwise
+        or covariance.is_sparse
+    )
     return block.is_tree_shaped and len(block.columns) <= MOST_DIMENSIONS and is_quick
 
 
@@ -91,7 +97,9 @@ def _member(design: Design, block: Block, units: Indices, count: int) -> Member:
     levels[unit] = level
     shared = np.bincount(unit[levels[unit] == level], minlength=count)
     rows_of_level = np.bincount(level, minlength=len(block.levels))[levels]
-    return Member(block, levels, (shared == np.bincount(unit, minlength=count)) & (shared == rows_of_level))
+    is_own = (shared == np.bincount(unit, minlength=count)) & (shared == rows_of_level)
+    has_intercepts = all(coef in design.predictors[naming].population.matrix.names for naming, coef in block.columns)
+    return Member(block, levels, is_own, block.covariance.beside_intercept() if has_intercepts else block.covariance)
 
 
 def _units(design: Design, blocks: list[Block], likelihoods: list[Likelihood]) -> Units:

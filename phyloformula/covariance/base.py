@@ -2,13 +2,17 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from phyloformula import ops
-from phyloformula.gaussian.dense import semidefinite_cholesky
+from phyloformula.gaussian.dense import Spectrum, semidefinite_cholesky, spectrum
+from phyloformula.gaussian.markov import Markov, from_process
+from phyloformula.gaussian.observed_markov import ObservedMarkov
 from phyloformula.gaussian.process import Process
+from phyloformula.gaussian.roots import Root
 from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.parameter import Parameter
 
@@ -23,6 +27,8 @@ JITTER = 1e-10
 class Covariance:
     # Whether a parameter moves variance between what levels share and what is each one's own.
     has_own_variation: ClassVar[bool] = False
+    # Whether it has only a sparse inverse or root, and making `dense` may not fit in memory.
+    is_sparse: ClassVar[bool] = False
 
     levels: tuple[str, ...]
 
@@ -63,6 +69,10 @@ class Covariance:
         """Return the matrix's diagonal, of shape (*draws, levels), without making the matrix."""
         return np.ones(len(self.levels))
 
+    def base_variances(self, values: Values) -> Array:
+        """Return the levels' variances as shares of variance count them, for a covariance that `is_sparse`."""
+        return self.variances(values)
+
     def unrelated_variances(self, values: Values) -> Array:
         """Return the part of `variances` that a parameter makes each level's own, and so not due to descent."""
         return np.zeros(len(self.levels))
@@ -87,6 +97,10 @@ class Covariance:
         """Return the form that `to_pymc()` uses, whose `colour` is the Cholesky factor of `dense`."""
         return self
 
+    def beside_intercept(self) -> "Covariance":
+        """Return it without any constraint that serves only to tell the levels' mean from the intercept."""
+        return self
+
     def can_place(self, grouping: "Grouping") -> np.ndarray:
         """Return a mask of the `grouping.levels`, which begin with its own, that `extended` would accept."""
         return np.ones(len(grouping.levels), bool)
@@ -108,3 +122,48 @@ class Covariance:
     def process(self, values: Values) -> Process | None:
         """Return the form that the passes take, or None if there is none. Only its floats may vary with `values`."""
         return None
+
+    @property
+    def is_stepwise(self) -> bool:
+        """Whether its levels are nodes of its `process`, so that a pass takes the place of dense algebra."""
+        process = self.process(self.guesses)
+        return process is not None and process.basis is None
+
+    @property
+    def markov_entries(self) -> float:
+        """About how many entries the precision in `markov` has, found without making it."""
+        return 3.0 * len(self.levels)
+
+    def markov(self, values: Values) -> Markov | None:
+        """Return the form that the sparse solver takes, or None. Only its floats may vary with `values`."""
+        if not self.is_stepwise:
+            return None
+        process, typical = self.process(values), self.process(self.guesses)
+        assert process is not None and typical is not None
+        return from_process(process, typical, self.typical_variance)
+
+    def observed(self, known: int) -> ObservedMarkov | None:
+        """Return its `markov` form given the first levels' values, where that is the way to condition on them."""
+        return None
+
+    @property
+    def root(self) -> Root | None:
+        """A square root that takes linear time, for a fixed covariance that has no `process`."""
+        return None
+
+    @property
+    def has_spectrum(self) -> bool:
+        """Whether it is fixed, and small enough or known only as a matrix, so that `spectrum` serves."""
+        return False
+
+    def spectrum(self, weights: Floats) -> Spectrum:
+        """Return the basis for levels with these precisions. The last is kept, since sampling and results share it."""
+        kept = self._last_spectrum
+        if weights.tobytes() not in kept:
+            kept.clear()
+            kept[weights.tobytes()] = spectrum(self.dense({}), weights)
+        return kept[weights.tobytes()]
+
+    @cached_property
+    def _last_spectrum(self) -> dict[bytes, Spectrum]:
+        return {}

@@ -7,8 +7,9 @@ from phyloformula.covariance.brownian import Brownian
 from phyloformula.covariance.dense import Dense
 from phyloformula.covariance.grouping import Grouping
 from phyloformula.covariance.independent import Independent
-from phyloformula.covariance.matched import read_members
+from phyloformula.covariance.matched import Matched, read_members
 from phyloformula.covariance.source import Source
+from phyloformula.covariance.sparse import Sparse
 from phyloformula.errors import suggestion
 from phyloformula.rlang.nodes import Call, Name, Node, walk
 
@@ -26,9 +27,10 @@ def covariance_variables(node: Node | None) -> list[Node]:
 
 
 def covariance_name(node: Node, sources: Mapping[str, Source]) -> str:
-    """Return what tells this term from another on the same column: its matrix's name, or its function's."""
+    """Return what tells this term from another on the same column: its matrices' names, or its function's."""
     names = [each.name if isinstance(each, Name) else getattr(each, "value", None) for each in walk(node)]
-    return next((str(name) for name in names if name in sources), node.name if isinstance(node, Call) else node.text)
+    found = [str(name) for name in names if name in sources]
+    return "_".join(found) or (node.name if isinstance(node, Call) else node.text)
 
 
 def build_covariance(node: Node | None, grouping: Grouping) -> Covariance:
@@ -41,6 +43,10 @@ def build_covariance(node: Node | None, grouping: Grouping) -> Covariance:
                 "Or compute the matrix, and name it in data2."
             )
         return STRUCTURES[node.name](node, grouping)
+    return named_covariance(node, grouping)
+
+
+def named_covariance(node: Node, grouping: Grouping) -> Matched:
     source = grouping.source(node)
-    structure = Dense if source.vcv is None else Brownian
+    structure = Sparse if source.graph is not None else Dense if source.vcv is None else Brownian
     return structure(grouping.levels, source, read_members(grouping, source), grouping.name)

@@ -6,23 +6,19 @@ from functools import cached_property
 import numpy as np
 
 from phyloformula.covariance.matched import Matched
-from phyloformula.gaussian.dense import square_root
+from phyloformula.gaussian.dense import groups_of, independent_sets, square_root
+from phyloformula.gaussian.markov import Markov, from_covariance
 from phyloformula.gaussian.process import Process, star
 from phyloformula.ops import Array, Floats, Indices, Values
-
-
-def by_community(communities: Indices) -> list[Indices]:
-    """Return the levels of each community."""
-    return np.split(np.argsort(communities, kind="stable"), np.cumsum(np.bincount(communities))[:-1])
 
 
 @dataclass(frozen=True, eq=False)
 class Dense(Matched):
     @cached_property
-    def root(self) -> Floats:
+    def _basis(self) -> Floats:
         matrix, start = self.dense({}), 0
         root = np.zeros_like(matrix)
-        for levels in by_community(self.communities):
+        for levels in groups_of(self.communities):
             block = square_root(matrix[np.ix_(levels, levels)])
             root[levels, start : (start := start + block.shape[1])] = block
         return np.ascontiguousarray(root[:, :start])
@@ -31,4 +27,27 @@ class Dense(Matched):
         return self.among_levels(self.source)
 
     def process(self, values: Values) -> Process:
-        return star(self.root.shape[1], self.root)
+        return star(self._basis.shape[1], self._basis)
+
+    @property
+    def has_spectrum(self) -> bool:
+        return True
+
+    @property
+    def is_stepwise(self) -> bool:
+        return False
+
+    @cached_property
+    def _sets(self) -> list[Indices]:
+        return independent_sets(self.dense({}))
+
+    @property
+    def markov_entries(self) -> float:
+        return sum(len(levels) ** 2 / 2 for levels in self._sets)
+
+    @cached_property
+    def _markov(self) -> Markov:
+        return from_covariance(self.dense({}), self._sets)
+
+    def markov(self, values: Values) -> Markov:
+        return self._markov

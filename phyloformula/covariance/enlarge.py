@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from phyloformula.covariance.forest import common_ancestors
+from phyloformula.covariance.pedigree import Pedigree
 from phyloformula.covariance.source import Source
 from phyloformula.errors import PhyloformulaError
 from phyloformula.ops import Floats, Indices
@@ -16,6 +17,12 @@ TOLERANCE = 1e-4  # of the diagonal; files often give branch lengths to six digi
 
 def on_fitted_scale(larger: Source, positions: Indices, fitted: Source, fitted_positions: Indices) -> Source:
     """Return `larger`, scaled so that its labels at `positions` have the covariance they were fitted with."""
+    if (
+        isinstance(larger.graph, Pedigree)
+        and isinstance(fitted.graph, Pedigree)
+        and larger.graph.contains(fitted.graph)
+    ):
+        return larger
     first, second = _telling_pairs((larger, positions), (fitted, fitted_positions))
     expected = _entries(fitted, fitted_positions, first, second)
     scale = np.sqrt(fitted.diagonal[fitted_positions])
@@ -46,7 +53,7 @@ def _scalings(larger: Source, fitted: Source) -> Iterator[Source]:
 def _telling_pairs(*sides: tuple[Source, Indices]) -> tuple[Indices, Indices]:
     """Two trees agree on all pairs if they agree on each tip, and on the tips that are neighbours in either."""
     each = np.arange(len(sides[0][1]))
-    if any(source.matrix is not None for source, _ in sides):
+    if any(source.matrix is not None or source.vcv is None for source, _ in sides):
         return each[:, None], each[None, :]
     orders = [np.argsort(positions) for _, positions in sides]
     return np.concatenate([each, *(o[:-1] for o in orders)]), np.concatenate([each, *(o[1:] for o in orders)])

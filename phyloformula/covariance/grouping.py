@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from phyloformula.columns.frame import Frame
+from phyloformula.covariance.adjacency import NO_COVARIANCE, Adjacency
 from phyloformula.covariance.source import Source
 from phyloformula.errors import PhyloformulaError, suggestion
 from phyloformula.ops import Indices
@@ -25,10 +26,17 @@ class Grouping:
     variables: tuple[Node, ...]  # whose combinations are the levels
     # The term's first effect, which tells its parameters from those of other terms on the same group.
     effect: tuple[Naming, str] | None = field(default=None, kw_only=True)
-    # The response whose residuals these are, in fcor().
-    residuals_of: Naming | None = field(default=None, kw_only=True)
+    # The predictor that names the parameters, in fcor() and car().
+    owner: Naming | None = field(default=None, kw_only=True)
 
     def source(self, node: Node) -> Source:
+        """Return the covariance that a node names."""
+        source = self.any_source(node)
+        if isinstance(source.graph, Adjacency):
+            raise node.error(f"data2['{source.name}'] {NO_COVARIANCE}")
+        return source
+
+    def any_source(self, node: Node) -> Source:
         name = node.name if isinstance(node, Name) else node.value if isinstance(node, Text) else node.text
         if name not in self.sources:
             hint = suggestion(name, self.sources) if self.sources else f'Pass data2={{"{name}": pf.vcv(tree)}}.'
@@ -47,8 +55,8 @@ class Grouping:
 
     def parameter(self, class_: str, prior: str, lb: float, ub: float, guess: float) -> Parameter:
         """Return a number named as `lambda_sp` in a group term, and as `lambda` in fcor()."""
-        if self.residuals_of is not None:
-            name, slot = self.residuals_of.name(class_), self.residuals_of.slot(class_)
+        if self.owner is not None:
+            name, slot = self.owner.name(class_), self.owner.slot(class_)
         elif self.effect is not None:
             naming, coef = self.effect
             name, slot = f"{class_}_{self.name}__{naming.name(coef=coef)}", naming.slot(class_, coef, self.name)

@@ -107,6 +107,10 @@ class Matched(Covariance):
         return np.count_nonzero(matrix) == np.count_nonzero(np.diag(matrix))
 
     @property
+    def is_stepwise(self) -> bool:
+        return self.source.vcv is not None
+
+    @property
     def vcv(self) -> Vcv:
         assert self.source.vcv is not None
         return self.source.vcv

@@ -16,7 +16,9 @@ from phyloformula.covariance.base import Covariance
 from phyloformula.covariance.choose import STRUCTURES, VARIABLES
 from phyloformula.covariance.coordinates import SAME_PLACE, read_places, refuse_swapped_names
 from phyloformula.covariance.grouping import Grouping
-from phyloformula.covariance.neighbours import Regressions, regress
+from phyloformula.covariance.matern_function import SMOOTHEST, matern_correlation
+from phyloformula.covariance.neighbours import NEIGHBOURS, Regressions, regress
+from phyloformula.gaussian.markov import Markov, from_cholesky
 from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.parameter import Parameter
 from phyloformula.rlang.evaluate import option
@@ -24,8 +26,6 @@ from phyloformula.rlang.nodes import Call, Node
 from phyloformula.rlang.values import as_text
 
 SIGNATURE = ("lon", "lat", "nu")
-# Smoothness -> the coefficients of x and x^2 in the polynomial that multiplies exp(-x).
-POLYNOMIALS = {0.5: (0.0, 0.0), 1.5: (1.0, 0.0), 2.5: (1.0, 1 / 3)}
 EXACT_PLACES = 60  # up to here the matrix is factorised at each gradient
 LONGEST_RANGE = 100_000.0  # kilometres
 NUGGET = 1e-8  # keeps the matrix positive definite when places coincide
@@ -55,9 +55,7 @@ class Matern(Covariance):
 
     def correlation(self, ratio: Array) -> Array:
         """Return the correlation at a distance of `ratio` ranges."""
-        linear, quadratic = POLYNOMIALS[self.smoothness]
-        x = np.sqrt(2 * self.smoothness) * ratio
-        return (1 + x * (linear + quadratic * x if quadratic else linear)) * ops.exp(-x)
+        return matern_correlation(self.smoothness, ratio)
 
     @cached_property
     def distances(self) -> Floats:
@@ -82,6 +80,13 @@ class Matern(Covariance):
         if self.is_exact or self.fitted:
             return super().whiten(values, effects)
         return self.regressions.whiten(values[self.range.key], effects)
+
+    @property
+    def markov_entries(self) -> float:
+        return len(self.levels) * (len(self.levels) / 2 if self.is_exact else 3.0 * NEIGHBOURS)
+
+    def markov(self, values: Values) -> Markov:
+        return from_cholesky(self._factor(values)) if self.is_exact else self.regressions.markov(values[self.range.key])
 
     def continued(self, values: Values, known: Floats, noise: Floats) -> Floats | None:
         if self.is_exact or known.shape[-2] != self.fitted:
@@ -138,8 +143,8 @@ def matern(node: Call, grouping: Grouping) -> Matern:
     lon, lat = variables(node)
     refuse_swapped_names(lon, lat)
     smoothness = option(node.bind(SIGNATURE)[0], "nu", 1.5)
-    if smoothness not in POLYNOMIALS:
-        raise node.error("matern() takes nu = 0.5, 1.5 or 2.5.")
+    if not 0 < smoothness <= SMOOTHEST:
+        raise node.error(f"matern() takes nu above 0 and up to {SMOOTHEST}. Usual values are 0.5, 1 and 1.5.")
     cure = "Group nearby places, for instance by rounding their coordinates."
     limits.refuse_above(limits.DENSE_LEVELS, len(grouping.levels), f"Places of {grouping.name} in matern()", cure)
     places = read_places(lon, lat, grouping)

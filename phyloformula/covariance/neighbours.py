@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phyloformula import ops
+from phyloformula.gaussian.markov import Markov, from_regressions
 from phyloformula.gaussian.passes import run
 from phyloformula.native.kernel import helper, kernel
 from phyloformula.ops import Array, Floats, Indices
@@ -35,6 +36,22 @@ class Regressions(NamedTuple):
         """Return the noise that gives the field, in the order of the regressions, and the logs of their sds."""
         noise, sds = run(_whiten, (0, 2), self._inputs(range_, field), _whiten_pullback)
         return noise.mT, ops.log(sds)
+
+    def markov(self, range_: Array) -> Markov:
+        """Return the regressions as contrasts. All places must be regressed."""
+        rung = (ops.log(range_) - self.lowest) / STEP
+        blended = run(_blended, (self.table.shape[1:],), [rung, self.table], _blended_pullback)[0]
+        is_real = np.column_stack([self.neighbours != self.order[:, None], np.ones(len(self.order), bool)])
+        # The residual sd's place in each regression is taken by the coefficient 1 of the place itself.
+        is_weight = np.arange(NEIGHBOURS + 1) < NEIGHBOURS
+        coefficients = (blended * -1.0 * is_weight + ~is_weight).reshape((*ops.shape(blended)[:-2], -1))
+        return from_regressions(
+            is_real.sum(axis=1),
+            np.column_stack([self.neighbours, self.order])[is_real],
+            ops.take(coefficients, np.flatnonzero(is_real)),
+            ops.square(blended[..., -1]),
+            np.arange(len(self.order)),
+        )
 
     def _inputs(self, range_: Array, array: Array) -> list[Array]:
         return [array.mT, (ops.log(range_) - self.lowest) / STEP, self.order, self.neighbours, self.table]
@@ -71,21 +88,27 @@ def regress(
 ) -> Regressions:
     """Solve the regressions of the places after the `known` ones. `correlation` takes distances over the range."""
     from scipy.ndimage import spline_filter1d
+    from scipy.spatial import KDTree
 
     order, neighbours, spacing = _farthest_first(points, known)
     # Below this range all distinct places are independent.
     shortest = max(spacing[spacing > 0].min(initial=longest), 1e-7 * np.ptp(points, axis=0).max()) / 20
     ranges = np.exp(np.arange(np.log(shortest), np.log(longest) + MARGIN * STEP, STEP))
     table = np.empty((len(ranges), len(order), NEIGHBOURS + 1))
+    diagonal, nearby_first = np.arange(NEIGHBOURS + 1), KDTree(points[order], leafsize=SOLVED_AT_ONCE).indices
     for start in range(0, len(order), SOLVED_AT_ONCE):
-        some = slice(start, start + SOLVED_AT_ONCE)
+        some = nearby_first[start : start + SOLVED_AT_ONCE]
         near = points[np.column_stack([neighbours[some], order[some]])]
         distances = np.linalg.norm(near[:, :, None] - near[:, None], axis=-1)
         is_real = np.pad(neighbours[some] != order[some, None], ((0, 0), (0, 1)), constant_values=True)
         is_pair = (is_real[:, :, None] & is_real[:, None]) | np.eye(NEIGHBOURS + 1, dtype=bool)
+        # Nearby places share most of their neighbours, so each distance recurs many times.
+        distinct, repeats = np.unique(distances, return_inverse=True)
+        repeats = np.where(is_pair, repeats.reshape(distances.shape), len(distinct))
         for rung, range_ in enumerate(ranges):
             # Correlations too small to matter would be slow to multiply.
-            matrices = correlation((distances / range_).clip(max=40)) * is_pair + nugget * np.eye(NEIGHBOURS + 1)
+            matrices = np.append(correlation((distinct / range_).clip(max=40)), 0)[repeats]
+            matrices[:, diagonal, diagonal] += nugget
             table[rung, some] = run(_last_regression, (1,), [np.linalg.cholesky(matrices), table[rung, some]])[0]
     return Regressions(order, neighbours, spline_filter1d(table, axis=0, output=table), float(np.log(shortest)))
 
@@ -129,6 +152,29 @@ def _shares(t: float) -> tuple[float, float, float, float]:
 def _slopes(t: float) -> tuple[float, float, float, float]:
     s = 1.0 - t
     return -s * s / 2, t * (1.5 * t - 2), s * (2 - 1.5 * s), t * t / 2
+
+
+@kernel("f2 f1 f3")
+def _blended(out: Floats, rung: Floats, table: Floats) -> None:
+    first, t, _ = _spline(rung[0], len(table))
+    shares = _shares(t)
+    for i in range(len(out)):
+        for j in range(out.shape[1]):
+            out[i, j] = _blend(table, first, i, j, shares)
+
+
+@kernel("f1 f2 f1 f3")
+def _blended_adjoint(d_rung: Floats, d_out: Floats, rung: Floats, table: Floats) -> None:
+    first, t, is_inside = _spline(rung[0], len(table))
+    slopes, total = _slopes(t), 0.0
+    for i in range(len(d_out)):
+        for j in range(d_out.shape[1]):
+            total += d_out[i, j] * _blend(table, first, i, j, slopes)
+    d_rung[0] = total * is_inside
+
+
+def _blended_pullback(inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+    return [run(_blended_adjoint, (None,), [cotangents[0], *inputs])[0], None]
 
 
 @kernel("f2 f2 f1 i1 i2 f3")

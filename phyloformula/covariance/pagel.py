@@ -8,9 +8,9 @@ import numpy as np
 from phyloformula import ops
 from phyloformula.covariance.brownian import Brownian
 from phyloformula.covariance.choose import STRUCTURES
-from phyloformula.covariance.dense import by_community
 from phyloformula.covariance.grouping import Grouping
 from phyloformula.covariance.matched import read_members
+from phyloformula.gaussian.dense import groups_of
 from phyloformula.gaussian.process import Process, star
 from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.parameter import Parameter
@@ -32,12 +32,12 @@ class Pagel(Brownian):
         return self.among_levels(self.source)
 
     @cached_property
-    def spectrum(self) -> tuple[Floats, Floats]:
+    def _diagonalised(self) -> tuple[Floats, Floats]:
         """The eigenvalues of the correlations, and the basis in which every lambda gives a diagonal matrix."""
         scale = np.sqrt(np.diag(self.matrix))
         divisor = np.where(scale > 0, scale, 1)
         eigenvalues, vectors = np.empty(len(scale)), np.zeros_like(self.matrix)
-        for levels in by_community(self.communities):
+        for levels in groups_of(self.communities):
             block = np.ix_(levels, levels)
             eigenvalues[levels], vectors[block] = np.linalg.eigh(
                 self.matrix[block] / np.outer(divisor[levels], divisor[levels])
@@ -54,7 +54,7 @@ class Pagel(Brownian):
     def process(self, values: Values) -> Process:
         share = values[self.share.key]
         if self.source.vcv is None:
-            eigenvalues, basis = self.spectrum
+            eigenvalues, basis = self._diagonalised
             return star(len(basis), basis)._replace(scale=ops.sqrt(1 + share * np.pad(eigenvalues - 1, (1, 0))))
         # Inner branches shrink, and each tip's grows to keep its depth. The lengths stay outside the root that
         # depends on lambda, whose slope at a branch of length zero would be infinite.

@@ -12,7 +12,7 @@ from phyloformula import ops
 from phyloformula.covariance.base import Covariance
 from phyloformula.gaussian import passes
 from phyloformula.gaussian.dense import semidefinite_cholesky
-from phyloformula.gaussian.leaves import Observation, observe
+from phyloformula.gaussian.observed_tree import Observation, observe
 from phyloformula.gaussian.process import Process
 from phyloformula.ops import Array, Floats, Indices, Values
 

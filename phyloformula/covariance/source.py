@@ -1,4 +1,4 @@
-"""A value of `data2`: a tree, a `vcv` or a labelled matrix, checked once."""
+"""A value of `data2`: a tree, a `vcv`, a labelled matrix, a pedigree, a precision or neighbours, checked once."""
 
 import re
 from collections import Counter
@@ -12,6 +12,10 @@ import pandas as pd
 
 from phyloformula import limits
 from phyloformula.columns.frame import as_data_frame
+from phyloformula.covariance import adjacency
+from phyloformula.covariance.adjacency import Adjacency
+from phyloformula.covariance.pedigree import Pedigree
+from phyloformula.covariance.precision import Precision
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.ops import Floats, Indices
 from phyloformula.rlang.values import label
@@ -22,6 +26,7 @@ from phyloformula.trees.vcv import Vcv, unit_depth_vcv
 
 # Asymmetry and negative eigenvalues up to this share of the diagonal and of the largest eigenvalue are round-off.
 ROUND_OFF = 1e-6
+SLIGHTLY_INDEFINITE = 0.15  # the sum of the negative eigenvalues, as a share of the trace
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,16 +35,20 @@ class Source:
     labels: list[str]
     vcv: Vcv | None  # the tree, as given or as recovered from the matrix; its tips are in the order of `labels`
     matrix: Floats | None = None  # as given, if it was
+    graph: Pedigree | Precision | Adjacency | None = None  # in place of both
 
     @property
     def diagonal(self) -> Floats:
+        if self.graph is not None:
+            return self.graph.diagonal
         return np.diag(self.matrix) if self.vcv is None else self.vcv.diagonal()  # type: ignore[arg-type]
 
     def dense(self, positions: Indices) -> Floats:
         if self.matrix is not None:
             return self.matrix[np.ix_(positions, positions)]
-        assert self.vcv is not None
-        return self.vcv.dense(positions)
+        given = self.graph or self.vcv
+        assert given is not None
+        return given.dense(positions)
 
     @property
     def is_positional(self) -> bool:
@@ -49,6 +58,8 @@ class Source:
     def match(self, levels: tuple[str, ...], group: str) -> Matching:
         if self.is_positional and not set(levels) <= set(self.labels):
             raise _unlabelled(self.name)
+        if self.graph is not None:
+            return require_labels(levels, self.labels, group, f"data2['{self.name}']", self.graph.cure_for_absent)
         try:
             return require_labels(levels, self.labels, group, f"data2['{self.name}']")
         except PhyloformulaError as error:
@@ -85,6 +96,13 @@ def _tree_notes(name: str, tree: Tree) -> Iterator[str]:
 def as_source(name: str, value: Any) -> Source:
     if isinstance(value, Source):
         return value
+    if isinstance(value, Pedigree | Precision | Adjacency):
+        return Source(name, value.labels, None, graph=value)
+    if hasattr(value, "tocsr"):
+        raise PhyloformulaError(
+            f"data2['{name}'] is a sparse matrix, which has no labels. If it is an inverse covariance, pass "
+            "pf.precision(matrix, labels); else pd.DataFrame(matrix.toarray(), index=labels, columns=labels)."
+        )
     if hasattr(value, "dims") and hasattr(value, "to_pandas"):
         value = value.to_pandas() if value.ndim == 2 else value.to_numpy()
     if hasattr(value, "columns"):
@@ -129,6 +147,8 @@ def _labelled_numbers(name: str, table: pd.DataFrame) -> tuple[list[str], Floats
         raise PhyloformulaError(
             f"data2['{name}'] has {table.shape[0]} rows and {table.shape[1]} columns, but must be square. "
             "If its first column holds the labels, read it with index_col=0."
+            + " If it is a pedigree, pass pf.pedigree(table)."
+            * (3 <= table.shape[1] < table.shape[0] / 2)
         )
     limits.refuse_above(limits.DENSE_LEVELS, len(table), f"Rows of data2['{name}']", "Pass the tree instead.")
     axes = [[label(each) for each in axis] for axis in table.axes if not _is_default(axis)]
@@ -157,8 +177,19 @@ def _labelled_numbers(name: str, table: pd.DataFrame) -> tuple[list[str], Floats
     return rows, matrix
 
 
+def _is_matrix(table: pd.DataFrame) -> bool:
+    """Tell a matrix of two rows from a table of two pairs."""
+    return len(table) == 2 and (
+        not _is_default(table.index) or _is_default(table.columns) or all(dtype.kind == "f" for dtype in table.dtypes)
+    )
+
+
 def _from_matrix(name: str, table: pd.DataFrame) -> Source:
+    if table.shape[1] == 2 and not _is_matrix(table):
+        return as_source(name, adjacency.from_pairs(name, table))
     labels, matrix = _labelled_numbers(name, table)
+    if adjacency.marks_neighbours(matrix):
+        return as_source(name, adjacency.from_matrix(name, labels, matrix))
     scale = np.sqrt(np.abs(np.diag(matrix)))
     _symmetrise(name, labels, matrix, scale)
     vcv = recover_tree(matrix, labels) if scale.any() else None
@@ -185,19 +216,29 @@ def _require_covariance(name: str, matrix: Floats, scale: Floats) -> None:
     if not scale.any():
         raise PhyloformulaError(
             f"data2['{name}'] has only zeros on its diagonal, so it has a negative eigenvalue or no variance. "
-            "If it holds distances or neighbours, convert it to a covariance."
+            "If it holds distances, convert it to a covariance. If it marks neighbours for car(), make it 0 or 1."
         )
     divisor = np.where(scale > 0, scale, scale.max())
     correlation = matrix / divisor
     correlation /= divisor[:, None]
     # A Cholesky factor, where there is one, settles it ten times sooner than the eigenvalues.
+    correlation.flat[:: len(matrix) + 1] += ROUND_OFF / 2
     with suppress(np.linalg.LinAlgError):
         np.linalg.cholesky(correlation)
         return
-    least, largest = np.linalg.eigvalsh(correlation)[[0, -1]]
-    if least < -ROUND_OFF * largest:
-        raise PhyloformulaError(
-            f"data2['{name}'] is not a covariance matrix: scaled to a unit diagonal, it has the negative eigenvalue "
-            f"{least:.3g}, where round-off may reach {-ROUND_OFF * abs(largest):.3g}. Convert a matrix of distances "
-            "to a covariance; export a rounded one with more digits."
+    eigenvalues = np.linalg.eigvalsh(correlation) - ROUND_OFF / 2
+    least, largest = eigenvalues[[0, -1]]
+    if least >= -ROUND_OFF * largest:
+        return
+    cure = "Convert a matrix of distances to a covariance; export a rounded one with more digits."
+    if -eigenvalues.clip(max=0).sum() < SLIGHTLY_INDEFINITE * len(matrix):
+        cure = (
+            "It is only slightly indefinite. That happens if it was rounded, or if each pair of individuals was "
+            "compared at the markers that both have: fill each missing genotype with its marker's mean, and compute "
+            f"it again. Or set its negative eigenvalues to 0: values, vectors = np.linalg.eigh({name}); "
+            f"{name} = pd.DataFrame(vectors * values.clip(0) @ vectors.T, {name}.index, {name}.columns)"
         )
+    raise PhyloformulaError(
+        f"data2['{name}'] is not a covariance matrix: scaled to a unit diagonal, it has the negative eigenvalue "
+        f"{least:.3g}, where round-off may reach {-ROUND_OFF * abs(largest):.3g}. {cure}"
+    )

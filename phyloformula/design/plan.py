@@ -20,6 +20,7 @@ from phyloformula.formula.spec import MAIN, Formula, ResponseSpec, Spec, respons
 from phyloformula.rlang.nodes import Call, Name, Node, call, walk
 from phyloformula.terms.arithmetic import Arithmetic
 from phyloformula.terms.base import KINDS, Term
+from phyloformula.terms.car import is_car_term, read_car_term
 from phyloformula.terms.grouping import require_supported
 from phyloformula.terms.groups import group_variables
 from phyloformula.terms.imputation import imputed_variable
@@ -27,11 +28,11 @@ from phyloformula.terms.placeholder_columns import by_first_mention
 
 ROW_ADDITIONS = ("subset", "index")  # they pick and name rows, and leave the distribution alone
 _IN_TIME = "Use ar(), or a smooth or gp() of time."
-_IN_SPACE = "Use a group term with a covariance, or gp()."
 # brms's terms that are not supported -> what to do instead
 ABSENT = {
     **dict.fromkeys(["ma", "arma"], _IN_TIME),
-    **dict.fromkeys(["car", "sar"], _IN_SPACE),
+    "sar": "Use car(), or a group term with a covariance.",
+    "car": "It is a term of its own, as in y ~ x + car(W, gr = district).",
     "cosy": "Use a group term, (1|gr).",
     "unstr": "Use a group term such as (0 + factor(time)|gr), or one response for each time.",
     **dict.fromkeys(["te", "ti"], "Use t2(), as in brms."),
@@ -195,6 +196,9 @@ def _plan_predictor(formula: Formula, dot: Sequence[str], is_nlpar: bool) -> Pre
     groups: list[GroupSpec] = []
     special: dict[type[Term], list[algebra.Term]] = {}
     for term in expanded.terms:
+        if len(term) == 1 and is_car_term(term[0]):
+            groups.append(read_car_term(term[0]))
+            continue
         kinds = _kinds_of(term)
         if len(kinds) > 1 or (len(term) > 1 and any(map(is_group_term, term))):
             raise term[-1].error(f"These terms cannot be multiplied: {algebra.term_label(term)}. Add them with '+'.")

@@ -57,7 +57,7 @@ class Fcor(Term):
         codes, levels = pd.factorize(labels)
         name = algebra.term_label(grouped_by) if grouped_by else "the data's index"
         owner = Naming(context.naming.resp)
-        grouping = Grouping(name, tuple(levels), frame, codes, context.sources, grouped_by, residuals_of=owner)
+        grouping = Grouping(name, tuple(levels), frame, codes, context.sources, grouped_by, owner=owner)
         return cls(node, build_covariance(matrix, grouping), codes, name, grouped_by, is_positional)
 
     def with_new_rows(self, frame: Frame, sources: Mapping[str, Source]) -> Grouping:

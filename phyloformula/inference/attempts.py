@@ -10,6 +10,7 @@ from phyloformula.design.design import Design
 from phyloformula.errors import PhyloformulaError
 from phyloformula.inference.chain import ChainError
 from phyloformula.inference.draws import Attempt
+from phyloformula.inference.metropolis import metropolis_chains
 from phyloformula.inference.modes import ModeFinder, Modes, Ruggedness
 from phyloformula.inference.retries import Outcome, Plan
 from phyloformula.inference.settings import Settings
@@ -84,13 +85,16 @@ def _checked_shape(settings: Settings, numbers: int) -> tuple[int, int, int]:
 
 def _attempt(finder: ModeFinder, modes: Modes, plan: Plan, store: Floats, kept: Kept) -> _Result:
     tuning, start = plan.tuning, time.perf_counter()
-    chains = modes.chains(tuning, store, kept)
+    is_free = plan.number == 1 and not plan.settings.control
+    metropolis = metropolis_chains(modes, finder.runner, tuning, store, kept) if is_free else []
+    chains = metropolis or modes.chains(tuning, store, kept)
     statistics = finder.runner.run("Sampling" if plan.number == 1 else "Sampling again", chains)
     seconds = time.perf_counter() - start
     chosen: Indices = statistics.get("mode", np.zeros((len(chains), 1), np.int64))
     checked = store[:, :, : finder.target.named if kept == "values" else finder.target.parameters]
     outcome = Outcome(statistics, checked, tuning.thin, lacks_modes=not modes.are_weighed_by(chosen))
     attempt = Attempt(tuning.nuts["target_accept"], tuning.warmup, outcome.divergences, seconds, plan.stretch)
+    attempt = attempt._replace(acceptance=float(statistics["mean_tree_accept"].mean())) if metropolis else attempt
     ends = [(int(chosen[k, -1]), chains[k].last) for k in np.flatnonzero(~outcome.frozen)]
     heads = np.concatenate([chain.heads for chain in chains])
     return _Result(store, modes, outcome, attempt._replace(lacks_modes=outcome.lacks_modes), ends, heads)

@@ -25,6 +25,7 @@ class Attempt(NamedTuple):
     stretch: int = 1  # its chains were this many times longer than asked, and thinned to match
     is_preferred: bool = False  # to the last, for its better diagnostics
     lacks_modes: bool = False  # the posterior has modes that its draws leave out, or weigh wrongly
+    acceptance: float | None = None  # the share of Metropolis proposals that were accepted; None under NUTS
 
 
 class Deferred:

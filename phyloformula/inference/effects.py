@@ -10,8 +10,10 @@ import numpy as np
 from phyloformula.design.design import Design
 from phyloformula.inference.draws import Deferred, Draws
 from phyloformula.inference.settings import Settings
-from phyloformula.latent.planning import plan_fields
-from phyloformula.ops import Floats
+from phyloformula.latent.field import Effects, Field
+from phyloformula.latent.planning import integrated_fields, prior_fields
+from phyloformula.latent.tree_field import TreeField
+from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.simulate import draw_prior, require_proper
 
 
@@ -23,14 +25,23 @@ def deferred_effects(design: Design, stored: dict[str, Floats], settings: Settin
     shapes = {block.key: (len(block.levels), len(block.columns)) for block in design.blocks if block.key not in stored}
     if not shapes:
         return None
-    new_machine = cache(lambda: _drawing(design, stored, sees_data=settings.sample_prior != "only"))
+    sees_data, blocks = settings.sample_prior != "only", [block for block in design.blocks if block.key in shapes]
+    planned = cache(lambda: (integrated_fields if sees_data else prior_fields)(design, blocks))
+    new_machine = cache(lambda: _drawing(design, planned(), stored, sees_data))
     threads = threading.local()
 
     def make(draws: slice) -> dict[str, Floats]:
+        rng, count = (
+            np.random.Generator(np.random.SFC64([settings.seed or 0, draws.start, 1])),
+            draws.stop - draws.start,
+        )
+        # A dense basis is applied to many draws at once many times faster than to one after another.
+        if any(isinstance(field, TreeField) and field.basis is not None for field in planned()):
+            noises = [rng.standard_normal((count, *field.shape)) for field in planned()]
+            return _draw(design, planned(), {key: array[draws] for key, array in stored.items()}, noises, sees_data)
         if not hasattr(threads, "machine"):
             threads.machine = new_machine()()
-        machine, count = threads.machine, draws.stop - draws.start
-        rng = np.random.Generator(np.random.SFC64([settings.seed or 0, draws.start, 1]))
+        machine = threads.machine
         effects = np.empty((count, len(machine["effects"])))
         for row, values in enumerate(np.hstack([array[draws].reshape(count, -1) for array in stored.values()])):
             machine["values"][:] = values
@@ -41,22 +52,26 @@ def deferred_effects(design: Design, stored: dict[str, Floats], settings: Settin
     return Deferred(shapes, settings.chains * settings.kept, make)
 
 
-def _drawing(design: Design, stored: dict[str, Floats], sees_data: bool) -> Callable[[], Any]:
+def _draw(design: Design, fields: list[Field], values: Values, noises: list[Array], sees_data: bool) -> Effects:
+    state = design.state(design.rows, values) if sees_data else None
+    effects: Effects = {}
+    for field, noise in zip(fields, noises, strict=True):
+        effects |= (
+            field.from_prior(values, noise) if state is None else field.transport(state, field.no_sites(), noise)[0]
+        )
+    return effects
+
+
+def _drawing(design: Design, fields: list[Field], stored: dict[str, Floats], sees_data: bool) -> Callable[[], Any]:
     """Return a maker of machines that turn one draw's values, and noise, into the effects that `stored` lacks."""
     import pytensor.tensor as pt
 
     from phyloformula.native.program import Machine, Program, building_graphs
 
-    fields = [each for each in plan_fields(design) if each.key not in stored]
     with building_graphs():
         values = {key: pt.tensor(shape=array.shape[1:]) for key, array in stored.items()}
         noises = [pt.tensor(shape=each.shape) for each in fields]
-        state = design.state(design.rows, values) if sees_data else None
-        effects: dict[str, Any] = {}
-        for each, noise in zip(fields, noises, strict=True):
-            effects |= (
-                each.from_prior(values, noise) if state is None else each.transport(state, each.no_sites(), noise)[0]
-            )
+        effects = _draw(design, fields, values, noises, sees_data)
         groups = {"values": values.values(), "noise": noises}
         inputs = {name: {tensor: tensor.type.shape for tensor in group} for name, group in groups.items()}
         outputs = [effects[block.key] for block in design.blocks if block.key not in stored]
@@ -69,7 +84,7 @@ def sample_prior(design: Design, settings: Settings) -> Draws:
     rng, count = np.random.default_rng(settings.seed), settings.chains * settings.kept
     values = draw_prior(design.parameters, design.priors, count, rng)
     stored = {parameter.key: values[parameter.key] for parameter in design.parameters if parameter.names}
-    in_fields = {block.key for each in plan_fields(design) for block in each.blocks}
+    in_fields = {block.key for each in prior_fields(design, design.blocks) for block in each.blocks}
     for block in design.blocks:
         if block.key not in in_fields:
             noise = rng.standard_normal((count, *block.step_shape(values)))

@@ -4,12 +4,22 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from phyloformula.executors import on_a_free_core, stop_if_abandoned
-from phyloformula.inference.chain import Chain
+from phyloformula.inference.chain import Tuning
 from phyloformula.inference.progress import progress_bar
+
+
+class Runnable(Protocol):
+    tuning: Tuning
+
+    @property
+    def iterations_done(self) -> int: ...
+
+    def run(self, seed: np.random.SeedSequence, stop: threading.Event) -> dict[str, np.ndarray]: ...
 
 
 @dataclass(frozen=True)
@@ -21,7 +31,7 @@ class Runner:
     def rng(self) -> np.random.Generator:
         return np.random.default_rng(self.seeds.spawn(1)[0])
 
-    def run(self, label: str, chains: Sequence[Chain]) -> dict[str, np.ndarray]:
+    def run(self, label: str, chains: Sequence[Runnable]) -> dict[str, np.ndarray]:
         """Fill the chains' stores, and return their statistics after warm-up, each of shape (chains, draws)."""
         stop, seeds = threading.Event(), self.seeds.spawn(len(chains))
         total = sum(chain.tuning.warmup + chain.tuning.draws for chain in chains)

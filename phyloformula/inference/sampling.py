@@ -23,9 +23,9 @@ from phyloformula.inference.runs import Runner
 from phyloformula.inference.settings import Settings
 from phyloformula.inference.target import Target
 from phyloformula.latent.field import Field
-from phyloformula.latent.planning import plan_fields
-from phyloformula.latent.site_fitting import SiteFitter, starting_precisions
-from phyloformula.latent.substitution import with_stand_ins
+from phyloformula.latent.site_fitting import SiteFitter
+from phyloformula.latent.substitution import plan_sampling
+from phyloformula.latent.tree_field import TreeField
 from phyloformula.native.program import building_graphs
 from phyloformula.priors.simulate import draw_proper_priors
 
@@ -60,11 +60,7 @@ def sample(design: Design, settings: Settings, cores: int, progress: bool | None
 def prepare(design: Design, method: str) -> tuple[Target, list[Field], SiteFitter | None]:
     """Choose the model to sample, and turn it into machine code."""
     design = integrating_gaps(design, in_predictors=method != "cholesky")
-    design = design if method == "cholesky" else with_stand_ins(design)
-    fields = [] if method == "cholesky" else plan_fields(design)
-    if any(each.basis is not None for each in fields):
-        weights = starting_precisions(design, fields)
-        fields = [each.rotated(weights[each.key]) for each in fields]
+    design, fields = (design, []) if method == "cholesky" else plan_sampling(design)
     with building_graphs():
         built = plain_model(design) if method == "cholesky" else accelerated_model(design, fields)
         if not built.model.free_RVs:
@@ -74,7 +70,7 @@ def prepare(design: Design, method: str) -> tuple[Target, list[Field], SiteFitte
     callbacks()
     if not built.sites:
         return target, fields, None
-    passes.load_kernels({each.shape[1] for each in fields})
+    passes.load_kernels({field.shape[1] for field in fields if isinstance(field, TreeField)})
     return target, fields, SiteFitter(design, fields)
 
 

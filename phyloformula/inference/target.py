@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pytensor
 
+from phyloformula.inference.coupling import CoupledMachine, Coupling
 from phyloformula.inference.models import Built
 from phyloformula.latent.field import Field
 from phyloformula.latent.pseudo_observations import Settable
@@ -40,6 +41,8 @@ class Target:
         The coordinates of all other parameters. Modes are told apart by these.
     variances
         The coordinates of standard deviations, residual or of a term.
+    factorising
+        About how many nanoseconds of each evaluation go to sparse factorisations.
     """
 
     def __init__(self, built: Built, fields: Sequence[Field], kept: Sequence[str]) -> None:
@@ -69,14 +72,23 @@ class Target:
         effects = {block.key for each in fields for block in each.blocks}
         shapes = zip(kept, self.program.shapes["values"], strict=True)
         self.named = sum(math.prod(shape) for key, shape in shapes if key not in effects)
+        self.factorising = sum(field.nanoseconds for field in fields)
+        self._coupling: Coupling | None = None
         self._machine = Machine(self.program)
 
     def set_sites(self, sites: Settable) -> None:
+        """New sites change what the noise means, so they end any coupling."""
+        if self._coupling is not None:
+            self.set_coupling(None)
         self._machine["sites"][:] = np.concatenate([array.ravel() for array in sites.arrays])
 
+    def set_coupling(self, coupling: Coupling | None) -> None:
+        self._coupling = coupling
+        self._machine = self.machine()
+
     def machine(self) -> Machine:
-        """Return memory for one more thread, with the current sites."""
-        machine = Machine(self.program)
+        """Return memory for one more thread, with the current sites and coupling."""
+        machine = Machine(self.program) if self._coupling is None else CoupledMachine(self.program, self._coupling)
         machine["sites"][:] = self._machine["sites"]
         return machine
 
@@ -110,7 +122,7 @@ class Target:
 def _program(model: Any, inputs: Inputs, free: list[Any], non_latent: list[Any], kept: list[Any]) -> Program:
     def derive() -> Outputs:
         density, prior = _densities(model, free, non_latent)
-        return {"density": density, "prior": prior, "values": model.replace_rvs_by_values(kept)}
+        return {"density": density, "height": density[:1], "prior": prior, "values": model.replace_rvs_by_values(kept)}
 
     if model.observed_RVs:  # their densities are Python functions, which no two models share
         return Program(inputs, derive())

@@ -11,13 +11,15 @@ proportion to the `k`-th term. It then has the density `sum of w_k p = p` exactl
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from phyloformula.inference.pilot import reparametrisation
 from phyloformula.inference.pilot.whitening import Mode
-from phyloformula.native.kernel import RUNNER, Kernel, call_kernel, kernel
+from phyloformula.native.calls import Calls
+from phyloformula.native.kernel import kernel
 from phyloformula.native.program import Machine
 from phyloformula.ops import Floats, Indices
 
@@ -117,27 +119,6 @@ def _choose(kept: Floats, chosen: Indices, count: Indices, uniforms: Floats, sha
         kept[i] = values[mode, i]
 
 
-class _Calls:
-    """A list of calls of kernels, which keeps their arrays alive."""
-
-    def __init__(self) -> None:
-        self._calls: list[Indices] = []
-        self._alive: list[object] = []
-        self.runner_words = np.zeros(4, np.int64)
-
-    def add(self, function: Kernel, *arrays: np.ndarray) -> None:
-        self._append(function.calls(*arrays)[0], arrays)
-
-    def add_list(self, runner_words: Indices) -> None:
-        self._append(np.array([RUNNER.address, *runner_words]), runner_words)
-
-    def _append(self, words: Indices, owner: object) -> None:
-        self._calls.append(words)
-        self._alive.append(owner)
-        self._words, self._starts = np.concatenate(self._calls), np.cumsum([0, *map(len, self._calls[:-1])])
-        self.runner_words[:] = self._words.ctypes.data, len(self._words), self._starts.ctypes.data, len(self._starts)
-
-
 class WarpedTarget:
     """Computes `q(u)` in machine code, in memory that only one thread may use.
 
@@ -170,7 +151,7 @@ class WarpedTarget:
         size, self.coupled = len(self.target.guess), self.target.coupled
         self.spread = np.ones(size)
         self.u, self.gradient, self.log_share = np.zeros(size), np.zeros(size), np.zeros(1)
-        self.density_calls, self.keeping_calls = _Calls(), _Calls()
+        self.density_calls, self.keeping_calls = Calls(), Calls()
         self._machines = machines = [modes[k].target.machine() for k in numbers]
         self._terms = np.zeros(len(machines))
         self._log_constant = modes[0].whitening.log_determinant if partition is None else 0.0
@@ -225,5 +206,28 @@ class WarpedTarget:
     def density(self, u: Floats) -> tuple[float, Floats]:
         """Return `log q(u)` and its gradient, which the next call overwrites. `q` has the target's own integral."""
         self.u[:] = u
-        call_kernel(RUNNER.address, self.density_calls.runner_words)
+        self.density_calls.run()
         return float(self.log_density[0]) + self._log_constant, self.gradient
+
+    @cached_property
+    def _height_calls(self) -> tuple[Calls, Floats]:
+        (mode,), (machine,), calls, result = self._arguments[0], self._machines, Calls(), np.zeros(1 + len(self.u))
+        constants = [np.zeros((3, len(mode.whitening.matrix))), *mode.whitening.arrays]
+        calls.add(reparametrisation.forward, machine["position"], self.u, *constants)
+        calls.add_list(machine.runner_words["height"])
+        calls.add(_copy, result[:1], machine["height"])
+        calls.add(reparametrisation.backward, self.gradient, self.u, result, *constants)
+        return calls, result
+
+    def height(self, u: Floats) -> float:
+        """Return `log q(u)` for a lone mode, without the work of its gradient."""
+        calls, result = self._height_calls
+        self.u[:], result[:] = u, 0
+        calls.run()
+        return float(result[0]) + self._log_constant
+
+    def keep(self, u: Floats) -> Floats:
+        """Return what is kept of a draw from a lone mode, which the next call overwrites."""
+        self.u[:] = u
+        self.keeping_calls.run()
+        return self.kept

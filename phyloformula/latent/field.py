@@ -1,7 +1,8 @@
 """A field: group effects that one solver handles together, given Gaussian information about the rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -29,12 +30,15 @@ class RowInformation(NamedTuple):
 
 class FieldMoments(NamedTuple):
     effects: Effects  # their means
-    variances: dict[Naming, Floats]  # of the field's share of each row's predictor
+    covariances: dict[Pair, Floats]  # of the field's shares of two predictors, in each row of the frame
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Field:
     """In all methods, `state` has every other term, but not this field's effects."""
+
+    can_lead: ClassVar[bool] = True
+    can_trail: ClassVar[bool] = True
 
     design: Design
     role: Role = "trailing"
@@ -70,6 +74,11 @@ class Field:
         """Whether the solver is exact for the rows of `exact`, and not only a guide."""
         return True
 
+    @property
+    def nanoseconds(self) -> float:
+        """The rough time of the factorisation that each evaluation needs, if it needs one."""
+        return 0.0
+
     def no_sites(self) -> Sites:
         return Sites(np.zeros(0), np.zeros(0), {})
 
@@ -100,6 +109,13 @@ class Field:
 
     def moments(self, state: State, sites: Sites) -> FieldMoments:
         """Return the moments given the rows' Gaussian information. Takes NumPy arrays only."""
+        raise NotImplementedError
+
+    def fixed_sites(self, weights: Mapping[Naming, Floats], slopes: Mapping[Naming, Floats], values: Values) -> Sites:
+        """Return the sites of a trailing field, whose rows have these precisions and slopes of the log-likelihood.
+
+        They keep its mean at its effects in `values`, if those are at their mode. Without slopes, it is 0.
+        """
         raise NotImplementedError
 
     def from_prior(self, values: Values, noise: Array) -> Effects:

@@ -1,13 +1,21 @@
 """Chooses which solver takes which group effects, and the role of each field in sampling."""
 
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from phyloformula.covariance.independent import Independent
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import State
 from phyloformula.latent.field import Field
+from phyloformula.latent.joint import Choice
+from phyloformula.latent.root_field import root_field
+from phyloformula.latent.sparse_field import sparse_field
 from phyloformula.latent.tree_field import level_above, process_of, slots_of, tree_field
 from phyloformula.ops import Values
+from phyloformula.priors.parameter import Naming
 from phyloformula.priors.simulate import starting_values
 from phyloformula.terms.groups import Block
 
@@ -20,35 +28,103 @@ def starting_state(design: Design) -> State:
     return design.state(design.rows, starting_values(design.parameters, design.priors))
 
 
-def plan_fields(design: Design) -> list[Field]:
+def plan_fields(design: Design, joint: Sequence[Field] | None = None) -> list[Field]:
     """Return the fields in the order they are drawn. Blocks that are in none keep the plain form."""
+    return _with_roles(design, design.blocks, joint_fields(design, design.blocks) if joint is None else joint)
+
+
+def integrated_fields(design: Design, blocks: Sequence[Block]) -> list[Field]:
+    """Return fields that are exact for these blocks, which must be Gaussian given all else."""
+    return _with_roles(design, blocks, joint_fields(design, blocks, must_integrate=True))
+
+
+def prior_fields(design: Design, blocks: Sequence[Block]) -> list[Field]:
+    """Return fields that draw these blocks from their prior, for those that have no quick plain form."""
     guess = starting_state(design)
-    layers = _side_by_side(design, guess)
-    fields = []
+    required = [block for block in blocks if block.covariance.is_sparse and block.covariance.root is None]
+    return [
+        *_separate_fields(design, blocks, guess),
+        *(sparse_field([block], design, guess.values) for block in required),
+    ]
+
+
+def joint_fields(design: Design, blocks: Sequence[Block], must_integrate: bool = False) -> list[Field]:
+    """Return the fields that take several crossed terms at once, or a term that no tree gives."""
+    guess = starting_state(design)
+    coupling, fields = _coupling(design, guess), []
+    for own in _acting_together(blocks, coupling):
+        layers = _side_by_side(own, coupling)
+        is_stepwise = all(block.is_tree_shaped and block.covariance.is_stepwise for block in own)
+        if is_stepwise and len(_longest_chain(layers, design, guess.values) if layers else ()) == len(layers):
+            continue
+        is_gaussian = all(part.naming in coupling for block in own for part in block.parts)
+        choice = Choice(design, own, [guess, _moved_state(design, guess)], is_gaussian)
+        fields += filter(None, [choice.best(layers, must_integrate)])
+    return fields
+
+
+def _moved_state(design: Design, guess: State) -> State:
+    """Return the predictors with each parameter and effect a little off its guess, to show what depends on them."""
+    rng = np.random.default_rng(0)
+    effects = {block.key: np.zeros((len(block.levels), len(block.columns))) for block in design.blocks}
+    values = {
+        key: value + rng.uniform(0.01, 0.02, np.shape(value)) * np.where(value, value, 1e-3)
+        for key, value in (effects | dict(guess.values)).items()
+    }
+    return design.state(design.rows, values)
+
+
+def _coupling(design: Design, guess: State) -> dict[Naming, Naming]:
+    """Name each predictor of a normal form by the form's first. Those of one form can only be integrated together."""
+    forms = [likelihood.normal_form(guess) for likelihood in design.likelihoods]
+    return {naming: next(iter(form.target)) for form in forms if form for naming in form.target}
+
+
+def _reach(blocks: Sequence[Block], coupling: Mapping[Naming, Naming]) -> set[Naming]:
+    return {coupling.get(part.naming, part.naming) for block in blocks for part in block.parts}
+
+
+def _acting_together(blocks: Sequence[Block], coupling: Mapping[Naming, Naming]) -> list[list[Block]]:
+    sets: list[list[Block]] = []
+    for block in blocks:
+        met = [own for own in sets if _reach(own, coupling) & _reach([block], coupling)]
+        sets = [own for own in sets if own not in met] + [[*itertools.chain(*met), block]]
+    return sets
+
+
+def _with_roles(design: Design, blocks: Sequence[Block], joint: Sequence[Field]) -> list[Field]:
+    guess, taken = starting_state(design), {block.key for field in joint for block in field.blocks}
+    separate = _separate_fields(design, [block for block in blocks if block.key not in taken], guess)
+    return _assign_roles([*joint, *separate], design, guess)
+
+
+def _separate_fields(design: Design, blocks: Sequence[Block], guess: State) -> list[Field]:
+    """Return the fields of one tree or square root each, the largest first."""
+    rooted = [block for block in blocks if block.is_tree_shaped and block.covariance.root is not None]
+    fields: list[Field] = [root_field(block, design) for block in rooted]
+    layers = _side_by_side(
+        [block for block in blocks if block.covariance.process(guess.values) is not None], _coupling(design, guess)
+    )
     while layers:
         chain = _longest_chain(layers, design, guess.values)
         layers = [layer for layer in layers if layer not in chain]
         fields.append(tree_field(chain, design, guess.values))
-    return _assign_roles(sorted(fields, key=lambda field: -field.shape[0]), design, guess)
+    return sorted(fields, key=lambda field: -field.shape[0])
 
 
-def _side_by_side(design: Design, guess: State) -> list[tuple[Block, ...]]:
-    # Predictors of one normal form, such as responses with correlated residuals, can only be integrated together.
-    forms, values = [each.normal_form(guess) for each in design.likelihoods], guess.values
-    coupling = {naming: next(iter(form.target)) for form in forms if form for naming in form.target}
+def _side_by_side(blocks: Sequence[Block], coupling: Mapping[Naming, Naming]) -> list[tuple[Block, ...]]:
+    """Put together the blocks with one grouping and covariance that act on the same or coupled predictors."""
     layers: list[tuple[Block, ...]] = []
-    for block in design.blocks:
-        if not block.is_tree_shaped or len(block.columns) > MOST_EFFECTS or block.covariance.process(values) is None:
+    for block in blocks:
+        if not block.is_tree_shaped or len(block.columns) > MOST_EFFECTS:
             continue
-        reach = {coupling.get(naming, naming) for naming, _ in block.columns}
         for position, layer in enumerate(layers):
             first = layer[0]
-            is_alike = (first.spec.members, first.spec.options.get("cov")) == (
-                block.spec.members,
-                block.spec.options.get("cov"),
-            )
+            is_alike = first.spec.members == block.spec.members and first.spec.options.get(
+                "cov"
+            ) == block.spec.options.get("cov")
             is_shared = not (first.covariance.parameters or block.covariance.parameters)
-            overlaps = any(coupling.get(naming, naming) in reach for naming, _ in slots_of(layer))
+            overlaps = _reach(layer, coupling) & _reach([block], coupling)
             if is_alike and is_shared and overlaps and len(slots_of([*layer, block])) <= MOST_EFFECTS:
                 layers[position] = (*layer, block)
                 break
@@ -81,7 +157,7 @@ def _assign_roles(largest_first: list[Field], design: Design, guess: State) -> l
     claimed = {naming for each in design.likelihoods if each.is_blind_to_shifts for naming in each.predictors}
     fields = []
     for field in largest_first:
-        if claimed.isdisjoint(field.sizes):
+        if field.can_lead and (claimed.isdisjoint(field.sizes) or not field.can_trail):
             seen = set(field.sizes)
             exact = [
                 (likelihood, form)

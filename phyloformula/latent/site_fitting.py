@@ -53,9 +53,10 @@ class SiteFitter:
         variance = {naming: np.zeros(len(site.precision)) for naming, site in rows.items()}
         for each in self.fields:
             if each.role != "trailing":
-                means, variances = each.moments(state, self._leading_sites(each, rows))
+                means, covariances = each.moments(state, self._leading_sites(each, rows))
                 state = add_effects(state, self.design.rows, means)
-                variance |= variances
+                for naming in each.sizes:
+                    variance[naming] = covariances[naming, naming][state.observed[naming.resp].positions]
         return Approximation(state, variance)
 
     def _densities(self, at: Approximation, naming: Naming, shifts: Floats) -> Floats:
@@ -174,19 +175,12 @@ class SiteFitter:
         }
 
     def _trailing_sites(self, each: Field, at: Approximation, trust_effects: bool) -> Sites:
-        """The information keeps the field's mean at its present effects, if those are at their mode."""
-        weights = self.marginal_precision(at)
-        information = {}
-        for naming in each.sizes if trust_effects else ():
-            loadings = [
-                (block.key, loading) for block in each.blocks for loading in self.design.rows.loadings[block.key]
-            ]
-            own = sum(loading.contribute(at.state.values[key]) for key, loading in loadings if loading.naming == naming)
-            site = self.rows[naming]
-            slope = site.information - site.precision * from_origin(self.design, at.state, naming)
-            information[naming] = slope + weights[naming] * own
-        precision = each.gather_precision({(naming, naming): weight for naming, weight in weights.items()})
-        return Sites(precision, each.gather_information(information), {})
+        slopes = {
+            naming: self.rows[naming].information
+            - self.rows[naming].precision * from_origin(self.design, at.state, naming)
+            for naming in (each.sizes if trust_effects else ())
+        }
+        return each.fixed_sites(self.marginal_precision(at), slopes, at.state.values)
 
 
 def starting_precisions(design: Design, fields: Sequence[Field]) -> dict[str, dict[Naming, Floats]]:

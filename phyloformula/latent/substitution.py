@@ -7,9 +7,11 @@ import numpy as np
 
 from phyloformula.covariance.base import Covariance
 from phyloformula.design.design import Design
-from phyloformula.latent.planning import MOST_EFFECTS, plan_fields
+from phyloformula.latent.field import Field
+from phyloformula.latent.planning import MOST_EFFECTS, joint_fields, plan_fields
 from phyloformula.latent.site_fitting import starting_precisions
 from phyloformula.latent.surrogate_covariance import StandIn
+from phyloformula.latent.tree_field import TreeField
 from phyloformula.ops import Floats
 from phyloformula.priors.simulate import starting_values
 
@@ -17,17 +19,29 @@ from phyloformula.priors.simulate import starting_values
 MOST_LEVELS = 2_000
 
 
-def with_stand_ins(design: Design) -> Design:
-    """Return the design to sample. Its stand-ins are no covariances to compute results from."""
+def plan_sampling(design: Design) -> tuple[Design, list[Field]]:
+    """Return the design to sample, whose stand-ins are no covariances to compute results from, and its fields."""
+    joint = joint_fields(design, design.blocks)
+    design = _with_stand_ins(design, joint)
+    fields = plan_fields(design, joint)
+    if not any(isinstance(field, TreeField) and field.can_rotate for field in fields):
+        return design, fields
+    weights = starting_precisions(design, fields)
+    return design, [field.rotated(weights[field.key]) if isinstance(field, TreeField) else field for field in fields]
+
+
+def _with_stand_ins(design: Design, joint: list[Field]) -> Design:
+    taken = [block for field in joint for block in field.blocks]
     rows = {
         block.key: np.bincount(design.rows.loadings[block.key][0].codes, minlength=len(block.levels)).astype(float)
         for block in design.blocks
-        if _takes_stand_in(block.covariance)
+        if block not in taken
+        and _takes_stand_in(block.covariance)
         and block.is_tree_shaped
         and len(block.levels) <= MOST_LEVELS
         and len(block.columns) <= MOST_EFFECTS
     }
-    return _replaced(design, _precisions(_replaced(design, rows, is_fixed=True))) if rows else design
+    return _replaced(design, _precisions(_replaced(design, rows, is_fixed=True), joint)) if rows else design
 
 
 def _takes_stand_in(covariance: Covariance) -> bool:
@@ -46,9 +60,11 @@ def _replaced(design: Design, weights: Mapping[str, Floats], is_fixed: bool = Fa
     return replace(design, blocks=tuple(blocks))
 
 
-def _precisions(design: Design) -> dict[str, Floats]:
+def _precisions(design: Design, joint: list[Field]) -> dict[str, Floats]:
     """Return what the rows of each level of each stand-in are worth, at the starting values."""
-    fields = plan_fields(design)
+    fields = plan_fields(design, joint)
     weights = starting_precisions(design, fields)
-    stand_ins = [each for each in fields if isinstance(each.blocks[0].covariance, StandIn)]
+    stand_ins = [
+        each for each in fields if isinstance(each, TreeField) and isinstance(each.blocks[0].covariance, StandIn)
+    ]
     return {each.key: each.precision_by_level(weights[each.key]) for each in stand_ins}

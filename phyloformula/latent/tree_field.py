@@ -1,6 +1,7 @@
 """A field whose effects form one tree: a phylogeny or a star, with any nested groups as further branches."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from phyloformula.design.design import Design
 from phyloformula.design.likelihood import State
 from phyloformula.gaussian import passes
 from phyloformula.gaussian.process import Process
-from phyloformula.latent.field import Effects, Field, FieldMoments
+from phyloformula.latent.field import Effects, Field, FieldMoments, Pair
 from phyloformula.latent.pseudo_observations import Sites
 from phyloformula.latent.surrogate_covariance import StandIn
 from phyloformula.ops import Array, Floats, Indices, Values
@@ -55,14 +56,17 @@ class TreeField(Field):
     def can_integrate(self) -> bool:
         return self.basis is None
 
+    def process(self, values: Values) -> Process:
+        return process_of(self.blocks[0], values)
+
     def no_sites(self) -> Sites:
         return Sites(np.zeros((*self.shape, self.shape[1])), np.zeros(self.shape), {})
 
     def _to_nodes(self, rows: Array, places: Indices, power: int) -> Array:
         if self.basis is None:
             return ops.sum_by(rows, places, len(self.parent))
-        padded = np.pad(self.basis, ((0, 0), (1, 0))) ** power
-        return ops.sum_by(rows, places, len(self.basis)) @ padded
+        nodes = ops.sum_by(rows, places, len(self.basis)) @ (self.basis if power == 1 else self.basis**power)
+        return ops.concatenate([np.zeros(1), nodes])
 
     def gather_information(self, rows: Mapping[Naming, Array]) -> Array:
         """Sum information about predictors into information about the nodes: (..., nodes, k)."""
@@ -86,7 +90,7 @@ class TreeField(Field):
 
     def prior(self, values: Values) -> passes.Field:
         """Return the field before it has seen any data."""
-        process = process_of(self.layers[0].blocks[0], values)
+        process = self.process(values)
         scales, carries = [], [process.carry]
         for layer in self.layers:
             places = [np.eye(len(self.slots))[:, self._slots_of(block)] for block in layer.blocks]
@@ -121,7 +125,16 @@ class TreeField(Field):
 
     def moments(self, state: State, sites: Sites) -> FieldMoments:
         means, variances = passes.moments(self.conditioned(state, sites))
-        return FieldMoments(self.effects(means), self.row_variances(variances))
+        return FieldMoments(self.effects(means), self._row_covariances(variances))
+
+    def fixed_sites(self, weights: Mapping[Naming, Floats], slopes: Mapping[Naming, Floats], values: Values) -> Sites:
+        information = dict(slopes)
+        for block in self.blocks if slopes else ():
+            for loading in self.design.rows.loadings[block.key]:
+                own = loading.contribute(values[block.key])
+                information[loading.naming] = information[loading.naming] + weights[loading.naming] * own
+        precision = self.gather_precision({(naming, naming): weight for naming, weight in weights.items()})
+        return Sites(precision, self.gather_information(information), {})
 
     def from_prior(self, values: Values, noise: Array) -> Effects:
         return self.effects(passes.transport(self.prior(values), noise)[0])
@@ -141,14 +154,22 @@ class TreeField(Field):
             found |= {block.key: ops.take(levels, np.array(self._slots_of(block))) for block in layer.blocks}
         return found
 
-    def row_variances(self, variances: Floats) -> dict[Naming, Floats]:
-        """Return the variance of this field's share of each row's predictor, from the nodes' covariances."""
+    def _row_covariances(self, nodes: Floats) -> dict[Pair, Floats]:
+        """`nodes` has each node's covariance: (..., nodes, k, k)."""
         if self.basis is not None:
-            variances = np.tensordot(self.basis**2, variances[1:], 1)
-        return {
-            naming: np.einsum("ri,rij,rj->r", matrix, variances[:, slots][:, :, slots][places], matrix)
-            for naming, (places, slots, matrix) in self.attachments.items()
-        }
+            nodes = np.moveaxis(np.moveaxis(nodes[..., 1:, :, :], -3, -1) @ self.basis.T**2, -1, -3)
+        places, covariates = (
+            np.zeros(len(self.design.frame), np.int64),
+            np.zeros((len(self.slots), len(self.design.frame))),
+        )
+        for naming, attachment in self.attachments.items():
+            rows = self.design.rows.observed[naming.resp].positions
+            places[rows], covariates[np.ix_(attachment.slots, rows)] = attachment.places, attachment.matrix.T
+        found: dict[Pair, Floats] = {}
+        for (i, (one, _)), (j, (other, _)) in itertools.product(enumerate(self.slots), repeat=2):
+            share = np.take(nodes[..., i, j], places, axis=-1) * (covariates[i] * covariates[j])
+            found[one, other] = found.get((one, other), 0.0) + share
+        return found
 
     def precision_by_level(self, weights: Mapping[Naming, Floats]) -> Array:
         """Return what rows with these precisions say about each level of a field with a basis."""
@@ -157,9 +178,13 @@ class TreeField(Field):
             for naming, (places, _, matrix) in self.attachments.items()
         )
 
+    @property
+    def can_rotate(self) -> bool:
+        return not self.can_integrate and not self.blocks[0].covariance.parameters
+
     def rotated(self, weights: Mapping[Naming, Floats]) -> "TreeField":
         """Turn a fixed basis so that rows with these precisions inform its nodes independently."""
-        if self.basis is None or self.layers[0].blocks[0].covariance.parameters:
+        if not self.can_rotate:
             return self
         by_level = self.precision_by_level(weights)
         return replace(self, basis=self.basis @ np.linalg.eigh(self.basis.T * by_level @ self.basis)[1])
@@ -191,6 +216,12 @@ def tree_field(chain: list[tuple[Block, ...]], design: Design, values: Values) -
         layers.append(Layer(blocks, len(parent) + np.arange(len(above)), above))
         parent = np.concatenate([parent, above])
     blocks = sum(chain, ())
+    attachments = attach(blocks, design, lambda codes: layers[-1].nodes[codes] if process.basis is None else codes)
+    return TreeField(tuple(layers), slots_of(blocks), parent, attachments, process.basis, design=design)
+
+
+def attach(blocks: Sequence[Block], design: Design, place: Callable[[Indices], Indices]) -> dict[Naming, Attachment]:
+    """`place` turns levels of the last block into places."""
     slots = slots_of(blocks)
     columns = {
         block.columns[column]: loading.matrix[:, position]
@@ -201,7 +232,6 @@ def tree_field(chain: list[tuple[Block, ...]], design: Design, values: Values) -
     attachments = {}
     for naming in dict.fromkeys(naming for naming, _ in slots):
         own = [position for position, slot in enumerate(slots) if slot[0] == naming]
-        codes = chain[-1][0].codes(design.rows.observed[naming.resp].frame)
-        places = layers[-1].nodes[codes] if process.basis is None else codes
+        places = place(blocks[-1].codes(design.rows.observed[naming.resp].frame))
         attachments[naming] = Attachment(places, own, np.column_stack([columns[slots[slot]] for slot in own]))
-    return TreeField(tuple(layers), slots, parent, attachments, process.basis, design=design)
+    return attachments

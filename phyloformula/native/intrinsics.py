@@ -73,3 +73,24 @@ def fused(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
         return builder.call(builder.module.declare_intrinsic("llvm.fmuladd", [double], function_type), arguments)
 
     return types.float64(types.float64, types.float64, types.float64), generate
+
+
+@intrinsic
+def fortran(typing_context: Any, address: Any, arguments: Any) -> Any:
+    """Call a routine that takes a tuple's numbers and arrays by reference.
+
+    Integers are 64 bits wide. On a little-endian machine they also serve as shorter integers and as characters.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointers = [
+            context.make_array(kind)(context, builder, value).data
+            if isinstance(kind, types.Array)
+            else cgutils.alloca_once_value(builder, value)
+            for kind, value in zip(arguments, cgutils.unpack_tuple(builder, values[1]), strict=True)
+        ]
+        routine = ir.FunctionType(ir.VoidType(), [pointer.type for pointer in pointers])
+        builder.call(builder.inttoptr(values[0], routine.as_pointer()), pointers)
+        return context.get_dummy_value()
+
+    return types.void(types.int64, arguments), generate

@@ -20,14 +20,6 @@ def has_tree(covariance: Covariance) -> TypeGuard[Matched]:
     return isinstance(covariance, Matched) and covariance.source.vcv is not None
 
 
-def is_stepwise(covariance: Covariance) -> bool:
-    """Tell whether its levels are nodes of its `process`, so that a pass takes the place of dense algebra."""
-    if isinstance(covariance, Matched) and not has_tree(covariance):
-        return False  # without factorising the matrix to find out
-    process = covariance.process(covariance.guesses)
-    return process is not None and process.basis is None
-
-
 def _stem(process: Process, levels: Indices) -> list[int]:
     """Return the nodes that are ancestors of all these levels."""
     parent = process.parent.tolist()
@@ -56,6 +48,8 @@ def related_variances(covariance: Covariance, levels: Indices) -> Callable[[Valu
 
 
 def _below_stem(covariance: Covariance, levels: Indices) -> Callable[[Values], Floats]:
+    if covariance.is_sparse:
+        return lambda values: covariance.base_variances(values)[..., levels]
     process = covariance.process(covariance.guesses) if has_tree(covariance) else None
     if process is None:
         # What all entries of a given matrix share is its stem, even if no tree gives it, as for a mean over trees.

@@ -20,7 +20,7 @@ type Places = Mapping[str, Indices]  # block key -> positions in C order of (lev
 
 def effect_stem(block: Block, naming: Naming) -> str:
     """Return the part of a name before the bracket, such as `r_phylo__sigma_y`."""
-    return "__".join(filter(None, (f"r_{block.name}", naming.prefix)))
+    return block.numbered_as or "__".join(filter(None, (f"r_{block.name}", naming.prefix)))
 
 
 def _level_names(block: Block) -> list[str]:
@@ -31,6 +31,8 @@ def _level_names(block: Block) -> list[str]:
 
 def effect_names(block: Block) -> list[str]:
     """Return a name such as `r_phylo[Homo.sapiens,Intercept]` for each effect, in C order of (levels, columns)."""
+    if block.numbered_as:
+        return [f"{block.numbered_as}[{level}]" for level in range(1, len(block.levels) + 1)]
     columns = [(effect_stem(block, naming), coef) for naming, coef in block.columns]
     return [f"{stem}[{level},{coef}]" for level in _level_names(block) for stem, coef in columns]
 

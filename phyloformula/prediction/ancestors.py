@@ -20,7 +20,7 @@ from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError, listing, suggestion
 from phyloformula.families.links import LINKS
 from phyloformula.formula.spec import MAIN
-from phyloformula.gaussian.conditioning import condition_nodes
+from phyloformula.gaussian.observed_tree import condition_nodes
 from phyloformula.latent.related import RelatedTerm, related_terms
 from phyloformula.ops import Floats, Indices, Values
 from phyloformula.posterior.arguments import require_flags

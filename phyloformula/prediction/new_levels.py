@@ -14,9 +14,11 @@ from phyloformula.covariance.independent import Independent
 from phyloformula.covariance.matched import Matched
 from phyloformula.covariance.source import Source
 from phyloformula.errors import LISTED, PhyloformulaError, listing, nearest
-from phyloformula.gaussian.conditioning import condition_nodes, dense_conditional
+from phyloformula.gaussian.dense import dense_conditional
+from phyloformula.gaussian.observed_markov import ObservedMarkov
+from phyloformula.gaussian.observed_tree import condition_nodes
 from phyloformula.ops import Floats, Indices, Values
-from phyloformula.posterior.covariances import is_related, is_stepwise
+from phyloformula.posterior.covariances import is_related
 from phyloformula.terms.groups import Block
 from phyloformula.trees.labels import match_labels
 
@@ -147,6 +149,9 @@ class Levels:
             noise = _coloured(rng.standard_normal((draws, len(self._lineages), k)), factor)
             nodes = condition_nodes(process, process.levels[:count], known, noise, self._lineages)
             return nodes[:, np.searchsorted(self._lineages, process.levels[count:])]
+        if self._observed is not None:
+            noise = _coloured(rng.standard_normal((draws, self._observed.pattern.size, k)), factor)
+            return self._observed.draw(self.covariance.markov(values), known, noise)
         noise = _coloured(rng.standard_normal((draws, len(self.covariance.levels) - count, k)), factor)
         if (continued := self.covariance.continued(values, known, noise)) is not None:
             return continued
@@ -160,13 +165,17 @@ class Levels:
         return noise
 
     @cached_property
+    def _observed(self) -> ObservedMarkov | None:
+        return self.covariance.observed(len(self.fitted.levels))
+
+    @cached_property
     def _fixed_conditional(self) -> tuple[Floats, Floats]:
         return dense_conditional(self.covariance.dense({}), len(self.fitted.levels))
 
     @cached_property
     def _lineages(self) -> Indices | None:
         """On a tree, the new levels' nodes and their ancestors: no other node's noise reaches them."""
-        if not is_stepwise(self.covariance):
+        if not self.covariance.is_stepwise:
             return None
         process = self.covariance.process(self.covariance.guesses)
         assert process is not None

@@ -1,13 +1,16 @@
 """A model's inputs as plain data: formula and family as R text, priors, data, trees and matrices."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from functools import cache
 from typing import Any
 
 import pandas as pd
 
-from phyloformula.covariance.source import Source
+from phyloformula.covariance.adjacency import Adjacency
+from phyloformula.covariance.pedigree import Pedigree
+from phyloformula.covariance.precision import Precision
+from phyloformula.covariance.source import Source, as_source
 from phyloformula.families.choose import as_family
 from phyloformula.formula.spec import as_spec
 from phyloformula.ops import Floats
@@ -18,6 +21,9 @@ from phyloformula.storage.archive import Shelf
 from phyloformula.storage.tables import read_table, write_table
 from phyloformula.trees.tree import Tree
 from phyloformula.trees.vcv import Vcv
+
+# Values of data2 that are their labels and a few arrays.
+GRAPHS: dict[str, Any] = {"pedigree": Pedigree, "precision": Precision, "neighbours": Adjacency}
 
 
 def write_inputs(shelf: Shelf, parts: Sequence[Part], keep: Collection[str] = ()) -> list[dict[str, Any]]:
@@ -91,6 +97,9 @@ def _source_record(shelf: Shelf, source: Source) -> dict[str, Any]:
     record: dict[str, Any] = {"labels": shelf.put(list(source.labels))}
     if source.matrix is not None:
         record["matrix"] = shelf.put(source.matrix)
+    for kind, graph in GRAPHS.items():
+        if isinstance(source.graph, graph):
+            record[kind] = {field.name: shelf.put(getattr(source.graph, field.name)) for field in fields(graph)[1:]}
     if source.vcv is not None:
         tree = source.vcv.tree
         record["tree"] = {
@@ -105,6 +114,10 @@ def _source_record(shelf: Shelf, source: Source) -> dict[str, Any]:
 
 
 def _read_source(shelf: Shelf, name: str, record: dict[str, Any]) -> Source:
+    for kind, graph in GRAPHS.items():
+        if kind in record:
+            arrays = {key: shelf.get(member) for key, member in record[kind].items()}
+            return as_source(name, graph(shelf.get(record["labels"]), **arrays))
     vcv = None
     if tree := record.get("tree"):
         parent, length, labels, loading = (shelf.get(tree[key]) for key in ("parent", "length", "labels", "loading"))

@@ -95,7 +95,7 @@ class Catalogue:
             return not unstored_priors(self.fit)
         if name.startswith(PREFIX):
             return name in self.prior_names or name.removeprefix(PREFIX) in self.priors
-        return name.startswith("r_") and name in self.effects
+        return "[" in name and name in self.effects
 
     def select(self, variable: str | Sequence[str] | None, regex: bool, default: list[str] | None = None) -> list[str]:
         """Return the names that `variable` picks; without one, `default` or else all."""

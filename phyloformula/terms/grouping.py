@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from phyloformula.rlang.evaluate import option
 from phyloformula.rlang.nodes import Call, is_call, walk
 from phyloformula.rlang.values import sort_text
 from phyloformula.terms.base import KINDS, Context
+from phyloformula.terms.car import is_car_term, with_car_names
 from phyloformula.terms.group_scales import SECTION, Strata, Tails
 from phyloformula.terms.groups import Block, Part
 from phyloformula.terms.levels import learn_levels, member_codes
@@ -61,6 +63,7 @@ def learn_blocks(terms: Sequence[Written], frame: Frame, sources: Mapping[str, S
         effect = (context.naming, matrix.names[0]) if modelled[name] > 1 else None
         codes = member_codes(spec, levels, frame)[0]
         grouping = Grouping(name, levels, frame, codes, sources, spec.members[0], effect=effect)
+        grouping = replace(grouping, owner=context.naming) if is_car_term(spec.node) else grouping
         # As in brms, the Student terms of one group share their degrees of freedom and each level's scale.
         is_student = option(spec.options, "dist", "gaussian") == "student"
         own_tails = tails.setdefault(name, Tails.learn(name, levels)) if is_student else None
@@ -135,4 +138,5 @@ def _learn_block(stem: str, members: list[Member], grouping: Grouping, tails: Ta
         for number, stratum in enumerate(labels if spec.is_correlated and len(columns) > 1 else [], start=1)
     )
     parts = tuple(Part(context.naming, matrix) for _, context, matrix in members)
-    return Block(f"r_{stem}", name, spec, covariance, parts, sd, cors, strata, tails)
+    block = Block(f"r_{stem}", name, spec, covariance, parts, sd, cors, strata, tails)
+    return with_car_names(block) if is_car_term(spec.node) else block

@@ -81,6 +81,7 @@ class Block:
     cors: tuple[Parameter, ...]  # none, or one for each stratum
     strata: Strata | None = None  # under by=; `sd` then lists the columns of one stratum after another
     tails: Tails | None = None  # under dist = "student"
+    numbered_as: str = ""  # the name of effects that brms numbers, as `rcar[1]`, and does not label
 
     @property
     def levels(self) -> tuple[str, ...]:
@@ -121,11 +122,17 @@ class Block:
         sd = values[self.sd.key][..., start : start + size, None]
         return sd * (values[self.cors[stratum or 0].key] if self.cors else np.eye(size))
 
+    def factors_at(self, values: Values, levels: Indices) -> Array:
+        """Return these levels' factors, with shape (*draws, levels or 1, columns, columns)."""
+        strata = self.sd.shape[0] // len(self.columns)
+        factors = ops.stack([self.factor(values, stratum) for stratum in range(strata)], axis=-3)
+        if self.strata is not None:
+            factors = ops.take(factors, self.strata.codes[levels], -3)
+        return factors if self.tails is None else factors * ops.take(values[self.tails.key], levels)[..., None, None]
+
     def level_factors(self, values: Values, rng: np.random.Generator) -> Floats:
         """Return each level's factor, (draws, levels or 1, columns, columns), drawing any new level's Student scale."""
-        factors = np.stack([self.factor(values, i) for i in range(self.sd.shape[0] // len(self.columns))], axis=-3)
-        if self.strata is not None:
-            factors = factors[..., self.strata.codes, :, :]
+        factors = replace(self, tails=None).factors_at(values, np.arange(len(self.levels)))
         if self.tails is None:
             return factors
         if self.tails.key not in values and not isinstance(self.covariance, Independent):
@@ -134,7 +141,7 @@ class Block:
             )
         return factors * self.tails.extended_scales(values, len(self.levels), rng)[..., None, None]
 
-    def _scaled(self, values: Values, standard: Array) -> Array:
+    def scaled(self, values: Values, standard: Array) -> Array:
         """Return the effects from columns that are independent, each with the block's covariance among levels."""
         if self.strata is None:
             effects = standard @ self.factor(values).mT
@@ -145,15 +152,19 @@ class Block:
 
     def effects_from(self, values: Values, noise: Array) -> Array:
         """Return the effects for standard normal noise of their shape: the plain, non-centred form."""
-        return self._scaled(values, self.covariance.colour(values, noise))
+        return self.scaled(values, self.covariance.colour(values, noise))
 
     def step_shape(self, values: Values) -> tuple[int, int]:
         """Return the shape of the noise that `effects_from_steps` takes."""
+        if self.covariance.root is not None:
+            return self.covariance.root.size, len(self.columns)
         process = None if isinstance(self.covariance, Independent) else self.covariance.process(values)
         return len(self.levels) if process is None else len(process.parent), len(self.columns)
 
     def effects_from_steps(self, values: Values, noise: Array) -> Array:
         """Like `effects_from`, but with noise for each branch of a tree, so that the time is linear in its size."""
+        if self.covariance.root is not None:
+            return self.scaled(values, self.covariance.root.apply(noise))
         process = None if isinstance(self.covariance, Independent) else self.covariance.process(values)
         if process is None:
             return self.effects_from(values, noise)
@@ -161,7 +172,7 @@ class Block:
         tree = passes.Field(process.parent, process.scale[..., None, None], process.carry, nothing[..., None], nothing)
         nodes = [passes.transport(tree, noise[..., column, None])[0] for column in range(len(self.columns))]
         standard = ops.take(ops.concatenate(nodes), process.levels, -2)
-        return self._scaled(
+        return self.scaled(
             values, standard if process.basis is None else ops.apply_matrix(process.basis, standard.mT).mT
         )
 

@@ -1,9 +1,11 @@
 """Matches the labels in data to the labels of a tree or matrix."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from phyloformula.errors import LISTED, PhyloformulaError, listing, nearest
 from phyloformula.ops import Indices
 from phyloformula.rlang import values
 
+_NUMBER = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?(e\+[0-9]{2})?")
 SHORTLIST = 8
 MOST_HITS = 2_000  # a label's rarest trigrams are looked up until so many labels have been met
 
@@ -44,10 +47,17 @@ def as_renaming(given: Any, argument: str) -> dict[str, str]:
     return renamed
 
 
+def canonical_number(label: str) -> str:
+    """Spell a whole number in one way, since tables that were read apart may have 12, 12.0, 012 or 1.2e+01."""
+    if not _NUMBER.fullmatch(label) or (number := Decimal(label)) != number.to_integral_value():
+        return label
+    return str(int(number))
+
+
 def plain_spelling(label: str) -> str:
     # ape and ete3 leave a Newick label's quotes on it.
     bare = label[1:-1] if len(label) > 2 and label[0] == label[-1] == "'" else label
-    return " ".join(unicodedata.normalize("NFC", bare).replace("_", " ").split()).casefold()
+    return canonical_number(" ".join(unicodedata.normalize("NFC", bare).replace("_", " ").split()).casefold())
 
 
 def _trigrams(label: str) -> set[str]:

@@ -121,7 +121,7 @@ def test_the_posterior_of_the_range_is_that_of_quadrature(count):
         (TERM, {"sp": list("aabc")}, "rows of 'a' in sp have different coordinates"),
         (TERM, {"lon": 1, "lat": 2}, "at one place"),
         ("gr(sp, cov=matern(lon, lon))", {}, "both longitude and latitude"),
-        ("gr(sp, cov=matern(lon, lat, nu=1))", {}, "0.5, 1.5 or 2.5"),
+        ("gr(sp, cov=matern(lon, lat, nu=0))", {}, "nu above 0"),
         ("gr(sp, cov=matern(lon))", {}, "needs the argument 'lat'"),
         ("gr(sp:site, cov=matern(lon, lat))", {"site": list("ppqq"), "lon": [1, 1, 2, 2], "lat": 0}, "Group by site"),
     ],

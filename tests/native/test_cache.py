@@ -125,7 +125,7 @@ def test_a_fix_to_an_inlined_function_reaches_loo(tmp_path):
     shutil.copytree(ROOT / "phyloformula", tmp_path / "phyloformula")
     code = """
 import phyloformula as pf
-from phyloformula.comparison.cavity import _ROW_DENSITIES as kernel
+from phyloformula.comparison.other_levels import _ROW_DENSITIES as kernel
 print(kernel.address and kernel._entry.cache_hits)"""
     assert [run(code, tmp_path), run(code, tmp_path)] == ["0\n", "1\n"]
     path = tmp_path / "phyloformula" / "native" / "elementary.py"

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from phyloformula.gaussian.conditioning import condition_nodes, dense_conditional
+from phyloformula.gaussian.dense import dense_conditional
+from phyloformula.gaussian.observed_tree import condition_nodes
 from phyloformula.gaussian.process import Process
 
 

@@ -33,7 +33,7 @@ def test_combined_terms_have_gradients_in_both_forms_and_predictions(formula, fa
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
-        *((f"y ~ {name}(time, g)", rf"{name}\(\) is not supported") for name in ["ma", "arma", "cosy", "unstr", "car"]),
+        *((f"y ~ {name}(time, g)", rf"{name}\(\) is not supported") for name in ["ma", "arma", "cosy", "unstr", "sar"]),
         ("y ~ ar(time, g, cov = TRUE)", "cov = TRUE"),
         ("bf(cnt ~ ar(time, g), family = poisson)", "family poisson"),
         ("y ~ ar(time)", "recurs"),

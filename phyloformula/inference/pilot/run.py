@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from phyloformula.errors import PhyloformulaError
+from phyloformula.inference.pilot.decoupling import decouple
 from phyloformula.inference.pilot.search import Search
 from phyloformula.inference.pilot.shape import measure_warp
 from phyloformula.inference.pilot.whitening import MOST_COUPLED, Mode, Whitening
@@ -41,6 +42,9 @@ def final_whitening(search: Search) -> Whitening:
     """Measure the shape of the posterior where a search has settled."""
     if not search.is_dense:
         return search.whitening
+    if search.size > max(MOST_COUPLED, search.target.parameters):
+        decouple(search)
+        search.advance(0)
     search.reshape(Mode(search.target, search.whitening).dense_size)
     return replace(search.whitening, warp=measure_warp(search))
 

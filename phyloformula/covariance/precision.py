@@ -1,0 +1,127 @@
+"""A covariance that is given by its sparse inverse."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from phyloformula.errors import PhyloformulaError, listing
+from phyloformula.gaussian import sparse
+from phyloformula.gaussian.elimination import Elimination
+from phyloformula.gaussian.markov import Markov, from_precision
+from phyloformula.ops import Floats, Indices
+from phyloformula.rlang.values import label
+
+ROUND_OFF = 1e-6  # asymmetry, as a share of the diagonal
+MOST_INFLATION = 1e11  # of a variance over that given all other levels, beyond which the matrix is singular
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Precision:
+    """The inverse of a covariance, as `precision` returns it: the entries of its lower triangle."""
+
+    cure_for_absent = "Correct the labels, or drop those rows."
+
+    labels: list[str]
+    rows: Indices
+    columns: Indices
+    entries: Floats
+
+    def __repr__(self) -> str:
+        return (
+            f"A precision matrix of {len(self.labels):,} labels, with {len(self.entries):,} entries in its lower half"
+        )
+
+    @cached_property
+    def _elimination(self) -> Elimination:
+        elimination = Elimination(len(self.labels), self.rows, self.columns)
+        sparse.require_room(elimination, "The precision matrix")
+        return elimination
+
+    @cached_property
+    def diagonal(self) -> Floats:
+        """The variances."""
+        return sparse.variances(self._elimination, self.entries)
+
+    def root(self, positions: Indices) -> None:
+        return None
+
+    @cached_property
+    def _log_determinant(self) -> float:
+        return sparse.log_determinant(self._elimination, self.entries).item()
+
+    def markov(self, positions: Indices) -> Markov:
+        return from_precision(len(self.labels), self.rows, self.columns, self.entries, self._log_determinant, positions)
+
+    def dense(self, positions: Indices) -> Floats:
+        return sparse.covariance(self._elimination, self.entries, positions)
+
+
+def precision(matrix: Any, labels: Any = None) -> Precision:
+    """Return a covariance from its inverse, as a value for `data2`. Labels without data are integrated over.
+
+    Parameters
+    ----------
+    matrix
+        A symmetric, positive definite matrix: SciPy sparse, a NumPy array or a data frame.
+    labels
+        The label of each row. A data frame's own index is the default.
+    """
+    from scipy.sparse import csr_array, issparse, tril
+
+    if isinstance(matrix, pd.DataFrame):
+        is_labelled_alike = set(map(label, matrix.columns)) == set(map(label, matrix.index))
+        matrix = matrix.rename(columns=label)[list(map(label, matrix.index))] if is_labelled_alike else matrix
+        labels = matrix.index if labels is None and not isinstance(matrix.index, pd.RangeIndex) else labels
+    try:
+        numbers = csr_array(matrix if issparse(matrix) else np.asarray(matrix, float), dtype=float, copy=True)
+    except (TypeError, ValueError):
+        raise PhyloformulaError("precision() needs a square matrix of numbers, SciPy sparse or dense.") from None
+    names = _labels(labels, numbers.shape)
+    _require_symmetric(numbers, names)
+    lower = tril((numbers + numbers.T) / 2, format="coo")
+    found = Precision(names, lower.row.astype(np.int64), lower.col.astype(np.int64), lower.data)
+    inflation = found.diagonal * numbers.diagonal()
+    if not ((inflation > 0) & (inflation < MOST_INFLATION)).all():
+        raise PhyloformulaError(
+            "The precision matrix is not positive definite, so it is the inverse of no covariance. If its rows sum to "
+            'zero, as for neighbouring areas, use car(W, gr =, type = "icar"); else export it with more digits.'
+        )
+    return found
+
+
+def _labels(labels: Any, shape: tuple[int, ...]) -> list[str]:
+    if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
+        raise PhyloformulaError(f"The precision matrix has shape {shape}, but must be square.")
+    given = list(labels) if pd.api.types.is_list_like(labels) else []
+    if len(given) != shape[0] or any(not pd.api.types.is_scalar(each) or pd.isna(each) or each == "" for each in given):
+        raise PhyloformulaError(
+            f"precision() needs a label for each of the matrix's {shape[0]:,} rows, since levels are matched by label. "
+            "Name rows without data too."
+        )
+    names = list(map(label, given))
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise PhyloformulaError(f"The precision matrix repeats the labels {listing(repeated)}. Make them distinct.")
+    return names
+
+
+def _require_symmetric(matrix: Any, names: list[str]) -> None:
+    entries, diagonal = matrix.tocoo(), matrix.diagonal()
+    for at in np.flatnonzero(~np.isfinite(entries.data))[:1]:
+        pair = f"'{names[entries.row[at]]}' and '{names[entries.col[at]]}'"
+        raise PhyloformulaError(f"The precision matrix has no finite number for {pair}. Correct it.")
+    for at in np.flatnonzero(diagonal <= 0)[:1]:
+        raise PhyloformulaError(
+            f"The precision matrix is not positive definite: its diagonal has {diagonal[at]:g} for '{names[at]}'. "
+            "If it marks neighbours, use car(W, gr =)."
+        )
+    gaps = abs(matrix - matrix.T).tocoo()
+    for at in np.flatnonzero(gaps.data > ROUND_OFF * np.sqrt(diagonal[gaps.row] * diagonal[gaps.col]))[:1]:
+        i, j = gaps.row[at], gaps.col[at]
+        raise PhyloformulaError(
+            f"The precision matrix is not symmetric: it has {matrix[i, j]:.8g} for '{names[i]}' and '{names[j]}', but "
+            f"{matrix[j, i]:.8g} the other way round. If it holds one triangle, add the other."
+        )

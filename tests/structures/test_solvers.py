@@ -1,0 +1,75 @@
+"""Each solver gives the plain model's posterior, on each structure, whichever the planner would choose."""
+
+import numpy as np
+import pytest
+
+import phyloformula as pf
+from phyloformula.latent import planning
+from phyloformula.latent.joint import Choice
+from phyloformula.latent.root_field import RootField
+from phyloformula.latent.sparse_field import SparseField
+from phyloformula.latent.spectral_field import SpectralField
+from phyloformula.latent.tree_field import TreeField
+from tests.exactness import assert_gradient_is_right, assert_same_density
+from tests.structures.simulated import everything
+
+pytestmark = pytest.mark.filterwarnings("ignore::phyloformula.PhyloformulaWarning")
+DATA, DATA2 = everything()
+ANIMAL, SHARED = "(1|gr(animal, cov=A))", "(1|p|gr(animal, cov=A))"
+
+
+def long(*case):
+    return pytest.param(*case, marks=pytest.mark.long)
+
+
+CASES = [
+    (SparseField, f"y ~ x + {ANIMAL} + (1|gr(mother, cov=A)) + (x|site)"),
+    (SparseField, "k ~ x + (1|gr(animal, cov=Q)) + (1|gr(host, cov=pagel(H)))"),
+    (SparseField, "y | se(s, sigma=TRUE) ~ x + (x|gr(animal, by=sex, cov=A))"),
+    (SparseField, "mvbind(y, z) ~ x + (1|p|gr(animal, cov=A)) + (1|site)"),
+    (SparseField, "y ~ x + (1|gr(host, cov=ou(H))) + (1|gr(area, cov=matern(lon, lat, nu=1)))"),
+    (SparseField, 'k ~ x + car(W, gr=area, type="bym2")'),
+    (SpectralField, "y ~ x + offset(s) + (1|gr(animal, cov=G)) + (1|site)"),
+    (SpectralField, "mvbind(y, z) | weights(s) ~ x + (1|p|gr(animal, cov=A))"),
+    (RootField, "k ~ x + (1|gr(host:flea, cov=H %x% P)) + (1|gr(host:flea, cov=H))"),
+    (RootField, "k ~ x + (x|gr(animal, cov=A))"),
+    long(SparseField, "y ~ x + (mmc(x, s)|mm(animal, mother, cov=A))"),
+    long(SparseField, 'y ~ x + (1|gr(animal, cov=A, dist="student"))'),
+    long(SparseField, "y ~ x + (1|gr(site:animal, cov=A))"),
+    long(SparseField, "y ~ x + (1|gr(animal, cov=D)) + (1|gr(host, cov=H)) + (1|gr(flea, cov=P))"),
+    long(SparseField, "y ~ x + (1|gr(host:flea, cov=kronecker(P, H))) + (1|site)"),
+    long(SparseField, "y ~ x + (1|gr(effect, cov=V)) + (1|site)"),
+    long(SparseField, f"bf(y ~ x + {ANIMAL}, sigma ~ x)"),
+    long(
+        SparseField,
+        f"bf(y | subset(x > -1) ~ {SHARED}) + bf(z ~ {SHARED} + (1|site)) + set_rescor(FALSE)",
+    ),
+    *(long(SparseField, f'{y} ~ x + car(W, area, "{kind}")') for y in "yk" for kind in ("escar", "icar", "esicar")),
+    long(SpectralField, "y ~ s(x, k=4) + (1|gr(host:flea, cov=H %x% P))"),
+    long(SpectralField, "y | se(s) ~ x + (0 + x|gr(animal, cov=Q))"),
+    long(TreeField, "k ~ x + (1|gr(animal, cov=G)) + (1|site)"),
+]
+
+
+def use_solver(monkeypatch, solver):
+    """Make the planner prefer one solver wherever it applies."""
+    if solver is not SpectralField:
+        monkeypatch.setattr(Choice, "_spectral", lambda self, layer: np.inf)
+    else:
+        monkeypatch.setattr(Choice, "_spectral", lambda self, layer: 0.0)
+    slowness = 0.0 if solver is SparseField else 1e30
+    monkeypatch.setattr(Choice, "_with_factor", lambda self, blocks, time: slowness)
+
+
+def model_for(formula):
+    return pf.Model(formula, DATA, "poisson" if str(formula).startswith("k") else "gaussian", data2=DATA2)
+
+
+@pytest.mark.parametrize(("solver", "formula"), CASES)
+def test_density_and_gradient(monkeypatch, solver, formula):
+    use_solver(monkeypatch, solver)
+    model = model_for(formula)
+    assert solver in map(type, planning.plan_fields(model.design))
+    # An exact sum is held by large weights, whose round-off would swamp the differences over a shorter step.
+    assert_gradient_is_right(model, step=1e-3 if "esicar" in formula else 1e-6)
+    assert_same_density(model)
