@@ -1,6 +1,6 @@
 """Some rows of a data frame, on which expressions are evaluated."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +15,12 @@ from phyloformula.rlang.nodes import Name, Node, is_call, walk
 from phyloformula.rlang.values import Matrix, Vector, as_factor, as_numeric, as_text, is_missing
 
 
-def as_data_frame(data: Any, argument: str = "data") -> pd.DataFrame:
-    """Return a pandas snapshot of a pandas or Polars data frame, an Arrow table or a dict of columns."""
+def as_data_frame(data: Any, argument: str = "data", used: Collection[str] | None = None) -> pd.DataFrame:
+    """Return a pandas snapshot of a pandas or Polars data frame, an Arrow table or a dict of columns.
+
+    Given the names that are `used`, a data frame's other columns are shared until either side writes to them, so that
+    a thousand models of one wide table do not hold a thousand copies.
+    """
     if type(data).__module__.startswith("polars.") and hasattr(data, "lazy"):
         data = {column.name: _from_polars(column) for column in data.lazy().collect()}
     elif hasattr(data, "to_pandas"):
@@ -24,12 +28,19 @@ def as_data_frame(data: Any, argument: str = "data") -> pd.DataFrame:
         data = data.to_pandas(integer_object_nulls=True) if hasattr(data, "to_batches") else data.to_pandas()
     if not isinstance(data, pd.DataFrame | dict):
         raise PhyloformulaError(f"`{argument}` must be a data frame, not {type(data).__name__}.")
+    is_shared = used is not None and isinstance(data, pd.DataFrame)
     try:
-        table = pd.DataFrame(data, copy=True)
+        table = pd.DataFrame(data, copy=not is_shared)
     except (ValueError, TypeError) as error:
         raise PhyloformulaError(f"`{argument}` is not a table: {error}.") from None
     table.attrs = {TRIMMED: True} if TRIMMED in getattr(data, "attrs", ()) else {}
-    return table.set_axis([str(name) for name in table.columns], axis=1)
+    if table.columns.dtype != "str" or table.columns.hasnans or table.columns.name is not None:
+        table = table.set_axis([str(name) for name in table.columns], axis=1)
+    if is_shared:
+        own = table.columns.isin([Scope(table).column_name(name) for name in used or ()])
+        for position in np.flatnonzero(own).tolist():
+            table.isetitem(position, table.iloc[:, position].array.copy())
+    return table
 
 
 def _from_polars(column: Any) -> Any:

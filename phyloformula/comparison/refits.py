@@ -38,6 +38,9 @@ class Refit:
     settings: Settings
     cores: int
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Refit, (self.part.for_worker(), self.rows, self.responses, self.settings, self.cores)
+
     @property
     def training(self) -> np.ndarray:
         return ~np.isin(np.arange(len(self.part.design.frame)), self.rows)

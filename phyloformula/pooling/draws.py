@@ -13,11 +13,18 @@ from phyloformula.pooling.transfer import LookedUp
 
 
 class _Forgetful(Deferred):
-    """Keeps only its last chunk: one part's effects may be worth caching when those of all parts are too many."""
+    """Keeps its last chunk only until another part is read, since the effects of all parts are too many to keep."""
 
-    def __init__(self, deferred: Deferred) -> None:
+    def __init__(self, deferred: Deferred, last_read: list["_Forgetful"]) -> None:
         super().__init__(deferred.shapes, deferred.count, deferred.make)
-        self._keeps_all = False
+        self._keeps_all, self._last_read = False, last_read
+
+    def at(self, draws: Indices) -> dict[str, Floats]:
+        for other in self._last_read:
+            if other is not self:
+                other._made = {}
+        self._last_read[:] = [self]
+        return super().at(draws)
 
 
 def pool(parts: Sequence[Draws], settings: Settings | None) -> tuple[Draws, list[Draws]]:
@@ -28,14 +35,16 @@ def pool(parts: Sequence[Draws], settings: Settings | None) -> tuple[Draws, list
     shapes = {key: array.shape[1:] for key, array in first.stored.items() if key not in stored}
     shapes |= first.deferred.shapes if first.deferred else {}
     is_large = count * sum(map(math.prod, shapes.values())) > CACHED_NUMBERS
+    statistics, prior = _joined([part.statistics for part in parts]), _joined([part.prior for part in parts])
+    last_read: list[_Forgetful] = []
     views = []
-    for start, part in zip(range(0, count, first.count), parts, strict=True):
-        own = part.stored | {key: array[start : start + part.count] for key, array in stored.items()}
+    for number, part in enumerate(parts):
+        # In place, since a part's deferred effects are drawn from the same dict.
+        for own, joined in ((part.stored, stored), (part.statistics, statistics), (part.prior, prior)):
+            own |= {key: array.reshape(len(parts), *own[key].shape)[number] for key, array in joined.items()}
         forgets = is_large and not isinstance(part.deferred, LookedUp)
         views.append(
-            replace(
-                part, stored=own, deferred=_Forgetful(part.deferred) if part.deferred and forgets else part.deferred
-            )
+            replace(part, deferred=_Forgetful(part.deferred, last_read)) if part.deferred and forgets else part
         )
     pooled = replace(
         max(parts, key=lambda part: len(part.attempts)),
@@ -43,10 +52,10 @@ def pool(parts: Sequence[Draws], settings: Settings | None) -> tuple[Draws, list
         count=count,
         stored=stored,
         deferred=_looked_up(views, shapes) if shapes else None,
-        statistics=_joined([part.statistics for part in parts]),
+        statistics=statistics,
         settings=settings,
         timings={stage: sum(part.timings[stage] for part in parts) for stage in first.timings},
-        prior=_joined([part.prior for part in parts]),
+        prior=prior,
     )
     return pooled, views
 

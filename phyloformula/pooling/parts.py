@@ -53,6 +53,13 @@ class Part:
         inputs = self.formula, self.data, self.family, self.priors, self.sources
         return Part, (*inputs, self.design.bases, self.pinned, self.is_misread)
 
+    def for_worker(self) -> "Part":
+        """Return a copy to be pickled, without the columns and covariances that the model does not use."""
+        names, lean = mentioned_names(self.formula), object.__new__(Part)
+        sources = {name: source for name, source in self.sources.items() if name in names}
+        vars(lean).update(vars(self), data=self.data[self.used_columns], sources=sources)
+        return lean
+
     @property
     def all_priors(self) -> list[Prior]:
         """The user's priors, with the pinned defaults."""
@@ -109,7 +116,7 @@ def bind_parts(
     samples = {name: value for name, value in values.items() if name not in shared and name in names}
     has_several = isinstance(data, list | tuple | Iterator)
     streams = {f"data2['{name}']": value for name, value in samples.items()} | ({"data": data} if has_several else {})
-    table = None if has_several else as_data_frame(data)
+    table = None if has_several else as_data_frame(data, used=None if "." in names else names)
     parts: list[Part] = []
     for items in _in_step(streams):
         try:

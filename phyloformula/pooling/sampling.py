@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,9 @@ class Job(NamedTuple):
     settings: Settings
     cores: int
     progress: bool | None = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Job, (self.part.for_worker(), *self[1:])
 
     def run(self) -> Packed:
         start = time.perf_counter()

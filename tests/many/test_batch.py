@@ -1,11 +1,14 @@
 import multiprocessing
+import pickle
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import phyloformula as pf
+from phyloformula.bound_model import parts_of
 from phyloformula.pooling.sampling import Job
 from tests.many.cases import PHYLOGENETIC, QUICK, SHORT_RUNS, assert_same_draws, random_tree, simulated
 
@@ -125,3 +128,13 @@ def test_dask_gives_the_same_fits_though_a_worker_is_lost(alone):
             saboteur.join()
         assert lost and lost[0] not in client.nthreads()
     assert_same_fits(fits, alone)
+
+
+def test_models_share_the_columns_that_they_do_not_use_and_send_none_to_workers():
+    data = simulated().assign(secret="51.5N")
+    model = pf.Model("y ~ x", data, data2={"B": pf.read_tree("('51.5N':1,b:1);")})
+    assert np.shares_memory(model.data["z"].to_numpy(), data["z"].to_numpy())
+    data.loc[0, ["x", "z"]] = 99
+    pd.testing.assert_frame_equal(model.data, simulated().assign(secret="51.5N"))
+    sent = pickle.dumps(Job(parts_of(model)[0], None, 1))
+    assert b"51.5N" not in sent and set(pickle.loads(sent).part.data) == {"x", "y"}

@@ -144,3 +144,13 @@ def test_a_file_of_trees_is_a_sample_and_another_package_s_tree_is_not(pooled, t
         (io.StringIO(TREES[0].to_newick()), 1),
     ]:
         assert len(pf.Model(PHYLOGENETIC, simulated(), data2={"A": value}).parts) == count
+
+
+def test_parts_hold_no_draws_of_their_own_and_forget_effects_that_are_too_many(monkeypatch):
+    monkeypatch.setattr("phyloformula.pooling.draws.CACHED_NUMBERS", 0)
+    fit = pf.brm(PHYLOGENETIC, simulated(), data2={"A": [random_tree(seed) for seed in range(3)]}, **QUICK)
+    last = fit.parts[-1].sampled
+    assert np.shares_memory(last.stored["sigma"], fit.sampled.stored["sigma"])
+    assert np.shares_memory(last.statistics["energy"], fit.sampled.statistics["energy"])
+    assert fit.ranef().equals(fit.ranef())
+    assert sum(len(part.sampled.deferred._made) for part in fit.parts) == 1
