@@ -19,6 +19,7 @@ from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.design.missing import ERRORS
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.executors import ONE_BLAS_THREAD
+from phyloformula.latent.error_effects import with_error_effects
 from phyloformula.ops import Floats, Indices, Values
 from phyloformula.posterior.memory import has_separable_rows
 from phyloformula.posterior.posterior import Posterior
@@ -97,7 +98,7 @@ def plan_integration(
 ) -> Integration:
     design, wanted = part.design, left_out_likelihoods(part.design, responses)
     wanted = [left_out(each, design, training) for each in wanted] if integrate else wanted
-    if not integrate or not design.blocks:
+    if not integrate or not with_error_effects(design).blocks:
         return Integration([], [], wanted)
 
     def among(likelihoods: Iterable[Likelihood], chosen: Iterable[Likelihood]) -> list[Likelihood]:

@@ -10,6 +10,7 @@ from phyloformula.design.design import Design, add_effects
 from phyloformula.design.likelihood import Likelihood, NormalForm, State
 from phyloformula.gaussian.observed_tree import leave_one_out
 from phyloformula.gaussian.process import Process
+from phyloformula.latent.error_effects import with_error_effects
 from phyloformula.latent.field import Field
 from phyloformula.latent.planning import plan_fields
 from phyloformula.latent.tree_field import TreeField
@@ -91,11 +92,15 @@ def _form(likelihood: Likelihood, state: State) -> NormalForm:
 
 def exact_integrals(design: Design, wanted: list[Likelihood], training: np.ndarray | None) -> list[Exact]:
     """Return an integral for each field that can be integrated out exactly."""
-    seen = design if training is None else holding_out(design, training, [each.name for each in design.responses])
-    original = dict(zip(map(id, seen.likelihoods), design.likelihoods, strict=True))
+    rewritten = with_error_effects(design)
+    seen = rewritten if training is None else holding_out(rewritten, training, [each.name for each in design.responses])
     found = []
     for field in (field for field in plan_fields(seen) if field.role == "integrated"):
-        fitted = [original[id(likelihood)] for likelihood in field.exact]
-        left_out = [likelihood for likelihood in wanted if id(likelihood) in map(id, fitted)]
-        found.append(Exact(field, fitted, left_out, len(design.frame), training))
+        own = [number for number, likelihood in enumerate(seen.likelihoods) if id(likelihood) in map(id, field.exact)]
+        left_out = [
+            rewritten.likelihoods[number] for number in own if id(design.likelihoods[number]) in map(id, wanted)
+        ]
+        found.append(
+            Exact(field, [design.likelihoods[number] for number in own], left_out, len(design.frame), training)
+        )
     return found

@@ -20,6 +20,7 @@ from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.design.missing import ERRORS
 from phyloformula.design.residual_covariance import CorrelatedRows, leave_out
 from phyloformula.design.response import Observed, Response
+from phyloformula.design.sampling_errors import CorrelatedErrors
 from phyloformula.executors import ONE_BLAS_THREAD
 from phyloformula.ops import Array, Floats, Indices
 from phyloformula.posterior.posterior import Posterior
@@ -158,6 +159,9 @@ def _simulate(
         moments, shape = leave_out(y - mu, likelihood.rows.moments(scales, y - mu)), (count, len(y))
         tails = 1 if nu is None else (nu + moments.distance) / rng.chisquare(nu + len(y) - 1, shape)
         drawn = mu + moments.mean + np.sqrt(moments.variance * tails) * rng.standard_normal(shape)
+    elif isinstance(likelihood, CorrelatedErrors):
+        mean, variance = likelihood.given_others(likelihood.outcome(state), state)
+        drawn = mean + np.sqrt(variance) * rng.standard_normal((count, mean.shape[-1]))
     else:
         drawn = likelihood.simulate(state, (count,), rng)
     for position, response in enumerate(likelihood.responses):

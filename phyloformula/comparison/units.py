@@ -7,7 +7,7 @@ import numpy as np
 
 from phyloformula.covariance.base import Covariance
 from phyloformula.design.design import Design
-from phyloformula.design.likelihood import COUPLINGS, Likelihood
+from phyloformula.design.likelihood import Likelihood, row_couplings
 from phyloformula.ops import Floats, Indices
 from phyloformula.priors.parameter import Naming
 from phyloformula.terms.groups import Block
@@ -50,10 +50,7 @@ class Units:
 
 
 def couples_rows(likelihood: Likelihood) -> bool:
-    terms = [
-        term for each in likelihood.responses for predictor in each.predictors.values() for term in predictor.special
-    ]
-    return any(type(term) in COUPLINGS for term in terms)
+    return any(map(row_couplings, likelihood.responses))
 
 
 def _can_integrate(block: Block) -> bool:

@@ -47,7 +47,8 @@ class Dense(Matched):
 
     @cached_property
     def _markov(self) -> Markov:
-        return from_covariance(self.dense({}), self._sets)
+        matrix = self.dense({})
+        return from_covariance(self._sets, [matrix[np.ix_(levels, levels)] for levels in self._sets])
 
     def markov(self, values: Values) -> Markov:
         return self._markov

@@ -100,7 +100,7 @@ class Kronecker(Covariance):
 
     @cached_property
     def _markov(self) -> Markov:
-        return from_covariance(self.dense({}), [np.arange(len(self.levels))])
+        return from_covariance([np.arange(len(self.levels))], [self.dense({})])
 
     def markov(self, values: Values) -> Markov:
         return self._markov

@@ -13,6 +13,7 @@ from phyloformula.design.plan import ResponsePlan
 from phyloformula.design.residual_covariance import elliptical_log_density
 from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError, listing
+from phyloformula.families.additions import StandardError
 from phyloformula.families.base import Given
 from phyloformula.formula.spec import MAIN
 from phyloformula.gaussian.row_matrices import RowMatrices, distinct_rows, invert_parts
@@ -23,11 +24,16 @@ SECTION = "Residual Correlations"
 CURE = "Add set_rescor(FALSE)."
 
 
+def _row_correlations(plan: ResponsePlan) -> list[str]:
+    errors = [each for each in plan.additions if isinstance(each, StandardError) and each.is_correlated]
+    return [term.name for term in plan.calls("fcor")] + ["A correlated se"] * len(errors)
+
+
 def has_rescor(plans: Sequence[ResponsePlan], choice: bool | None) -> bool:
     """As in brms, residuals are correlated by default when all responses are gaussian, or all student."""
     names = dict.fromkeys(plan.family.name for plan in plans)
     is_possible = len(names) == 1 and plans[0].family.has_residuals
-    is_default = is_possible and not any(plan.calls("fcor") for plan in plans)
+    is_default = is_possible and not any(map(_row_correlations, plans))
     if len(plans) < 2 or not (is_default if choice is None else choice):
         return False
     if not is_possible:
@@ -37,7 +43,7 @@ def has_rescor(plans: Sequence[ResponsePlan], choice: bool | None) -> bool:
         )
     for plan in plans:
         refused = [each.name for each in plan.additions if each.name not in ("se", "weights", "mi")]
-        refused += ["subset"] * (plan.subset is not None) + [term.name for term in plan.calls("fcor")]
+        refused += ["subset"] * (plan.subset is not None) + _row_correlations(plan)
         if refused:
             raise plan.spec.left.error(f"{refused[0]}() cannot be combined with correlated residuals. {CURE}")
         if "nu" in (*plan.spec.formulas, *plan.spec.fixed):

@@ -12,6 +12,7 @@ from phyloformula.design.response import encode_response
 from phyloformula.families.base import Family
 from phyloformula.priors.parameter import Naming
 from phyloformula.rlang.nodes import Call, Node
+from phyloformula.terms.base import KINDS
 from phyloformula.terms.imputation import Imputation, imputed_variable, subset_rows
 from phyloformula.terms.latent import Latent
 from phyloformula.terms.measurement import learn_measured
@@ -50,7 +51,7 @@ def _learn_imputation(plan: ResponsePlan, frame: Frame, has_rescor: bool, is_pre
     y = encode_response(plan, family, frame)
     if y.ndim > 1:
         raise variable.error(f"{variable} has {y.shape[1]} columns, but one is needed here. Give each on its own.")
-    couples_rows = bool(plan.calls(*(name for kind in COUPLINGS for name in kind.functions)))
+    couples_rows = bool(plan.calls(*(name for name, kind in KINDS.items() if kind in COUPLINGS)))
     is_read = is_predictor or couples_rows
     can_simulate = type(family).simulate is not Family.simulate
     if "mi" not in family.additions and (is_read or error is not None or not can_simulate):

@@ -12,8 +12,9 @@ from phyloformula.design.missing import AbsorbedError, Missing
 from phyloformula.design.nonlinear import Nonlinear, uses
 from phyloformula.design.plan import PredictorPlan, ResponsePlan
 from phyloformula.design.response import Predictor, Response, encode_response, subset_rows
+from phyloformula.design.sampling_errors import learn_errors
 from phyloformula.errors import PhyloformulaError, suggestion
-from phyloformula.families.additions import Addition
+from phyloformula.families.additions import Addition, StandardError
 from phyloformula.families.base import Dpar, Family
 from phyloformula.families.scale import Scale
 from phyloformula.formula.spec import MAIN
@@ -41,7 +42,7 @@ def learn_response(
     family = learn_family(plan, frame)
     y = encode_response(plan, family, frame)
     scale = Scale.of(family, y)
-    additions = _wrapped(plan, family, frame, imputation is not None and imputation.is_absorbed)
+    additions = _wrapped(plan, family, frame, sources, imputation is not None and imputation.is_absorbed)
     nlpars = _nlpars(plan, family)
     fixed = _fixed_values(plan, family, additions)
     context = Context(Naming(plan.name), frame, scale.prior, 0.0, 1.0, family, sources, latents, bases)
@@ -85,12 +86,18 @@ def learn_family(plan: ResponsePlan, frame: Frame) -> Family:
     return family.with_formulas(plan.spec.formulas, plan.spec.fixed)
 
 
-def _wrapped(plan: ResponsePlan, family: Family, frame: Frame, absorbs_errors: bool) -> tuple[Addition, ...]:
+def _wrapped(
+    plan: ResponsePlan, family: Family, frame: Frame, sources: Mapping[str, Source], absorbs_errors: bool
+) -> tuple[Addition, ...]:
     additions: list[Addition] = []
     for addition in plan.additions:
         inner = additions[-1] if additions else family
-        is_absorbed = absorbs_errors and isinstance(addition, Missing)
-        additions.append(AbsorbedError(inner, addition.arguments) if is_absorbed else addition.around(inner, frame))
+        if absorbs_errors and isinstance(addition, Missing):
+            additions.append(AbsorbedError(inner, addition.arguments))
+        elif isinstance(addition, StandardError):
+            additions.append(learn_errors(addition, inner, frame, sources, plan.spec.left))
+        else:
+            additions.append(addition.around(inner, frame))
     return tuple(additions)
 
 

@@ -14,7 +14,6 @@ from phyloformula.design.response import Observed, Response
 from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.parameter import Naming, Parameter
 from phyloformula.terms.autoregression import Autoregression
-from phyloformula.terms.base import Term
 
 if TYPE_CHECKING:
     from phyloformula.design.residual_term import Fcor
@@ -155,12 +154,18 @@ def _serial(response: Response, term: Autoregression) -> Likelihood:
     return Serial((response,))
 
 
-# A kind of term that couples the rows of its response, such as fcor() -> what makes that likelihood.
-COUPLINGS: dict[type[Term], Callable[[Response, Any], Likelihood]] = {Autoregression: _serial}
+# A kind of term or addition that couples the rows of its response, such as fcor() -> what makes that likelihood.
+COUPLINGS: dict[type, Callable[[Response, Any], Likelihood]] = {Autoregression: _serial}
+
+
+def row_couplings(response: Response) -> list[Any]:
+    """Return the terms and additions that keep this response's rows from being independent given a draw."""
+    terms = [term for predictor in response.predictors.values() for term in predictor.special]
+    return [part for part in (*terms, *response.additions) if type(part) in COUPLINGS]
 
 
 def likelihood_of(response: Response) -> Likelihood:
-    terms = [term for each in response.predictors.values() for term in each.special if type(term) in COUPLINGS]
-    if len(terms) > 1:
+    found = row_couplings(response)
+    if len(found) > 1:
         raise response.plan.spec.left.error("This response has several residual correlation structures. Keep one.")
-    return COUPLINGS[type(terms[0])](response, terms[0]) if terms else Likelihood((response,))
+    return COUPLINGS[type(found[0])](response, found[0]) if found else Likelihood((response,))

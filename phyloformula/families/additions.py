@@ -124,7 +124,12 @@ class Trials(Addition):
 
 @register
 class StandardError(Addition):
-    name, signature, order = "se", ("x", "sigma"), 1
+    name, signature, order = "se", ("x", "sigma", "cluster", "rho", "cov", "gr"), 1
+    required, columns = 0, ("x", "cluster", "gr")
+
+    @property
+    def is_correlated(self) -> bool:
+        return bool(self.arguments.keys() & {"cluster", "rho", "cov", "gr"})
 
     @property
     def fixed(self) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """Factors and inverses of dense covariance matrices, singular ones included."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from scipy.linalg import eigh, lapack
 from phyloformula.ops import Floats, Indices
 
 # The least eigenvalue that a matrix of correlations is given, so that a singular one has an inverse.
-LEAST_EIGENVALUE = 1e-9
+LEAST_EIGENVALUE = 1e-8
 
 
 class Spectrum(NamedTuple):
@@ -106,6 +107,17 @@ def independent_sets(matrix: Any) -> list[Indices]:
     if isinstance(matrix, np.ndarray) and matrix[0].all():
         return [np.arange(len(matrix))]
     return groups_of(connected_components(matrix != 0, directed=False)[1])
+
+
+def lower_triangle(sets: Sequence[Indices], blocks: Sequence[Floats]) -> tuple[Indices, Indices, Floats]:
+    """Return the rows, columns and entries of one half of a block-diagonal matrix."""
+    rows, columns, entries = [], [], []
+    for own, block in zip(sets, blocks, strict=True):
+        i, j = np.nonzero(np.tri(len(own), dtype=bool))
+        rows.append(own[i])
+        columns.append(own[j])
+        entries.append(block[i, j])
+    return np.concatenate(rows), np.concatenate(columns), np.concatenate(entries)
 
 
 def dense_conditional(matrix: Floats, known: int) -> tuple[Floats, Floats]:

@@ -130,18 +130,11 @@ def from_precision(
     return Markov(size, starts, nodes, signs * scale[nodes], weights, np.array([log_determinant]), levels)
 
 
-def from_covariance(matrix: Floats, sets: Sequence[Indices]) -> Markov:
-    """Invert a fixed covariance, in which the `sets` of levels are independent of each other."""
-    rows, columns, entries, log_determinant = [], [], [], 0.0
-    for levels in sets:
-        precision, own = dense.inverse(matrix[np.ix_(levels, levels)])
-        i, j = np.nonzero(np.tri(len(levels), dtype=bool))
-        rows.append(levels[i])
-        columns.append(levels[j])
-        entries.append(precision[i, j])
-        log_determinant += own
-    triangle = map(np.concatenate, (rows, columns, entries))
-    return from_precision(len(matrix), *triangle, log_determinant, np.arange(len(matrix)))  # type: ignore[call-arg, arg-type]
+def from_covariance(sets: Sequence[Indices], blocks: Sequence[Floats]) -> Markov:
+    """Invert a fixed covariance, which has one of the `blocks` for each of the independent `sets` of levels."""
+    precisions, log_determinants = zip(*map(dense.inverse, blocks), strict=True)
+    size = sum(map(len, sets))
+    return from_precision(size, *dense.lower_triangle(sets, precisions), sum(log_determinants), np.arange(size))
 
 
 def from_cholesky(factor: Array) -> Markov:

@@ -10,11 +10,13 @@ import numpy as np
 from phyloformula.design.design import Design
 from phyloformula.inference.draws import Deferred, Draws
 from phyloformula.inference.settings import Settings
+from phyloformula.latent.error_effects import with_error_effects
 from phyloformula.latent.field import Effects, Field
 from phyloformula.latent.planning import integrated_fields, prior_fields
 from phyloformula.latent.tree_field import TreeField
 from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.simulate import draw_prior, require_proper
+from phyloformula.terms.groups import Block
 
 
 def deferred_effects(design: Design, stored: dict[str, Floats], settings: Settings) -> Deferred | None:
@@ -25,20 +27,19 @@ def deferred_effects(design: Design, stored: dict[str, Floats], settings: Settin
     shapes = {block.key: (len(block.levels), len(block.columns)) for block in design.blocks if block.key not in stored}
     if not shapes:
         return None
-    sees_data, blocks = settings.sample_prior != "only", [block for block in design.blocks if block.key in shapes]
-    planned = cache(lambda: (integrated_fields if sees_data else prior_fields)(design, blocks))
-    new_machine = cache(lambda: _drawing(design, planned(), stored, sees_data))
+    sees_data = settings.sample_prior != "only"
+    planned = cache(lambda: _plan(design, [block for block in design.blocks if block.key in shapes], sees_data))
+    new_machine = cache(lambda: _drawing(planned(), stored, list(shapes), sees_data))
     threads = threading.local()
 
     def make(draws: slice) -> dict[str, Floats]:
-        rng, count = (
-            np.random.Generator(np.random.SFC64([settings.seed or 0, draws.start, 1])),
-            draws.stop - draws.start,
-        )
+        rng = np.random.Generator(np.random.SFC64([settings.seed or 0, draws.start, 1]))
+        count = draws.stop - draws.start
         # A dense basis is applied to many draws at once many times faster than to one after another.
         if any(isinstance(field, TreeField) and field.basis is not None for field in planned()):
             noises = [rng.standard_normal((count, *field.shape)) for field in planned()]
-            return _draw(design, planned(), {key: array[draws] for key, array in stored.items()}, noises, sees_data)
+            drawn = _draw(planned(), {key: array[draws] for key, array in stored.items()}, noises, sees_data)
+            return {key: drawn[key] for key in shapes}
         if not hasattr(threads, "machine"):
             threads.machine = new_machine()()
         machine = threads.machine
@@ -52,7 +53,16 @@ def deferred_effects(design: Design, stored: dict[str, Floats], settings: Settin
     return Deferred(shapes, settings.chains * settings.kept, make)
 
 
-def _draw(design: Design, fields: list[Field], values: Values, noises: list[Array], sees_data: bool) -> Effects:
+def _plan(design: Design, blocks: list[Block], sees_data: bool) -> list[Field]:
+    if not sees_data:
+        return prior_fields(design, blocks)
+    rewritten, namings = with_error_effects(design), {part.naming for block in blocks for part in block.parts}
+    errors = [block for block in rewritten.blocks[len(design.blocks) :] if block.parts[0].naming in namings]
+    return integrated_fields(rewritten, blocks + errors)
+
+
+def _draw(fields: list[Field], values: Values, noises: list[Array], sees_data: bool) -> Effects:
+    design = fields[0].design
     state = design.state(design.rows, values) if sees_data else None
     effects: Effects = {}
     for field, noise in zip(fields, noises, strict=True):
@@ -62,7 +72,7 @@ def _draw(design: Design, fields: list[Field], values: Values, noises: list[Arra
     return effects
 
 
-def _drawing(design: Design, fields: list[Field], stored: dict[str, Floats], sees_data: bool) -> Callable[[], Any]:
+def _drawing(fields: list[Field], stored: dict[str, Floats], keys: list[str], sees_data: bool) -> Callable[[], Any]:
     """Return a maker of machines that turn one draw's values, and noise, into the effects that `stored` lacks."""
     import pytensor.tensor as pt
 
@@ -71,10 +81,10 @@ def _drawing(design: Design, fields: list[Field], stored: dict[str, Floats], see
     with building_graphs():
         values = {key: pt.tensor(shape=array.shape[1:]) for key, array in stored.items()}
         noises = [pt.tensor(shape=each.shape) for each in fields]
-        effects = _draw(design, fields, values, noises, sees_data)
+        effects = _draw(fields, values, noises, sees_data)
         groups = {"values": values.values(), "noise": noises}
         inputs = {name: {tensor: tensor.type.shape for tensor in group} for name, group in groups.items()}
-        outputs = [effects[block.key] for block in design.blocks if block.key not in stored]
+        outputs = [effects[key] for key in keys]
         return partial(Machine, Program(inputs, {"effects": outputs}))
 
 

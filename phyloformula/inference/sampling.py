@@ -60,13 +60,14 @@ def sample(design: Design, settings: Settings, cores: int, progress: bool | None
 def prepare(design: Design, method: str) -> tuple[Target, list[Field], SiteFitter | None]:
     """Choose the model to sample, and turn it into machine code."""
     design = integrating_gaps(design, in_predictors=method != "cholesky")
+    blocks = design.blocks
     design, fields = (design, []) if method == "cholesky" else plan_sampling(design)
     with building_graphs():
         built = plain_model(design) if method == "cholesky" else accelerated_model(design, fields)
         if not built.model.free_RVs:
             raise PhyloformulaError("Every parameter is fixed, so there is nothing to sample. Give one a prior.")
         named = [parameter.key for parameter in design.parameters if parameter.names]
-        target = Target(built, fields, named + [block.key for block in design.blocks if block.key in built.values])
+        target = Target(built, fields, named + [block.key for block in blocks if block.key in built.values])
     callbacks()
     if not built.sites:
         return target, fields, None
@@ -85,7 +86,7 @@ def _sample_posterior(design: Design, settings: Settings, cores: int, progress: 
     with clock("finish"):
         stored = target.unpack(store.reshape(count, -1))
         how = dict.fromkeys((block.key for block in design.blocks), "plain")
-        for block in (block for each in fields for block in each.blocks):
+        for block in (block for each in fields for block in each.blocks if block.key in how):
             how[block.key] = "transported" if block.key in stored else "integrated"
         prior = (
             draw_proper_priors(design.parameters, design.priors, count, rng) if settings.sample_prior == "yes" else {}

@@ -7,6 +7,7 @@ import numpy as np
 
 from phyloformula.covariance.base import Covariance
 from phyloformula.design.design import Design
+from phyloformula.latent.error_effects import with_error_effects
 from phyloformula.latent.field import Field
 from phyloformula.latent.planning import MOST_EFFECTS, joint_fields, plan_fields
 from phyloformula.latent.site_fitting import starting_precisions
@@ -21,6 +22,7 @@ MOST_LEVELS = 2_000
 
 def plan_sampling(design: Design) -> tuple[Design, list[Field]]:
     """Return the design to sample, whose stand-ins are no covariances to compute results from, and its fields."""
+    design = with_error_effects(design)
     joint = joint_fields(design, design.blocks)
     design = _with_stand_ins(design, joint)
     fields = plan_fields(design, joint)

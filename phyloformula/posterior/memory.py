@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 
 from phyloformula.design.design import Design
-from phyloformula.design.likelihood import COUPLINGS
+from phyloformula.design.likelihood import row_couplings
 from phyloformula.errors import PhyloformulaError
 from phyloformula.ops import Floats
 
@@ -34,6 +34,5 @@ def batches(items: int, numbers_each: int) -> list[slice]:
 
 def has_separable_rows(design: Design) -> bool:
     """Tell whether, given a draw, the results for some rows can be computed without the others."""
-    terms = [term for predictor in design.predictors.values() for term in predictor.special]
     has_subsets = any(response.plan.subset for response in design.responses)
-    return not (any(type(term) in COUPLINGS for term in terms) or design.latents or has_subsets)
+    return not (any(map(row_couplings, design.responses)) or design.latents or has_subsets)

@@ -4,6 +4,7 @@ import pytest
 from scipy import stats
 
 import phyloformula as pf
+from phyloformula.bound_model import parts_of
 from phyloformula.columns.frame import Frame
 from phyloformula.design.plain import plain_design
 from phyloformula.prediction.residual_prediction import at_new_rows
@@ -142,7 +143,7 @@ def test_simulated_rows_have_the_covariance(name, has_se):
 def at_rows(built, new, draws):
     design, values = built.design, values_at(built, draws)
     rows = design.encode(Frame.whole(new))
-    likelihood = at_new_rows(design.likelihoods[0], rows.observed, built.sources, True)
+    likelihood = at_new_rows(design.likelihoods[0], rows.observed, parts_of(built)[0].sources, True)
     return likelihood, likelihood.given_training(design.state(rows, values), design.state(design.rows, values))
 
 
