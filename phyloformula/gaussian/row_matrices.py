@@ -35,7 +35,7 @@ class RowMatrices(NamedTuple):
 
     @property
     def size(self) -> int:
-        return (self.table.type if ops.is_symbolic(self.table) else self.table).shape[-1]
+        return ops.shape(self.table)[-1]
 
     def of_rows(self, by_pattern: Array) -> Array:
         """Spread a last axis of patterns over the rows. With one pattern it keeps its length of 1."""

@@ -19,8 +19,9 @@ from phyloformula.priors.parameter import Naming
 from phyloformula.priors.simulate import starting_values
 from phyloformula.terms.groups import Block
 
-# The passes cost the cube of this at each node, so wider blocks stay in the plain form.
-MOST_EFFECTS = 12
+# The passes hold a matrix for each node, and cost the cube of its size. Past these, effects stay in the plain form.
+MOST_EFFECTS = 64
+MOST_CELLS = 20_000_000
 
 
 def starting_state(design: Design) -> State:
@@ -112,11 +113,16 @@ def _separate_fields(design: Design, blocks: Sequence[Block], guess: State) -> l
     return sorted(fields, key=lambda field: -field.shape[0])
 
 
+def _fit_one_field(blocks: Sequence[Block]) -> bool:
+    effects = len(slots_of(blocks))
+    return effects <= MOST_EFFECTS and max(len(block.levels) for block in blocks) * effects**2 <= MOST_CELLS
+
+
 def _side_by_side(blocks: Sequence[Block], coupling: Mapping[Naming, Naming]) -> list[tuple[Block, ...]]:
     """Put together the blocks with one grouping and covariance that act on the same or coupled predictors."""
     layers: list[tuple[Block, ...]] = []
     for block in blocks:
-        if not block.is_tree_shaped or len(block.columns) > MOST_EFFECTS:
+        if not block.is_tree_shaped or not _fit_one_field([block]):
             continue
         for position, layer in enumerate(layers):
             first = layer[0]
@@ -125,7 +131,7 @@ def _side_by_side(blocks: Sequence[Block], coupling: Mapping[Naming, Naming]) ->
             ) == block.spec.options.get("cov")
             is_shared = not (first.covariance.parameters or block.covariance.parameters)
             overlaps = _reach(layer, coupling) & _reach([block], coupling)
-            if is_alike and is_shared and overlaps and len(slots_of([*layer, block])) <= MOST_EFFECTS:
+            if is_alike and is_shared and overlaps and _fit_one_field([*layer, block]):
                 layers[position] = (*layer, block)
                 break
         else:
@@ -144,7 +150,7 @@ def _longest_chain(layers: list[tuple[Block, ...]], design: Design, values: Valu
             if isinstance(layer[0].covariance, Independent)
             and process_of(chain[0][0], values).basis is None
             and {naming for naming, _ in slots_of(layer)} & {naming for naming, _ in slots_of(sum(chain, ()))}
-            and len(slots_of(sum(chain, layer))) <= MOST_EFFECTS
+            and _fit_one_field(sum(chain, layer))
             and level_above(layer[0], chain[-1][0], design) is not None
         ]
         chains.append(max(options, key=lambda chain: sum(map(sizes.__getitem__, chain))))

@@ -10,9 +10,10 @@ import numpy as np
 from phyloformula import ops
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import State
-from phyloformula.gaussian import passes
+from phyloformula.gaussian import marginal, passes
 from phyloformula.gaussian.process import Process
 from phyloformula.latent.field import Effects, Field, FieldMoments, Pair
+from phyloformula.latent.gaussian_nodes import RowClasses, common_precision, node_precisions
 from phyloformula.latent.pseudo_observations import Sites
 from phyloformula.latent.surrogate_covariance import StandIn
 from phyloformula.ops import Array, Floats, Indices, Values
@@ -88,15 +89,16 @@ class TreeField(Field):
                         totals[row][column] = self._to_nodes(precision * loading, left.places, 2)
         return ops.stack([ops.stack(row) for row in totals], axis=-2)
 
+    def _factor(self, layer: Layer, values: Values) -> Array:
+        places = {block: np.eye(len(self.slots))[:, self._slots_of(block)] for block in layer.blocks}
+        return sum(place @ block.factor(values) @ place.T for block, place in places.items())
+
     def prior(self, values: Values) -> passes.Field:
         """Return the field before it has seen any data."""
         process = self.process(values)
         scales, carries = [], [process.carry]
         for layer in self.layers:
-            places = [np.eye(len(self.slots))[:, self._slots_of(block)] for block in layer.blocks]
-            factor: Array = sum(
-                place @ block.factor(values) @ place.T for place, block in zip(places, layer.blocks, strict=True)
-            )
+            factor = self._factor(layer, values)
             steps = process.scale if layer.above is None else np.ones(len(layer.nodes))
             scales.append(steps[..., None, None] * factor[..., None, :, :])
             carries += [steps] * (layer.above is not None)
@@ -106,13 +108,41 @@ class TreeField(Field):
     def conditioned(self, state: State, sites: Sites) -> passes.Field:
         """Return the field given its rows. `state` has every other term, but not this field's effects."""
         precision, information = sites.precision, sites.information
+        if self._has_row_classes(state):
+            classes, information = self._row_classes(state)
+            precision = node_precisions(classes, len(self.slots)).in_row_order().table
+            return self.prior(state.values)._replace(precision=precision, information=information)
         rows = self.row_information(state, sites)
         if rows.precision:
             precision, information = self.gather_precision(rows.precision), self.gather_information(rows.information)
         return self.prior(state.values)._replace(precision=precision, information=information)
 
+    def _has_row_classes(self, state: State) -> bool:
+        """Whether several effects see Gaussian rows only, in a graph, which is then built for whole matrices."""
+        is_gaussian = self.role == "integrated" and self.basis is None
+        return is_gaussian and len(self.slots) > 1 and ops.is_symbolic(*state.values.values())
+
+    def _row_classes(self, state: State) -> tuple[list[RowClasses], Array]:
+        """Return the classes of the rows, and the nodes' information."""
+        classes, slopes = [], {}
+        for form in filter(None, (likelihood.normal_form(state) for likelihood in self.exact)):
+            classes.append(RowClasses.of(form, self.attachments, len(self.parent)))
+            slopes |= form.slopes(state.linear, len(classes[-1].matrices.patterns))
+        return classes, self.gather_information(slopes)
+
+    def _through_one_factor(self, state: State, noise: Array = None) -> tuple[Array, Array] | None:
+        """Return the nodes' means, or with `noise` a draw, by the quicker passes for a single layer if they apply."""
+        if len(self.layers) > 1 or not self._has_row_classes(state):
+            return None
+        (classes, information), k = self._row_classes(state), len(self.slots)
+        process, factor = self.process(state.values), self._factor(self.layers[0], state.values)
+        if (common := common_precision(classes, k)) is not None:
+            return marginal.integrate_proportional(process, factor, *common, information, noise)
+        return marginal.integrate(process, factor, node_precisions(classes, k), information) if noise is None else None
+
     def transport(self, state: State, sites: Sites, noise: Array) -> tuple[Effects, Array]:
-        nodes, density = passes.transport(self.conditioned(state, sites), noise)
+        drawn = self._through_one_factor(state, noise)
+        nodes, density = drawn or passes.transport(self.conditioned(state, sites), noise)
         effects, block = self.effects(nodes), self.blocks[0]
         if isinstance(block.covariance, StandIn):
             values = state.values
@@ -120,7 +150,7 @@ class TreeField(Field):
         return effects, density
 
     def integrate(self, state: State) -> tuple[Effects, Array]:
-        nodes, density = passes.integrate(self.conditioned(state, self.no_sites()))
+        nodes, density = self._through_one_factor(state) or passes.integrate(self.conditioned(state, self.no_sites()))
         return self.effects(nodes), density
 
     def moments(self, state: State, sites: Sites) -> FieldMoments:

@@ -110,7 +110,8 @@ class Starts:
     def _each_variance_alone(self, origin: Floats, held: Indices) -> Iterator[Start]:
         variances = self.target.variances
         lowest = np.minimum(origin - SWITCHED_OFF, self._prior_mode)
-        for own in variances[:MOST_VARIANCES] if len(variances) > 1 else ():
+        # With more, they are those of many responses, and no one of them can stand in for all the others.
+        for own in variances if 1 < len(variances) <= MOST_VARIANCES else ():
             head, others = origin.copy(), variances[variances != own]
             head[others], head[own] = lowest[others], max(origin[own], self.target.guess[own])
             yield Start(head, np.concatenate([held, others]))
