@@ -131,8 +131,11 @@ def measure_many():
         settings = {"seed": 1, "chains": 2, "iter": 1000, "progress": False}
         pooled = pf.Model(f"y ~ x + {PHYLO}", table, data2={"A": trees})
         models = {i: pf.Model(f"y ~ x + {PHYLO}", table, data2={"A": tree}) for i, tree in enumerate(trees)}
+        wide = table.join(pd.DataFrame({f"y{i}": simulate.comparative(200, seed=i)[0]["y"] for i in range(count)}))
+        responses = [pf.Model(f"y{i} ~ x + {PHYLO}", wide, data2={"A": trees[0]}) for i in range(count)]
         yield {
             "trees of 200 tips, 1,000 draws each": count,
             "pooled": seconds(lambda model=pooled, settings=settings: model.fit(**settings).summary()),
             "fit_many": seconds(lambda models=models, settings=settings: pf.fit_many(models, **settings).summary()),
+            "as many responses": seconds(lambda many=responses, settings=settings: pf.fit_many(many, **settings).table),
         }

@@ -9,7 +9,7 @@ from .errors import PhyloformulaError as PhyloformulaError
 from .errors import PhyloformulaWarning as PhyloformulaWarning
 from .families.base import Family as Family
 from .families.choose import family as family
-from .families.mixture import mixture as mixture
+from .families.choose import mixture as mixture
 from .fit import Fit as Fit
 from .formula.building import bf as bf
 from .formula.building import lf as lf

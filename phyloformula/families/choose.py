@@ -1,12 +1,14 @@
 """Reads a choice of family: a name, R text such as `cumulative(probit)`, or keywords."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from phyloformula.errors import PhyloformulaError, suggestion
+from phyloformula import limits
+from phyloformula.errors import PhyloformulaError, listing, suggestion
 from phyloformula.families.base import FAMILIES, Family
-from phyloformula.families.mixture import mixture
+from phyloformula.families.mixture import Mixture
 from phyloformula.rlang.evaluate import CONSTANTS, constant
 from phyloformula.rlang.nodes import Call, Name, Node, Text, is_call, unwrap
 from phyloformula.rlang.parser import parse
@@ -14,6 +16,7 @@ from phyloformula.rlang.parser import parse
 ALIASES = {"normal": "gaussian", "inverse_gaussian": "inverse.gaussian", "zi_": "zero_inflated_", "hu_": "hurdle_"}
 # R's own function has the inverse link, while brms gives the family of that name the log link.
 R_LINKS = {"Gamma": "inverse"}
+MOST_COMPONENTS = 100
 
 
 def family(name: str, link: str | None = None, **options: Any) -> Family:
@@ -43,6 +46,41 @@ def family(name: str, link: str | None = None, **options: Any) -> Family:
     links |= {key.removeprefix("link_"): value for key, value in options.items() if key.startswith("link_")}
     others = {key: value for key, value in options.items() if not key.startswith("link_")}
     return FAMILIES[by_folded[folded]]().with_links(links).with_options(others)
+
+
+def mixture(*families: Any, nmix: int | Sequence[int] = 1, order: str | bool | None = None) -> Family:
+    """Return a mixture of families, whose parameters are numbered: `mu1`, `sigma1`, `theta1`, `mu2`, ...
+
+    Parameters
+    ----------
+    families
+        Anything that `family=` accepts.
+    nmix
+        How many times each family is repeated.
+    order
+        `"mu"` tells the components apart by ordering their intercepts, and `"none"` leaves that to the priors.
+        By default they are ordered if they are all the same family.
+    """
+    repeats = np.asarray(nmix)
+    if repeats.dtype.kind not in "if" or repeats.size not in (1, len(families)) or not (repeats // 1 == repeats).all():
+        raise PhyloformulaError("`nmix` must be one whole number, or one for each family.")
+    counts = np.broadcast_to(repeats.ravel(), len(families))
+    limits.refuse_above(MOST_COMPONENTS, counts.sum(), "Components of a mixture", "Use fewer.")
+    if counts.sum() < 2 or (counts < 1).any():
+        raise PhyloformulaError("A mixture needs at least two components. Give several families, or nmix=2.")
+    parts = tuple(as_family(each) for each, count in zip(families, counts, strict=True) for _ in range(int(count)))
+    for part in parts:
+        if part.kind in ("category", "composition") or isinstance(part, Mixture):
+            raise PhyloformulaError(f"The family {part.name} is not supported in a mixture.")
+    if len({(part.kind, part.required_additions) for part in parts}) > 1:
+        raise PhyloformulaError(
+            f"{listing(dict.fromkeys(part.name for part in parts))} are for different kinds of response. "
+            "Mix only continuous families, or only counts."
+        )
+    if order not in (None, "mu", "none", True, False):
+        raise PhyloformulaError(f"`order` must be 'mu' or 'none', not {order!r}.")
+    is_ordered = len({part.name for part in parts}) == 1 if order is None else order in ("mu", True)
+    return Mixture(components=parts, is_ordered=is_ordered)
 
 
 def as_family(choice: Any) -> Family:

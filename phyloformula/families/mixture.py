@@ -1,57 +1,18 @@
 """Finite mixtures of families."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from phyloformula import limits, ops
+from phyloformula import ops
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.families.base import SECTION, Dpar, Family, Given, Support
 from phyloformula.ops import Array, Floats
 from phyloformula.priors.parameter import Element, Naming, Parameter, Slot, part_of
 from phyloformula.rlang.values import Vector
-
-MOST_COMPONENTS = 100
-
-
-def mixture(*families: Any, nmix: int | Sequence[int] = 1, order: str | bool | None = None) -> Family:
-    """Return a mixture of families, whose parameters are numbered: `mu1`, `sigma1`, `theta1`, `mu2`, ...
-
-    Parameters
-    ----------
-    families
-        Anything that `family=` accepts.
-    nmix
-        How many times each family is repeated.
-    order
-        `"mu"` tells the components apart by ordering their intercepts, and `"none"` leaves that to the priors.
-        By default they are ordered if they are all the same family.
-    """
-    from phyloformula.families.choose import as_family
-
-    repeats = np.asarray(nmix)
-    if repeats.dtype.kind not in "if" or repeats.size not in (1, len(families)) or not (repeats // 1 == repeats).all():
-        raise PhyloformulaError("`nmix` must be one whole number, or one for each family.")
-    counts = np.broadcast_to(repeats.ravel(), len(families))
-    limits.refuse_above(MOST_COMPONENTS, counts.sum(), "Components of a mixture", "Use fewer.")
-    if counts.sum() < 2 or (counts < 1).any():
-        raise PhyloformulaError("A mixture needs at least two components. Give several families, or nmix=2.")
-    parts = tuple(as_family(each) for each, count in zip(families, counts, strict=True) for _ in range(int(count)))
-    for part in parts:
-        if part.kind in ("category", "composition") or isinstance(part, Mixture):
-            raise PhyloformulaError(f"The family {part.name} is not supported in a mixture.")
-    if len({(part.kind, part.required_additions) for part in parts}) > 1:
-        raise PhyloformulaError(
-            f"{listing(dict.fromkeys(part.name for part in parts))} are for different kinds of response. "
-            "Mix only continuous families, or only counts."
-        )
-    if order not in (None, "mu", "none", True, False):
-        raise PhyloformulaError(f"`order` must be 'mu' or 'none', not {order!r}.")
-    is_ordered = len({part.name for part in parts}) == 1 if order is None else order in ("mu", True)
-    return Mixture(components=parts, is_ordered=is_ordered)
 
 
 @dataclass(frozen=True)

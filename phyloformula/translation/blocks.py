@@ -5,22 +5,33 @@ Each is translated whole or not at all, but for inner statements that change not
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Any, ClassVar, Protocol
 
 from phyloformula.errors import PhyloformulaError
 from phyloformula.rlang.nodes import Call, Name, Node, is_call
 from phyloformula.translation.effects import parts, root
-from phyloformula.translation.expressions import CONSTANTS, refusal, word
+from phyloformula.translation.expressions import CONSTANTS, Translator, refusal, word
 from phyloformula.translation.layout import INDENT
+from phyloformula.translation.output import Outcome
 from phyloformula.translation.python import SEALED, Value, comment, invoke
 from phyloformula.translation.rules.functions import condition, parameters_of
-from phyloformula.translation.session import Variables, signature
-
-if TYPE_CHECKING:
-    from phyloformula.translation.statements import Statements
+from phyloformula.translation.session import Session, Variables, signature
 
 # Each loop is translated a few times over, so the work grows with the power of the depth.
 DEPTH = 4
+
+
+class Writer(Protocol):
+    """What blocks need of `statements.Statements`, which translates the statements inside them."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    session: Session
+    translate: Translator
+    inner: dict[int, Outcome]
+    exits: list[Variables] | None
+    results: list[Value] | None
+
+    def body(self, node: Node, ending: str) -> list[str]: ...
 
 
 def _indented(lines: list[str]) -> list[str]:
@@ -28,7 +39,7 @@ def _indented(lines: list[str]) -> list[str]:
     return [INDENT + line for line in [*lines, *["pass"] * is_empty]]
 
 
-def _nested(writer: "Statements", write: Callable[[], list[str]]) -> list[str]:
+def _nested(writer: Writer, write: Callable[[], list[str]]) -> list[str]:
     if writer.session.depth >= DEPTH:
         raise refusal(f"Blocks that are nested more than {DEPTH} deep are not translated.")
     writer.session.depth += 1
@@ -38,7 +49,7 @@ def _nested(writer: "Statements", write: Callable[[], list[str]]) -> list[str]:
         writer.session.depth -= 1
 
 
-def choice(writer: "Statements", node: Call, ending: str) -> list[str]:
+def choice(writer: Writer, node: Call, ending: str) -> list[str]:
     """Translate `if`. One that tests for a saved fit comes before the save, so it is read twice."""
     session = writer.session
     start, saved = session.snapshot(), set(session.saved_fits)
@@ -49,7 +60,7 @@ def choice(writer: "Statements", node: Call, ending: str) -> list[str]:
     return _nested(writer, lambda: _branches(writer, node, ending))
 
 
-def _branches(writer: "Statements", node: Node | None, ending: str) -> list[str]:
+def _branches(writer: Writer, node: Node | None, ending: str) -> list[str]:
     session, start = writer.session, writer.session.snapshot()
     lines: list[str] = []
     ends: list[Variables] = []
@@ -75,7 +86,7 @@ def _branches(writer: "Statements", node: Node | None, ending: str) -> list[str]
     return lines
 
 
-def _unreached(writer: "Statements", body: Node, ending: str) -> list[str]:
+def _unreached(writer: Writer, body: Node, ending: str) -> list[str]:
     """A branch that the script switches off, as with `if (FALSE)`, need not be translatable."""
     session, needs = writer.session, set(writer.session.needs)
     fetched, inner = len(session.fetches), dict(writer.inner)
@@ -94,7 +105,7 @@ def _unreached(writer: "Statements", body: Node, ending: str) -> list[str]:
     return [*(comment(f"#   {line}") for line in source.split("\n")), stop]
 
 
-def loop(writer: "Statements", node: Call) -> list[str]:
+def loop(writer: Writer, node: Call) -> list[str]:
     """Translate `for`, again and again until what is known at its top holds for every round."""
     session, (variable, source, body) = writer.session, node.operands
     items = writer.translate.data(source)
@@ -120,7 +131,7 @@ def loop(writer: "Statements", node: Call) -> list[str]:
     return [f"for {session.names[word(variable)]} in {code}:", *_indented(lines)]
 
 
-def definition(writer: "Statements", name: str, function: Call) -> list[str]:
+def definition(writer: Writer, name: str, function: Call) -> list[str]:
     """Translate a function. The script's variables that it uses are checked wherever it is called."""
     session, parameters = writer.session, parameters_of(function)
     if session.depth or any(is_call(each, "<<-", "->>", "missing") for each in parts(function)):

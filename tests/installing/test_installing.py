@@ -19,10 +19,21 @@ assert pf.__file__.startswith(sys.prefix)
 assert importlib.resources.files(pf).joinpath("py.typed").is_file()
 assert all(getattr(pf, name) for name in pf.__all__)
 """
+TOUR = """
+import arviz, distributed, matplotlib, pooch, rdata
+
+matplotlib.use("Agg")
+fit.save("fit.pfit")
+fit.idata.to_netcdf("fit.nc")
+pf.load("fit.pfit").loo(), fit.predict(), arviz.loo(arviz.from_netcdf("fit.nc")), tree.to_ete3(), pf.translate("x <- 1")
+for figure in (fit.plot(), fit.plot_tree(), fit.conditional_effects(), fit.pp_check()):
+    figure.savefig("figure.png")
+pf.brm("Reaction ~ (1|Days) + (1|Subject)", pf.datasets.load("sleepstudy"), seed=1)
+"""
 
 
-@pytest.mark.parametrize(("installer", "source"), [("uv", "wheel"), ("uv", "git"), ("pip", "wheel"), ("pip", "git")])
-def test_the_installed_package_works(installer, source, tmp_path):
+@pytest.fixture
+def run(tmp_path):
     environment = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
 
     def run(*command):
@@ -30,6 +41,11 @@ def test_the_installed_package_works(installer, source, tmp_path):
         assert result.returncode == 0, result.stderr
         return result.stdout + result.stderr
 
+    return run
+
+
+@pytest.mark.parametrize(("installer", "source"), [("uv", "wheel"), ("uv", "git"), ("pip", "wheel"), ("pip", "git")])
+def test_the_installed_package_works(installer, source, run, tmp_path):
     target, python = f"git+{ROOT.as_uri()}", tmp_path / "venv" / "bin" / "python"
     if source == "wheel":
         run("uv", "build", "--wheel", "--python", sys.executable, "--out-dir", "dist", ROOT)
@@ -42,3 +58,12 @@ def test_the_installed_package_works(installer, source, tmp_path):
     assert run(python, "-c", CHECKS) == ""
     assert len(run(python, "-c", QUICKSTART + "fit.save('fit.pfit'); pf.load('fit.pfit')").splitlines()) == 1
     assert "translate" in run(python.with_name("phyloformula"), "--help")
+
+
+def test_the_lowest_declared_versions_work(run, tmp_path):
+    python = tmp_path / "venv" / "bin" / "python"
+    run(sys.executable, "-m", "venv", "venv")
+    install = ("uv", "pip", "install", "--python", python)
+    run(*install, "--resolution", "lowest-direct", "--all-extras", "--requirements", ROOT / "pyproject.toml")
+    run(*install, "--no-deps", ROOT)
+    run(python, "-c", QUICKSTART + TOUR)
