@@ -16,6 +16,7 @@ from phyloformula.errors import PhyloformulaError, listing, warn
 from phyloformula.executors import as_executor, run_fits
 from phyloformula.inference.progress import progress_bar
 from phyloformula.inference.settings import Settings, available_cores, whole_number
+from phyloformula.latent.error_effects import with_error_effects
 from phyloformula.ops import Floats, Indices
 from phyloformula.pooling.parts import Part
 from phyloformula.posterior.arguments import refuse_unknown
@@ -61,6 +62,7 @@ class Refit:
         design = self.part.design
         if any(each.residual_term for each in design.likelihoods):
             return self._run_on_fewer_rows()
+        design = with_error_effects(design)
         held_out = with_series_held_out(design, self.training, self.responses)
         draws = sample(holding_out(held_out, self.training, self.responses), self.settings, self.cores, False)
         refit = Posterior(design, draws)

@@ -127,7 +127,7 @@ def test_correlated_errors(formula):
     whole = at["sd_site"] ** 2 * same(DATA.site) + ERRORS[formula](at.get("sigma"))
     expected = stats.multivariate_normal.logpdf(DATA.y, at["b"] * DATA.x, whole)
     assert target.density(target.guess + 0.1)[0] - prior == pytest.approx(expected, abs=1e-5)
-    assert_gradient_is_right(model, step=1e-4)
+    assert_gradient_is_right(model, step=1e-3)  # a singular matrix leaves round-off of 1e-7 in the density
 
 
 def test_the_plain_form_of_correlated_errors_and_their_replicates():
