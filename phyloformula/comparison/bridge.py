@@ -23,7 +23,8 @@ TURN = 1.4  # radians in one move; a quarter turn gives an independent draw of a
 LEAPFROG_STEPS = (1, 2, 3, 4, 6, 9, 14, 20)
 ACCEPTANCE = 0.7
 WIDE_SHARE, WIDENING = 0.25, 4.0
-MOST_REPEATS, CHEAP_COORDINATES = 4, 2000
+MOST_REPEATS = 4
+FEW_COORDINATES = 20
 BATCH_NUMBERS = 2**15
 THREADED_NUMBERS = 2**15  # in the memory of a gradient; with fewer, threads would only queue for the interpreter
 
@@ -45,9 +46,11 @@ class Standardised:
     @classmethod
     def fitted(cls, target: WarpedTarget, positions: Floats) -> "Standardised":
         shape = whitening_from_draws(target, positions)
-        # The mean gradient is a control variate: for a normal posterior it removes all the error of the mean.
-        slope = np.mean([target.density(position)[1].copy() for position in positions], axis=0)
-        centre = shape.centre + shape.step(shape.pull_back(slope))
+        centre = shape.centre
+        if len(centre) > FEW_COORDINATES:
+            # The mean gradient is a control variate: for a normal posterior it removes all the error of the mean.
+            slope = sum(target.density(position)[1] / len(positions) for position in positions)
+            centre = centre + shape.step(shape.pull_back(np.asarray(slope)))
         return cls(target, centre, shape.matrix, shape.scale[len(shape.matrix) :])
 
     @property
@@ -60,16 +63,24 @@ class Standardised:
         head, rest = np.hsplit(positions - self.centre, [len(self.matrix)])
         return np.hstack([np.linalg.solve(self.matrix, head.T).T, rest / self.scale])
 
-    def excess(self, own: WarpedTarget, u: Floats) -> tuple[Floats, Floats]:
-        """Return the log of the target's density over the reference's, and its gradient. `own` is this thread's."""
+    def _positions(self, u: Floats) -> Floats:
         size = len(self.matrix)
-        positions = self.centre + np.hstack([u[:, :size] @ self.matrix.T, u[:, size:] * self.scale])
-        results = np.empty((len(u), 1 + u.shape[1]))
-        for row, point in enumerate(positions):
-            results[row, 0], results[row, 1:] = own.density(point)
-        gradient = u + np.hstack([results[:, 1 : 1 + size] @ self.matrix, results[:, 1 + size :] * self.scale])
-        log_ratio = results[:, 0] + _squares(u) / 2
-        return np.where(np.isfinite(log_ratio), log_ratio, -np.inf), gradient
+        return self.centre + np.hstack([u[:, :size] @ self.matrix.T, u[:, size:] * self.scale])
+
+    def excess(self, own: WarpedTarget, u: Floats) -> Floats:
+        """Return the log of the target's density over the reference's. `own` is this thread's copy of the target."""
+        return _finite_or_impossible(np.array([own.height(point) for point in self._positions(u)]) + _squares(u) / 2)
+
+    def excess_and_gradient(self, own: WarpedTarget, u: Floats) -> tuple[Floats, Floats]:
+        heights, slopes, size = np.empty(len(u)), np.empty(u.shape), len(self.matrix)
+        for row, point in enumerate(self._positions(u)):
+            heights[row], slopes[row] = own.density(point)
+        gradient = u + np.hstack([slopes[:, :size] @ self.matrix, slopes[:, size:] * self.scale])
+        return _finite_or_impossible(heights + _squares(u) / 2), gradient
+
+
+def _finite_or_impossible(logs: Floats) -> Floats:
+    return np.where(np.isfinite(logs), logs, -np.inf)
 
 
 class Particles:
@@ -77,7 +88,7 @@ class Particles:
 
     def __init__(self, density: Standardised, own: WarpedTarget, u: Floats, rng: np.random.Generator) -> None:
         self.density, self.own, self.rng, self.u = density, own, rng, u
-        self.excess, self.gradient = density.excess(self.own, u)
+        self.excess, self.gradient = density.excess_and_gradient(self.own, u)
 
     def move(self, beta: float, steps: int) -> Floats:
         """Make one Metropolis move, and return its probabilities. The integrator is exact for the reference."""
@@ -87,7 +98,7 @@ class Particles:
         for _ in range(steps):
             momentum += beta * angle / 2 * gradient
             u, momentum = np.cos(angle) * u + np.sin(angle) * momentum, np.cos(angle) * momentum - np.sin(angle) * u
-            excess, gradient = self.density.excess(self.own, u)
+            excess, gradient = self.density.excess_and_gradient(self.own, u)
             momentum += beta * angle / 2 * gradient
         gain = beta * excess - (_squares(u) + _squares(momentum)) / 2 - before
         chance = np.nan_to_num(np.exp(np.minimum(gain, 0)))
@@ -140,12 +151,12 @@ def _direct_weights(density: Standardised, draws: Floats, rng: np.random.Generat
     bounded parameter is much more spread out, and where they are cheap those draws outnumber the chains'.
     """
     bounded = np.flatnonzero(density.target.target.is_bounded)
-    repeats = int(np.clip(CHEAP_COORDINATES // draws.shape[2], 1, MOST_REPEATS))
+    repeats = int(np.clip(4 * THREADED_NUMBERS // density.target.target.program.size, 1, MOST_REPEATS))
 
     def log_weights(own: WarpedTarget, u: Floats) -> Floats:
         wide = special.logsumexp((1 - WIDENING**-2) * u[:, bounded] ** 2 / 2, axis=1) - np.log(WIDENING * len(bounded))
         mixture = np.logaddexp(np.log1p(-WIDE_SHARE), np.log(WIDE_SHARE) + wide) if len(bounded) else 0.0
-        return density.excess(own, u)[0] - mixture
+        return density.excess(own, u) - mixture
 
     def weigh(own: WarpedTarget, u: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         fresh = rng.standard_normal((repeats * len(u), u.shape[1]))

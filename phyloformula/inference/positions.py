@@ -7,6 +7,7 @@ import numpy as np
 from phyloformula.design.design import Design
 from phyloformula.inference.attempts import sample_target
 from phyloformula.inference.chain import Tuning
+from phyloformula.inference.metropolis import metropolis_chains
 from phyloformula.inference.modes import ModeFinder, Ruggedness
 from phyloformula.inference.retries import Outcome
 from phyloformula.inference.runs import Runner
@@ -34,7 +35,8 @@ def sample_positions(design: Design, tuning: Tuning, seeds: np.random.SeedSequen
     finder = ModeFinder(target, fitter, Runner(seeds, available_cores(), False))
     modes = finder.find(Ruggedness.of(design))
     draws = np.empty((CHAINS, tuning.draws // tuning.thin, len(target.guess)))
-    statistics = finder.runner.run("Sampling", modes.chains(tuning, draws, "u"))
+    chains = metropolis_chains(modes, finder.runner, tuning, draws, "u") or modes.chains(tuning, draws, "u")
+    statistics = finder.runner.run("Sampling", chains)
     outcome = Outcome(statistics, draws[:, :, : min(target.parameters, MOST_CHECKED)], tuning.thin)
     if outcome.rhat > MOST_RHAT or outcome.frozen.any() or statistics["diverging"].mean() > MOST_DIVERGENT:
         settings = Settings(CHAINS, iter=max(Settings().iter, 2 * draws.shape[1]))

@@ -220,7 +220,9 @@ class WarpedTarget:
         return calls, result
 
     def height(self, u: Floats) -> float:
-        """Return `log q(u)` for a lone mode, without the work of its gradient."""
+        """Return `log q(u)`; for a lone mode, without the work of its gradient."""
+        if self._arguments[1] is not None:
+            return self.density(u)[0]
         calls, result = self._height_calls
         self.u[:], result[:] = u, 0
         calls.run()

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from phyloformula.covariance.matched import Matched
+from phyloformula.covariance.matern import NEIGHBOURS, Matern
 from phyloformula.design.design import Design
 from phyloformula.errors import listing
 from phyloformula.formula.spec import MAIN
@@ -27,6 +28,7 @@ EVOLUTION = {
     "OrnsteinUhlenbeck": "an Ornstein-Uhlenbeck process",
     "EarlyBurst": "an early burst",
 }
+GIVEN = {"Pedigree": "the additive relationships in the pedigree", "Precision": "the inverse of the precision matrix"}
 
 type Pieces = Iterator[str]
 
@@ -85,6 +87,9 @@ def _data(fit: Posterior) -> Pieces:
 
 def _relation(term: RelatedTerm, is_pooled: bool) -> Pieces:
     covariance = term.covariance
+    if isinstance(covariance, Matern) and term.block and not covariance.is_exact:
+        yield from ("The spatial effects of ", Code(term.grouping))
+        yield f" used Vecchia's approximation, with {NEIGHBOURS} neighbours. "
     if not isinstance(covariance, Matched):
         return
     source, process = covariance.source, EVOLUTION.get(type(covariance).__name__)
@@ -93,12 +98,13 @@ def _relation(term: RelatedTerm, is_pooled: bool) -> Pieces:
     if process and (is_tree or covariance.parameters):
         yield f" followed {process} along the tree{' of the matrix' * (not is_tree)} "
     else:
-        yield " covaried according to "
+        yield f" covaried according to {GIVEN.get(type(source.graph).__name__, 'the matrix')} "
     yield Code(source.name)
     facts = [counted(len(source.labels), "tip" if is_tree else "level")]
     if is_tree:
         facts += ["ultrametric" if covariance.vcv.tree.is_ultrametric else "not ultrametric"]
-    facts += ["scaled to unit variance"] * np.allclose(source.diagonal, 1)
+    facts += ["scaled to unit variance"] * (source.graph is None and np.allclose(source.diagonal, 1))
+    facts += ["related only within each level of the rest"] * (covariance.members.variable is not None)
     yield f" ({'in the first fit, ' * is_pooled}{', '.join(facts)}). "
 
 
@@ -148,12 +154,19 @@ def _sampling(fit: Posterior, pooled_over: Sequence[str]) -> Pieces:
         return
     settings, kept = parts[0].settings, [part.kept_attempt for part in parts]
     thins = [settings.thin * attempt.stretch for attempt in kept]
-    yield f"We ran {counted(settings.chains, 'chain')} of the No-U-Turn sampler{' for each fit' * (len(parts) > 1)}, "
-    yield f"with {_span(attempt.warmup for attempt in kept)} warm-up and "
-    yield f"{_span(settings.draws * attempt.stretch for attempt in kept)} further iterations a chain"
+    by_nuts = [attempt for attempt in kept if attempt.acceptance is None]
+    samplers = ["the No-U-Turn sampler"] * bool(by_nuts) + ["an independence Metropolis sampler"] * (by_nuts != kept)
+    yield f"We ran {counted(settings.chains, 'chain')} of {' or '.join(samplers)}{' for each fit' * (len(parts) > 1)}, "
+    length = _span(settings.draws * attempt.stretch for attempt in kept)
+    if by_nuts == kept:
+        yield f"with {_span(attempt.warmup for attempt in kept)} warm-up and {length} further iterations a chain"
+    else:
+        yield f"with {length} iterations a chain after warm-up"
     yield f", thinned by {_span(thins)}" * (max(thins) > 1)
-    yield f" (target acceptance {_span(attempt.adapt_delta for attempt in kept)}"
-    yield f", seed {(fit.sampled.settings or settings).seed}), and kept {total}. "
+    details = [f"target acceptance {_span(attempt.adapt_delta for attempt in by_nuts)}"] if by_nuts else []
+    if rates := [round(attempt.acceptance, 2) for attempt in kept if attempt.acceptance is not None]:
+        details.append(f"acceptance rate {_span(rates)}")
+    yield f" ({', '.join(details)}, seed {(fit.sampled.settings or settings).seed}), and kept {total}. "
     if repeated := sum(len(part.attempts) > 1 for part in parts):
         where = f" in {counted(repeated, 'fit')}" * (len(parts) > 1)
         yield f"Sampling was repeated{where} because of its diagnostics, and only the best run was kept. "
@@ -171,7 +184,8 @@ def _diagnostics(fit: Posterior, table: pd.DataFrame) -> Pieces:
     yield f"The largest R-hat{' within any fit' * (len(fit.parts) > 1)} was {table['Rhat'].max():.3f}, "
     yield "and the smallest bulk and tail effective sample sizes were "
     yield f"{table['Bulk_ESS'].min():,.0f} and {table['Tail_ESS'].min():,.0f}. "
-    if not np.isnan(divergences := checks.loc["Divergences", "value"]):
+    used_nuts = any(part.sampled.attempts and part.sampled.kept_attempt.acceptance is None for part in fit.parts)
+    if used_nuts and not np.isnan(divergences := checks.loc["Divergences", "value"]):
         yield f"{counted(int(divergences), 'transition') if divergences else 'No transition'} diverged. "
     if failed := [name for name, is_ok in checks["ok"].items() if not is_ok]:
         yield f"These diagnostics were outside their recommended limits: {listing(failed, quote=False)}. "
@@ -183,5 +197,7 @@ def _software(fit: Posterior) -> Pieces:
     if not fit.parts[0].sampled.attempts:
         yield f"The results were computed with {own}, in the model language of brms."
         return
-    libraries = " and ".join(f"{name} {number}" for name, number in versions.items()) or "PyMC and nutpie"
+    if all(part.sampled.kept_attempt.acceptance is not None for part in fit.parts):
+        versions.pop("nutpie", None)
+    libraries = " and ".join(f"{name} {number}" for name, number in versions.items()) or "PyMC"
     yield f"We used {own}, which follows the model language of brms, with {libraries}."

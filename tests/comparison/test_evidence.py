@@ -10,9 +10,14 @@ from scipy import integrate, special, stats
 import phyloformula as pf
 from phyloformula.comparison.bridge import bridge
 from phyloformula.inference.draws import Draws
+from phyloformula.latent.root_field import RootField
+from phyloformula.latent.sparse_field import SparseField
+from phyloformula.latent.spectral_field import SpectralField
 from phyloformula.priors.distributions import Distribution
 from phyloformula.priors.normalising import _log_chance_of_order
 from tests.reports.fits import with_draws
+from tests.structures.simulated import everything
+from tests.structures.test_solvers import use_solver
 from tests.support import conformance_objects
 
 long = pytest.mark.long
@@ -97,6 +102,32 @@ def test_every_constant_counts(formula, family, priors):
         data = data.drop_duplicates("phylo")
     model, found = evidence(formula, family, priors, data)
     assert_close(found, *mean_likelihood(model, 100_000))
+
+
+@long
+@pytest.mark.filterwarnings("ignore::phyloformula.PhyloformulaWarning")
+@pytest.mark.parametrize(
+    ("solver", "formula"),
+    [
+        (SparseField, "y ~ (1|gr(animal, cov = A)) + (1|site)"),
+        (SparseField, "k ~ (1|gr(animal, cov = Q)) + (1|gr(host, cov = pagel(H)))"),
+        (SparseField, "y ~ (1|gr(area, cov = matern(lon, lat, nu = 1)))"),
+        (SparseField, "y | se(s, sigma = TRUE, cluster = site, rho = 0.5) ~ (1|host)"),
+        (SparseField, "y | se(cov = V, gr = effect) ~ (1|site)"),
+        *((SparseField, f'{y} ~ car(W, area, "{kind}")') for y in "yk" for kind in ("escar", "icar", "esicar", "bym2")),
+        (SpectralField, "y ~ (1|gr(animal, cov = G)) + (1|site)"),
+        (SpectralField, "y ~ (1|gr(host:flea, cov = H %x% P))"),
+        (RootField, "k ~ (1|gr(host:flea, cov = H %x% P)) + (1|gr(host:flea, cov = H))"),
+        (RootField, "k ~ (1|gr(animal, cov = A))"),
+    ],
+)
+def test_each_solver_keeps_every_constant(solver, formula, monkeypatch):
+    use_solver(monkeypatch, solver)
+    data, data2 = everything()
+    family, has_sigma = "poisson" if formula[0] == "k" else "gaussian", formula[0] == "y" and "cov = V" not in formula
+    priors = [INTERCEPT, SD.replace("sd", "sdcar") if "car" in formula else SD, *[SIGMA] * has_sigma]
+    model = pf.Model(formula, data.head(8), family, " + ".join(priors), data2)
+    assert_close(with_draws(model).marginal_likelihood(), *mean_likelihood(model, 100_000))
 
 
 @long
