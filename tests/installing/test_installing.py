@@ -64,6 +64,7 @@ def test_the_lowest_declared_versions_work(run, tmp_path):
     python = tmp_path / "venv" / "bin" / "python"
     run(sys.executable, "-m", "venv", "venv")
     install = ("uv", "pip", "install", "--python", python)
-    run(*install, "--resolution", "lowest-direct", "--all-extras", "--requirements", ROOT / "pyproject.toml")
+    lowest = ("--resolution", "lowest-direct", "--only-binary", ":all:", "--no-binary", "ete3")
+    run(*install, *lowest, "--all-extras", "--requirements", ROOT / "pyproject.toml")
     run(*install, "--no-deps", ROOT)
     run(python, "-c", QUICKSTART + TOUR)
