@@ -6,7 +6,7 @@ from typing import Any
 
 from phyloformula.errors import PhyloformulaError
 
-LATIN1_FLAG = 1 << 2
+LATIN1_FLAG, UTF8_FLAG = 1 << 2, 1 << 3
 
 
 def parse_r_data(content: bytes, origin: str) -> Any:
@@ -15,11 +15,27 @@ def parse_r_data(content: bytes, origin: str) -> Any:
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            return parse_data(content).object
+            parsed = parse_data(content)
+        if (parsed.extra.encoding or "").startswith(("CP", "ISO")):
+            _recode(parsed.object, parsed.extra.encoding)
+        return parsed.object
     except Exception as error:  # the parser raises many kinds on a damaged file
         raise PhyloformulaError(
             f"Cannot read {origin} as R data ({error!r}). Save the object again by itself."
         ) from None
+
+
+def _recode(top: Any, encoding: str) -> None:
+    """Text without a mark of its own is in the code page that the file names, as older R on Windows writes it."""
+    pending = [top]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, list | tuple):
+            pending += node
+        elif hasattr(node, "info") and node.info.type.name != "CHAR":
+            pending += [node.value, node.attributes, node.tag]
+        elif hasattr(node, "info") and node.value and not node.info.gp & (LATIN1_FLAG | UTF8_FLAG):
+            node.value = node.value.decode(encoding, "backslashreplace").encode()
 
 
 def resolved(node: Any) -> Any:

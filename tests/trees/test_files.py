@@ -5,6 +5,7 @@ import gzip
 import io
 import lzma
 import random
+import struct
 import zipfile
 from pathlib import Path
 
@@ -200,3 +201,12 @@ def test_damaged_files_of_every_form_raise_only_our_error():
         except pf.PhyloformulaError:
             outcomes.add("refused")
     assert outcomes == {True, "refused"}
+
+
+def test_labels_that_r_saved_in_a_windows_code_page():
+    def string(text, flag):
+        return struct.pack(">2i", flag << 12 | 9, len(text)) + text
+
+    content = (INPUTS / "list.rds").read_bytes().replace(b"\0\0\0\5UTF-8", b"\0\0\0\6CP1250")
+    content = content.replace(string(b"a", 64), string("čáp".encode("cp1250"), 0))
+    assert sorted(pf.read_trees(content)[0].tip_labels) == ["b", "c", "čáp"]
