@@ -17,6 +17,8 @@ from tests.sweep.quadrature import reference_draws
 
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 PLAIN_EVERY, PLAIN_ROWS = 5, 30  # which cases without quadrature are also fitted with method="cholesky"
+# One short attempt, since the plain form can take minutes to fail.
+PLAIN = {"method": "cholesky", "iter": 1400, "control": {"adapt_delta": 0.9, "max_treedepth": 6}}
 
 
 class Verdict(NamedTuple):
@@ -75,7 +77,7 @@ def judge(case):
             reference, checked_by = reference_draws(case, model.design), "quadrature"
             faults = disagreements(fit, reference, dict.fromkeys(reference, len(reference) / 4))
         elif case.seed % PLAIN_EVERY == 0 and case.rows <= PLAIN_ROWS:
-            plain, plain_problems = fit_quietly(model, case.seed, method="cholesky", iter=1600)
+            plain, plain_problems = fit_quietly(model, case.seed, **PLAIN)
             if not plain_problems:
                 reference, checked_by = plain.draws()[list(fit.summary().index)], "cholesky"
                 faults = disagreements(
