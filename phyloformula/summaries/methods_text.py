@@ -14,7 +14,6 @@ from phyloformula.latent.related import RelatedTerm, related_terms
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.priors.distributions import SHRINKAGE, Distribution, read_distribution
 from phyloformula.priors.parameter import Slot
-from phyloformula.rlang.nodes import format_number
 from phyloformula.summaries.convergence import diagnose, is_prior_only
 from phyloformula.summaries.describe import formula_lines
 from phyloformula.summaries.display import counted
@@ -109,9 +108,11 @@ def _relation(term: RelatedTerm, is_pooled: bool) -> Pieces:
 
 
 def _prior_text(prior: Distribution, is_cut: bool) -> tuple[str, ...]:
-    written = f"{prior.name}({', '.join(map(format_number, prior.arguments))})"
+    if prior.name == "flat" and prior.is_proper:
+        return (Code(f"uniform({prior.lb:g}, {prior.ub:g})"),)
+    written = f"{prior.name}({', '.join(f'{number:g}' for number in prior.arguments)})"
     bounds = zip(("below at", "above at"), (prior.lb, prior.ub), prior.support, strict=True)
-    limits = [f"{side} {format_number(bound)}" for side, bound, own in bounds if is_cut and bound != own]
+    limits = [f"{side} {bound:g}" for side, bound, own in bounds if is_cut and bound != own]
     restriction = f", truncated {' and '.join(limits)}," if limits and prior.name != "constant" else ""
     return "flat" if prior.name == "flat" else Code(written), restriction
 
