@@ -113,3 +113,13 @@ def many_traits(tips, count, missing=0.0, seed=0):
     y = effects + 0.5 * correlated(rng.normal(size=(tips, count)))
     d = pd.DataFrame(np.where(rng.random(y.shape) < missing, np.nan, y), columns=[f"y{i + 1}" for i in range(count)])
     return d.assign(phylo=labels), newick(parent, length, labels)
+
+
+def categories(tips, count, seed=0):
+    """Return a response y with so many categories, each with its own effects along the tree, and the tree."""
+    rng = np.random.default_rng([seed, tips, count])
+    parent, length = coalesce(tips, rng)
+    labels, x = [f"t{tip}" for tip in range(tips)], rng.normal(size=tips)
+    linear = np.column_stack([brownian(parent, length, rng) + rng.normal(0, 0.5) * x for _ in range(count)])
+    y = rng.multinomial(1, softmax(linear - linear.mean(axis=0), axis=1)).argmax(axis=1)
+    return pd.DataFrame({"phylo": labels, "x": x, "y": [f"c{code}" for code in y]}), newick(parent, length, labels)

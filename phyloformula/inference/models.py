@@ -12,6 +12,7 @@ import pytensor.tensor as pt
 from phyloformula.design.design import Design, add_effects
 from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.design.plain import plain_design
+from phyloformula.inference.intercepts import linked_intercepts
 from phyloformula.inference.regression import condensed_log_likelihood
 from phyloformula.inference.variables import Variables, safe_name
 from phyloformula.latent.field import Field
@@ -108,7 +109,7 @@ def accelerated_model(design: Design, fields: Sequence[Field]) -> Built:
     """Effects in `fields` are integrated out or transported; docs/inference.md shows why that is exact."""
     variables = Variables(is_normalised=False)
     with pm.Model(check_bounds=False) as model:
-        variables.declare_all(design)
+        variables.declare_all(design, linked_intercepts(design))
         built = Built(model, variables, dict(variables.values))
         in_fields = {block.key for each in fields for block in each.blocks}
         for block in design.blocks:

@@ -12,6 +12,7 @@ from scipy import special
 from phyloformula.design.design import Design
 from phyloformula.formula.spec import MAIN
 from phyloformula.inference.chain import Chain, ChainError, Tuning
+from phyloformula.inference.pilot.linking import link_intercepts
 from phyloformula.inference.pilot.other_modes import FAR, Start, Starts, Survey
 from phyloformula.inference.pilot.relearning import relearned_whitening
 from phyloformula.inference.pilot.run import climb_from_guess, final_whitening, refit_sites
@@ -104,6 +105,7 @@ class ModeFinder:
                 return self._weigh(self._scout(home, ruggedness, rng))
             if not len(self.target.non_latent):
                 return Modes((Mode(self.target, final_whitening(home)),))
+            link_intercepts(home)
             survey = Survey(home, self.fitter, rng)
             found = survey.search(*ruggedness)
             modes = self._weigh([Mode(each.target, final_whitening(each)) for each in found[: 3 * MOST_MODES]])

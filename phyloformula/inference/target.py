@@ -9,6 +9,7 @@ import numpy as np
 import pytensor
 
 from phyloformula.inference.coupling import CoupledMachine, Coupling
+from phyloformula.inference.intercepts import InterceptMap
 from phyloformula.inference.models import Built
 from phyloformula.latent.field import Field
 from phyloformula.latent.pseudo_observations import Settable
@@ -41,6 +42,8 @@ class Target:
         The coordinates of all other parameters. Modes are told apart by these.
     variances
         The coordinates of standard deviations, residual or of a term.
+    linked
+        The intercepts that follow correlated group effects, and their coordinates.
     factorising
         About how many nanoseconds of each evaluation go to sparse factorisations.
     """
@@ -66,7 +69,10 @@ class Target:
         self.coupled = self.parameters + sum(math.prod(each.shape) for each in fields if each.role == "trailing")
         self.has_latents = bool(variables.latent)
         self.kept = list(kept)
-        sites = {array: array.get_value().shape for array in (built.sites.arrays if built.sites else [])}
+        firsts = dict(zip(free, np.cumsum([0, *sizes]), strict=False))
+        self.linked = [(linked, np.array([firsts[variable] for variable in own])) for linked, own in variables.linked]
+        maps = [array for own in variables.intercept_maps for array in own]
+        sites = {array: array.get_value().shape for array in [*(built.sites.arrays if built.sites else []), *maps]}
         kept_values = [built.values[key] for key in kept]
         self.program = _program(model, {"position": inputs, "sites": sites}, free, non_latent, kept_values)
         effects = {block.key for each in fields for block in each.blocks}
@@ -75,12 +81,19 @@ class Target:
         self.factorising = sum(field.nanoseconds for field in fields)
         self._coupling: Coupling | None = None
         self._machine = Machine(self.program)
+        self.set_intercept_maps([InterceptMap.identity(len(own)) for _, own in self.linked])
+
+    def set_intercept_maps(self, maps: Sequence[InterceptMap]) -> None:
+        """They share the sites' memory, after them, and so are copied with them."""
+        numbers = np.concatenate([np.zeros(0), *(array.ravel() for own in maps for array in own)])
+        self._machine["sites"][len(self._machine["sites"]) - len(numbers) :] = numbers
 
     def set_sites(self, sites: Settable) -> None:
         """New sites change what the noise means, so they end any coupling."""
         if self._coupling is not None:
             self.set_coupling(None)
-        self._machine["sites"][:] = np.concatenate([array.ravel() for array in sites.arrays])
+        numbers = np.concatenate([array.ravel() for array in sites.arrays])
+        self._machine["sites"][: len(numbers)] = numbers
 
     def set_coupling(self, coupling: Coupling | None) -> None:
         self._coupling = coupling

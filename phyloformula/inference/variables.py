@@ -13,6 +13,7 @@ import pytensor.tensor as pt
 from pymc.distributions import transforms
 
 from phyloformula.design.design import Design
+from phyloformula.inference.intercepts import InterceptMap, LinkedIntercepts
 from phyloformula.ops import Array, Floats
 from phyloformula.priors.distributions import CONSTANT, FORMS, Distribution
 from phyloformula.priors.parameter import Parameter, factor_from_partials, partial_correlation_shapes
@@ -34,13 +35,38 @@ class Variables:
     spreads: dict[Any, Floats] = field(default_factory=dict)  # on the unconstrained scale
     latent: list[Any] = field(default_factory=list)  # variables whose joint mode with the rest misleads
     variances: list[Any] = field(default_factory=list)  # standard deviations, which may stand in for each other
+    linked: list[tuple[LinkedIntercepts, list[Any]]] = field(default_factory=list)  # each with its free variables
+    intercept_maps: list[InterceptMap] = field(default_factory=list)  # data that the pilot sets
 
-    def declare_all(self, design: Design) -> None:
+    def declare_all(self, design: Design, linked: Sequence[LinkedIntercepts] = ()) -> None:
+        variables = {}
         for parameter in design.parameters:
             self.values[parameter.key] = self._declare(parameter, design.priors.by_key[parameter.key])
+            variables[parameter.key] = next(reversed(self.guesses), None)
+        for intercepts in linked:
+            self._link(intercepts, design)
+            self.linked.append((intercepts, [variables[key] for key in intercepts.keys]))
+        for parameter in design.parameters if linked else ():
+            if parameter.derive is not None:
+                self.values[parameter.key] = pt.as_tensor(parameter.derive(self.values))
         for parameter in design.parameters:
             if parameter.density is not None:
                 pm.Potential(safe_name(f"{parameter.key}_density"), parameter.density(self.values))
+
+    def _link(self, intercepts: LinkedIntercepts, design: Design) -> None:
+        """The variables keep their priors, which the search for modes reads. A potential puts the true ones in."""
+        name, keys = safe_name(f"{intercepts.block.key}_intercepts"), intercepts.keys
+        blank = InterceptMap.identity(len(keys))
+        data = InterceptMap(*(pm.Data(f"{name}{i}", array, shape=array.shape) for i, array in enumerate(blank)))
+        x = pt.concatenate([self.values[key] for key in keys])
+        mapped, log_jacobian = data.apply(x, intercepts.factor(self.values))
+        changes = [
+            (_log_density(prior, mapped[places]) - _log_density(prior, x[places])).sum()
+            for prior, places in _alike([design.priors.by_key[key][0] for key in keys]).items()
+        ]
+        pm.Potential(name, log_jacobian + sum(changes))
+        self.values |= {key: mapped[i : i + 1] for i, key in enumerate(keys)}
+        self.intercept_maps.append(data)
 
     def standard_normal(self, name: str, shape: tuple[int, ...], dims: Any = None) -> Array:
         variable = self._note(pm.Normal(safe_name(name), shape=shape, dims=dims), np.zeros(shape), 1.0)
