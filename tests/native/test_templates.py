@@ -11,6 +11,7 @@ from phyloformula.inference.sampling import prepare
 from phyloformula.native import templates
 from phyloformula.native.program import Machine, Program
 from tests.many.cases import PHYLOGENETIC, random_tree, simulated
+from tests.structures.test_solvers import CASES, DATA2, model_for, use_solver
 from tests.support import conformance_cases, conformance_objects
 
 
@@ -110,3 +111,13 @@ def test_every_model_after_one_of_other_data(case, monkeypatch):
     objects, call = conformance_objects(), conformance_cases()[case]["call"]
     other = objects["d"].iloc[::-1].assign(x=lambda d: 1.1 * d.x)
     assert_right_after(pf.from_r(call, **objects), pf.from_r(call, **objects | {"d": other}), monkeypatch)
+
+
+@pytest.mark.long
+@pytest.mark.filterwarnings("ignore::phyloformula.PhyloformulaWarning")
+@pytest.mark.parametrize(("solver", "formula"), CASES)
+def test_every_solver_after_other_data(solver, formula, monkeypatch):
+    use_solver(monkeypatch, solver)
+    first = model_for(formula)
+    other = first.data.assign(y=first.data.y[::-1].to_numpy(), k=first.data.k + 1).sample(frac=1, random_state=0)
+    assert_right_after(first, pf.Model(formula, other, first.family, data2=DATA2), monkeypatch)
