@@ -86,6 +86,7 @@ class Waic(ELPDData):
 
     _kind: ClassVar[str] = "waic"
 
+    p_waic_i: xarray.DataArray
     method: str
     note: str
     scored: Scored

@@ -1,5 +1,6 @@
 """The one entry point for R, which turns our errors and warnings into data."""
 
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -33,7 +34,7 @@ def _bar(draw: Draw, description: str, total: int, stays: bool) -> Iterator[Show
 
 
 def run(task: str, arguments: Mapping[str, Any], draw: Draw | None) -> dict[str, Any]:
-    """Return the `value` of a task or its `error`, and its `warnings`.
+    """Return the `value` of a task or else its `error` or unforeseen `fault`, and its `warnings`.
 
     `draw` shows progress. It is given a description and the share done, and None for the share at the end.
     """
@@ -44,6 +45,9 @@ def run(task: str, arguments: Mapping[str, Any], draw: Draw | None) -> dict[str,
             outcome = {"value": TASKS[task](**decoded(arguments))}
         except PhyloformulaError as error:
             outcome = {"error": str(error)}
+        except Exception:
+            # reticulate can fail while it shortens a long message, and then says nothing of the cause.
+            outcome = {"fault": traceback.format_exc()}
         finally:
             HOST_BAR.reset(token)
     return outcome | {"warnings": list(dict.fromkeys(str(each.message) for each in caught))}

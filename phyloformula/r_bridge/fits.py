@@ -120,14 +120,8 @@ def predict(fit: Fit, method: str, draw_ids: np.ndarray, arguments: Mapping[str,
 def cross_validate(fit: Fit, method: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Return the pointwise results of `loo`, `waic` or `kfold`."""
     found = getattr(fit, method)(**arguments or {})
-    fields = {
-        "elpd": "elpd_i",
-        "p": f"p_{method}_i",
-        "k": "pareto_k",
-        "influence": "influence_pareto_k",
-        "folds": "folds",
-    }
-    arrays = {name: getattr(found, field, None) for name, field in fields.items()}
+    fields = {"elpd": "elpd_i", "p": f"p_{method}_i", "k": "pareto_k", "influence": "influence_pareto_k"}
+    arrays = {name: getattr(found, field, None) for name, field in (fields | {"folds": "folds"}).items()}
     return {
         **{name: np.asarray(array, float) for name, array in arrays.items() if array is not None},
         "note": getattr(found, "note", ""),

@@ -76,7 +76,8 @@ fit_model <- function(given, data_name, in_brms, several = FALSE, earlier_prior 
     if (inherits(built, "error")) reason <- conditionMessage(built)
   }
   if (!is.null(reason)) {
-    return(leave_to_brms(reason, arguments_for_brms(given, request, stand_in, reason, several), in_brms, data_name))
+    given <- arguments_for_brms(given, request, stand_in, reason, several)
+    return(leave_to_brms(reason, given, in_brms, data_name))
   }
 
   fit <- empty_fit(request, stand_in)
@@ -126,7 +127,7 @@ sampler_settings <- function(given) {
 # Returns why the arguments need brms, or NULL.
 unsupported_argument <- function(given) {
   algorithm <- given[["algorithm"]] %||% getOption("brms.algorithm", "sampling")
-  unknown <- setdiff(names(given), c(names(formals(brms::brm)), STAN_ARGUMENTS, CONTROLS))
+  unknown <- setdiff(names(given), c(names(formals(brm)), STAN_ARGUMENTS, CONTROLS))
   prior <- given[["prior"]]
   reasons <- c(
     if (length(given[["stanvars"]]) || length(given[["stan_funs"]])) "It has Stan code or Stan data of its own.",

@@ -23,6 +23,8 @@ empty_fit <- function(request, stand_in) {
     # brms refuses to refit a model whose backend it does not know, and this one it would refit as the stand-in.
     fit$backend <- "phyloformula"
   }
+  # brms checks this field before any prediction. Without our methods it then stops, and does not use the stand-in.
+  if (!stand_in$is_readable) fit$threads <- "Predictions from this fit need the package phyloformula."
   fit$model <- "// This model was sampled by phyloformula. stancode() writes it in Stan, where brms can.\n"
   attr(fit$data, "data_name") <- request$data_name
   class(fit) <- c("phyloformula_fit", class(fit))
@@ -129,7 +131,10 @@ check_against_brms <- function(fit, sampled, draws, columns, nugget) {
   small <- as_brms_reads(fit)
   small$fit <- as_stanfit(few, seq_len(ncol(few)), 1)
   # The coefficients that Python made for this check have one entry for each distinct point.
-  small$formula <- map_formulas(small$formula, function(x) if (call_name(x) == "gp" && is.null(x[["k"]])) `[[<-`(x, "gr", NULL) else x)
+  small$formula <- map_formulas(small$formula, function(x) {
+    if (call_name(x) == "gp" && is.null(x[["k"]])) x$gr <- TRUE
+    x
+  })
   responses <- if (length(ours$values) > 1) as.list(small$formula$responses) else list(NULL)
   what <- if (record$is_readable) "log-likelihood" else "linear predictor"
   compute <- if (record$is_readable) log_lik else posterior_linpred
@@ -162,6 +167,7 @@ compare_values <- function(ours, theirs, what, skips_missing = FALSE) {
 as_brms_reads <- function(fit) {
   fit$formula <- fit$phyloformula$stand_in
   fit$phyloformula <- NULL
+  fit$threads <- threading()
   class(fit) <- "brmsfit"
   fit
 }

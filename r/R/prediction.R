@@ -15,6 +15,7 @@ as_native <- function(fit, what) {
   record <- fit$phyloformula
   if (!record$is_native) refuse(what, "() is not available, since brms cannot write this model in Stan.")
   fit$data2 <- as_matrices(fit$data2, record$formula)
+  fit$threads <- threading()
   class(fit) <- "brmsfit"
   fit
 }

@@ -32,6 +32,13 @@ python <- function(task, ..., progress = FALSE) {
   outcome <- bridge()$run(task, list(...), if (progress) progress_bar())
   for (text in outcome[["warnings"]]) warning(in_r_words(text), call. = FALSE)
   if (!is.null(outcome[["error"]])) refuse(in_r_words(outcome[["error"]]))
+  if (!is.null(outcome[["fault"]])) {
+    lines <- strsplit(outcome[["fault"]], "\n")[[1]]
+    cat(outcome[["fault"]], file="/tmp/rp/fault") #DEBUG
+    cause <- grep("^[[:alnum:]_.]+(Error|Exception)", lines, value = TRUE)
+    text <- paste0("phyloformula failed unexpectedly: ", substr(utils::tail(c(lines[1], cause), 1), 1, 500))
+    stop(errorCondition(text, traceback = outcome[["fault"]], class = "phyloformula_fault"))
+  }
   outcome[["value"]]
 }
 

@@ -9,7 +9,7 @@ own_parameters <- function(fit) {
 }
 
 summary.phyloformula_fit <- function(object, priors = FALSE, prob = 0.95, robust = FALSE, mc_se = FALSE, ...) {
-  summary <- NextMethod()
+  summary <- without_ess_remark(NextMethod())
   summary$formula <- object$phyloformula$formula
   own <- setdiff(own_parameters(object), rownames(summary$spec_pars))
   if (!length(own) || is.null(object$fit)) return(summary)
@@ -20,9 +20,16 @@ summary.phyloformula_fit <- function(object, priors = FALSE, prob = 0.95, robust
   colnames(draws) <- paste0("b_", own)
   disguised$fit <- as_stanfit(draws, seq_along(own), nchains(object))
   disguised$algorithm <- "fixed_param"
-  rows <- summary(disguised, prob = prob, robust = robust, mc_se = mc_se)$fixed
+  rows <- without_ess_remark(summary(disguised, prob = prob, robust = robust, mc_se = mc_se))$fixed
   summary$spec_pars <- rbind(summary$spec_pars, rows)
   summary
+}
+
+# Our draws are often worth more than as many independent ones. posterior then caps the ESS, which needs no warning.
+without_ess_remark <- function(code) {
+  withCallingHandlers(code, warning = function(warning) {
+    if (startsWith(conditionMessage(warning), "The ESS has been capped")) invokeRestart("muffleWarning")
+  })
 }
 
 plot.phyloformula_fit <- function(x, pars = NA, ..., variable = NULL, regex = FALSE) {

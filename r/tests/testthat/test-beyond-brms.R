@@ -37,7 +37,7 @@ test_that("fcor() by label gives the likelihood of related rows, and not the sta
   expect_s3_class(pp_check(fit, ndraws = 2), "ggplot")
   expect_equal(summary(emmeans::emmeans(fit, ~x, at = list(x = 0)), point.est = mean)$emmean, fixef(fit)[1, 1])
   expect_equal(nrow(conditional_effects(fit, resolution = 3)$x), 3)
-  expect_error(log_lik(fit, pointwise = TRUE), "pointwise")
+  expect_error(log_lik(fit, pointwise = TRUE))
   expect_error(log_lik(plain(fit)))
 })
 

@@ -86,7 +86,7 @@ test_that("update() keeps what is not changed", {
   expect_equal(rownames(fixef(fit)), c("Intercept", "x", "z"))
   expect_equal(c(nobs(fit), ndraws(fit)), c(119, 1000))
   expect_equal(fit$phyloformula$related, "phylo")
-  expect_equal(prior_summary(fit)$prior[1], "normal(0, 1)")
+  expect_equal(with(prior_summary(fit), prior[source == "user"]), "normal(0, 1)")
   fit <- quietly(update(fit, . ~ . - x - z, family = student(), prior = prior(gamma(3, 0.1), nu), refresh = 0))
   expect_equal(with(prior_summary(fit), class[source == "user"]), "nu")
   expect_error(update(fit, . ~ . + w), "New variables found: 'w'")

@@ -5,7 +5,7 @@ left_to_brms <- function(reason, ...) {
     brm = function(..., empty = FALSE) if (empty) real(..., empty = TRUE) else real(..., backend = "mock", mock_fit = 1, rename = FALSE),
     .package = "brms"
   )
-  messages <- capture_messages(fit <- brm(...))
+  messages <- capture_messages(fit <- phyloformula::brm(...))
   expect_length(messages, 1)
   expect_match(messages, reason)
   expect_identical(class(fit), "brmsfit")
