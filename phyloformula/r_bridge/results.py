@@ -36,6 +36,8 @@ def use(owner: Any, name: str, arguments: Sequence[Any], named: Mapping[str, Any
 def encoded(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
+    if isinstance(value, str) and "\n" in value:
+        return {KIND: "page", "text": str(value)}
     if isinstance(value, str | int | float | None):
         return value
     if isinstance(value, pd.DataFrame):

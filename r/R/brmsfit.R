@@ -20,11 +20,10 @@ empty_fit <- function(request, stand_in) {
     fit$formula <- request$formula
     fit$data2 <- c(request$formula$cov_ranef, fit$data2)
   } else {
-    # brms refuses to refit a model whose backend it does not know, and this one it would refit as the stand-in.
+    fit$formula <- stand_in$marked
+    # brms refuses to refit a model whose backend it does not know.
     fit$backend <- "phyloformula"
   }
-  # brms checks this field before any prediction. Without our methods it then stops, and does not use the stand-in.
-  if (!stand_in$is_readable) fit$threads <- "Predictions from this fit need the package phyloformula."
   fit$model <- "// This model was sampled by phyloformula. stancode() writes it in Stan, where brms can.\n"
   attr(fit$data, "data_name") <- request$data_name
   class(fit) <- c("phyloformula_fit", class(fit))
@@ -167,7 +166,6 @@ compare_values <- function(ours, theirs, what, skips_missing = FALSE) {
 as_brms_reads <- function(fit) {
   fit$formula <- fit$phyloformula$stand_in
   fit$phyloformula <- NULL
-  fit$threads <- threading()
   class(fit) <- "brmsfit"
   fit
 }

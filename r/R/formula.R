@@ -97,7 +97,7 @@ formula_names <- function(formula) {
 as_mgcv_reads <- function(formula) {
   map_formulas(formula, function(x) {
     if (!call_name(x) %in% c("s", "t2")) return(x)
-    for (i in which(!nzchar(names(x) %||% character(length(x))))[-1]) {
+    for (i in which(!nzchar(argument_names(x)))[-1]) {
       if (call_name(x[[i]]) %in% c("*", "+", "/")) {
         first <- str2lang(attr(stats::terms(stats::reformulate(as_text(x[[i]]))), "term.labels")[1])
         warning("mgcv reads ", as_text(x[[i]]), " in ", as_text(x), " as ", as_text(first), ". For a product, use `by` or I().", call. = FALSE)

@@ -48,6 +48,8 @@ marginal_likelihood <- method_function("marginal_likelihood")
 marginal_means <- method_function("marginal_means")
 outliers <- method_function("outliers")
 paths <- method_function("paths")
+plot_paths <- method_function("plot_paths")
+plot_residuals <- method_function("plot_residuals")
 plot_tree <- method_function("plot_tree")
 prior_sensitivity <- method_function("prior_sensitivity")
 r2_levels <- method_function("r2_levels")
@@ -58,7 +60,10 @@ variance_shares <- method_function("variance_shares")
 
 compare_paths <- function(models, data, ...) call_function("compare_paths", models, data, ...)
 
-average_models <- function(fits, ...) call_function("average", fits, ...)
+average_models <- function(x, ..., model_names = NULL) {
+  arguments <- from_brms("split_dots")(x, ..., model_names = model_names)
+  use(NULL, "average", c(list(arguments$models), arguments[names(arguments) != "models"]))
+}
 
 python_object <- function(x) {
   box <- .subset2(x, "box")
@@ -72,6 +77,11 @@ python_object <- function(x) {
 
 print.phyloformula_object <- function(x, ...) {
   writeLines(.subset2(x, "text"))
+  invisible(x)
+}
+
+print.phyloformula_text <- function(x, ...) {
+  writeLines(x)
   invisible(x)
 }
 

@@ -15,7 +15,7 @@ with_shell <- function(request) {
     if (!model$is_native) attr(prior, "allow_invalid_prior") <- TRUE
     model$shell <- brms::brm(
       model$formula, with_copies(data, model$copies),
-      prior = prior, data2 = data2, knots = request$knots, sample_prior = request$sample_prior, empty = TRUE,
+      prior = prior, data2 = c(data2, model$placeholders), knots = request$knots, sample_prior = request$sample_prior, empty = TRUE,
       backend = "rstan", algorithm = "sampling", threads = NULL, opencl = NULL, file_refit = "never"
     )
     model
@@ -85,14 +85,20 @@ model_frame <- function(data, stand_in) {
 with_group_labels <- function(data, shell) {
   for (name in intersect(group_columns(shell), names(data))) {
     x <- data[[name]]
-    if (is.double(x) && (is.object(x) || !identical(as.character(x), as_labels(x)))) data[[name]] <- factor(x)
+    is_number <- !is.factor(x) && typeof(x) %in% c("double", "integer")
+    if (is_number && (is.object(x) || any(as.character(x) != sprintf("%.15g", as.double(x)), na.rm = TRUE))) {
+      data[[name]] <- factor(x)
+    }
   }
   data
 }
 
 group_columns <- function(fit) {
-  unlist(strsplit(as.character(unlist(lapply(fit$ranef$gcall, `[[`, "groups"))), ":", fixed = TRUE))
+  groups <- as.character(unlist(lapply(fit$ranef$gcall, `[[`, "groups")))
+  c(unlist(strsplit(groups, ":", fixed = TRUE)), area_columns(fit$formula))
 }
+
+area_columns <- function(formula) unlist(lapply(find_calls(formula, "car"), function(x) all.vars(match.call(car, x)$gr)))
 
 # Returns the contrasts that are not R's defaults, whether they are attached to a factor or set in options().
 special_contrasts <- function(texts, values, frame, rows) {

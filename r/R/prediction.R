@@ -15,7 +15,6 @@ as_native <- function(fit, what) {
   record <- fit$phyloformula
   if (!record$is_native) refuse(what, "() is not available, since brms cannot write this model in Stan.")
   fit$data2 <- as_matrices(fit$data2, record$formula)
-  fit$threads <- threading()
   class(fit) <- "brmsfit"
   fit
 }
@@ -31,6 +30,7 @@ prepare_predictions.phyloformula_fit <- function(x, newdata = NULL, re_formula =
   # Whether brms would get even the linear predictor wrong.
   needs_python <- record$has_exact_gp ||
     has_new_relatives(x, newdata, re_formula) ||
+    (has_new_areas(x, newdata) && !isFALSE(options[["incl_autocor"]])) ||
     (is.null(newdata) && record$data_sets > 1) ||
     (!record$is_native && inherits(re_formula, "formula") && length(all.vars(re_formula)) > 0) ||
     (has_labelled_fcor(record) && !is.null(newdata) && !isFALSE(options[["incl_autocor"]]))
@@ -58,6 +58,10 @@ has_new_relatives <- function(fit, newdata, re_formula) {
   }, NA))
 }
 
+has_new_areas <- function(fit, newdata) {
+  any(vapply(area_columns(fit$formula), function(name) !all(as.character(newdata[[name]]) %in% fit$data[[name]]), NA))
+}
+
 # Returns new data for Python, with the expressions and smooths that only R can compute.
 encode_newdata <- function(fit, newdata, required = NULL) {
   record <- fit$phyloformula
@@ -79,17 +83,28 @@ encode_newdata <- function(fit, newdata, required = NULL) {
   )
 }
 
+# Refuses the options of brms's that would change a prediction, and that Python does not have.
+require_python_options <- function(fit, options, re_formula) {
+  has <- function(term) length(find_calls(fit$formula, term)) > 0
+  without_autocor <- isFALSE(options[["incl_autocor"]])
+  lacking <- c(
+    point_estimate = !is.null(options[["point_estimate"]]),
+    oos = !is.null(options[["oos"]]),
+    sort = isTRUE(options[["sort"]]) && has("ar"),
+    offset = isFALSE(options[["offset"]]) && has("offset"),
+    # In Python, car() is a group term.
+    incl_autocor = (without_autocor && has("ar")) || (has("car") && without_autocor == is.null(re_formula))
+  )
+  if (any(lacking)) {
+    refuse("phyloformula must make this prediction, and cannot with this value of `", names(which(lacking))[1], "`.")
+  }
+}
+
 # Returns draws of shape (draws, rows) or (draws, rows, categories or responses).
 python_draws <- function(prep, method, sort = FALSE, resp = prep$options[["resp"]], ...) {
   fit <- prep$fit
   options <- prep$options
-  for (name in c("point_estimate", "oos")) {
-    if (!is.null(options[[name]])) refuse("`", name, "` cannot be used in this prediction, which phyloformula makes.")
-  }
-  if (isTRUE(sort) && !is.null(attr(fit$data, "old_order"))) refuse("`sort` cannot be used in this prediction.")
-  if (isFALSE(options[["offset"]]) && length(find_calls(fit$formula, "offset"))) {
-    refuse("The offset cannot be left out of this prediction. Use marginal_means(), or emmeans(epred = TRUE).")
-  }
+  require_python_options(fit, c(options, list(sort = sort)), prep$re_formula)
   ids <- options[["draw_ids"]] %||% options[["subset"]]
   count <- options[["ndraws"]] %||% options[["nsamples"]]
   ids <- from_brms("validate_draw_ids")(fit, ids, count) %||% seq_len(ndraws(fit))

@@ -10,8 +10,12 @@ own_parameters <- function(fit) {
 
 summary.phyloformula_fit <- function(object, priors = FALSE, prob = 0.95, robust = FALSE, mc_se = FALSE, ...) {
   summary <- without_ess_remark(NextMethod())
-  summary$formula <- object$phyloformula$formula
-  own <- setdiff(own_parameters(object), rownames(summary$spec_pars))
+  if (!object$phyloformula$is_native) {
+    # brms parses this formula to print the links, and then prints it.
+    classes <- c("phyloformula_formula", class(summary$formula))
+    summary$formula <- structure(summary$formula, written = object$phyloformula$formula, class = classes)
+  }
+  own <- setdiff(own_parameters(object), c(rownames(summary$spec_pars), rownames(summary$cor_pars)))
   if (!length(own) || is.null(object$fit)) return(summary)
   # Under a coefficient's name, brms summarises them exactly as it does the others.
   disguised <- as_brms_reads(object)
@@ -23,6 +27,11 @@ summary.phyloformula_fit <- function(object, priors = FALSE, prob = 0.95, robust
   rows <- without_ess_remark(summary(disguised, prob = prob, robust = robust, mc_se = mc_se))$fixed
   summary$spec_pars <- rbind(summary$spec_pars, rows)
   summary
+}
+
+print.phyloformula_formula <- function(x, ...) {
+  print(attr(x, "written"), ...)
+  invisible(x)
 }
 
 # Our draws are often worth more than as many independent ones. posterior then caps the ESS, which needs no warning.

@@ -83,15 +83,9 @@ as_pedigree <- function(table, id = 1, dam = 2, sire = 3) {
   table <- as.data.frame(table)
   columns <- lapply(list(id = id, dam = dam, sire = sire), function(column) {
     if (!column %in% c(names(table), seq_along(table))) refuse("The pedigree has no column '", column, "'.")
-    as_labels(table[[column]])
+    as.character(table[[column]])
   })
   structure(encoded("pedigree", table = encode_table(columns)), class = "phyloformula_structure")
-}
-
-# R writes 100000 as 1e+05 or not, depending on how the number is stored.
-as_labels <- function(x) {
-  if (!is.numeric(x)) return(as.character(x))
-  ifelse(is.na(x), NA, sprintf("%.15g", as.double(x)))
 }
 
 as_precision <- function(matrix, labels = rownames(matrix)) {
@@ -101,7 +95,7 @@ as_precision <- function(matrix, labels = rownames(matrix)) {
     encoded(
       "precision",
       rows = as.array(cells@i), columns = as.array(cells@j), values = as_numbers(cells@x),
-      labels = as.list(as_labels(labels))
+      labels = as.list(as.character(labels))
     ),
     class = "phyloformula_structure"
   )
@@ -137,6 +131,7 @@ decode <- function(x) {
     number = replace(as.vector(x$values), is.nan(x$values), NA),
     logical = as.logical(x$values),
     text = c(NA, as.character(unlist(x$labels)))[x$codes + 2],
+    page = structure(x$text, class = "phyloformula_text"),
     table = decode_table(x),
     array = decode_array(x),
     figure = structure(list(figure = x$object), class = "phyloformula_figure"),

@@ -7,7 +7,8 @@ test_that("pagel() is shown, has its prior, and is never refitted as Brownian mo
   expect_equal(sd(as.matrix(updated, variable = "lambda_phylo")), 0.078, tolerance = 0.25)
   expect_error(stancode(fit), "cannot write this model")
   expect_error(update(plain(fit)))
-  expect_error(brm(formula(summary(fit)), d, data2 = list(A = A), algorithm = "meanfield"), "meanfield")
+  expect_error(quick(formula(fit), data2 = list(A = A)), "see_summary")
+  expect_error(update(fit, algorithm = "meanfield"), "meanfield", class = "phyloformula_error")
 })
 
 test_that("two terms on one column are told apart", {

@@ -60,7 +60,7 @@ test_that("matrix columns, scaled columns and tibbles are read", {
 test_that("groups may be dates, large numbers, or text with spaces and accents", {
   data <- transform(
     d,
-    day = as.Date("2020-01-01") + time, code = 1e5 * as.integer(factor(g)),
+    day = as.Date("2020-01-01") + time, code = 100000L * as.integer(factor(g)),
     name = c("Émile b", "Zeta", "alpha", "_x", "ßeta")[1 + seq_along(y) %% 5]
   )
   fit <- quick(y ~ (1 | day) + (1 | code) + (1 | name:h), data)
