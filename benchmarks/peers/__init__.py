@@ -11,7 +11,7 @@ from benchmarks import simulate
 HERE = Path(__file__).parent
 WORK = Path(os.environ.get("PHYLOFORMULA_BENCHMARK_WORK", HERE.parent / "work"))
 R_PREFIX = Path(os.environ.get("PHYLOFORMULA_R_PREFIX", WORK / "r"))
-R_PACKAGES = ["r-brms", "r-cmdstanr", "cmdstan", "r-mcmcglmm", "r-ape", "r-jsonlite"]
+R_PACKAGES = ["r-brms", "r-cmdstanr", "cmdstan", "r-mcmcglmm", "r-ape", "r-jsonlite", "r-reticulate", "tbb<2023"]
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 

@@ -1,1 +1,1 @@
-"""The Python side of the R package in `r/`, which calls `calls.run` and nothing else."""
+"""The Python side of the R package in `r/`, which calls `preload.start` once and then only `calls.run`."""

@@ -40,7 +40,7 @@ python_model <- function(request, stand_in) {
   text <- formula_text(formula)
   names <- formula_names(formula)
   tables <- lapply(request$data, function(data) with_group_labels(data[intersect(names(data), names)], stand_in$shell))
-  texts <- unlist(python("expressions", formula = text, columns = as.list(names(tables[[1]]))))
+  texts <- unlist(python("expressions", formula = text, columns = as_strings(names(tables[[1]]))))
   expressions <- lapply(texts, str2lang)
   values <- Map(function(table, data2) evaluate_all(expressions, table, data2, formula), tables, recycled(request))
   frames <- c(list(stand_in$shell$data), lapply(request$data[-1], model_frame, stand_in = stand_in))
@@ -54,7 +54,7 @@ python_model <- function(request, stand_in) {
   built <- python(
     "build",
     formula = text, data_sets = unname(data_sets), data2 = covariances(request, stand_in),
-    cov_ranef = as.list(names(formula$cov_ranef)),
+    cov_ranef = as_strings(names(formula$cov_ranef)),
     contrasts = special_contrasts(texts, values[[1]], stand_in$shell$data, data_sets[[1]]$rows + 1L),
     prior = encode_priors(request$prior), earlier_prior = encode_priors(request$earlier_prior)
   )
@@ -113,8 +113,8 @@ special_contrasts <- function(texts, values, frame, rows) {
     usual <- get(default, asNamespace("stats"))(levels(x))
     if (identical(colnames(used), colnames(usual)) && isTRUE(all.equal(c(used), c(usual)))) return(NULL)
     list(
-      expression = text, levels = as.list(levels(x)), matrix = matrix(as.double(used), nrow(used)),
-      suffixes = as.list(colnames(used) %||% as.character(seq_len(ncol(used))))
+      expression = text, levels = as_strings(levels(x)), matrix = matrix(as.double(used), nrow(used)),
+      suffixes = as_strings(colnames(used) %||% as.character(seq_len(ncol(used))))
     )
   }, texts, values)
   unname(Filter(Negate(is.null), found))

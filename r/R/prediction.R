@@ -78,7 +78,7 @@ encode_newdata <- function(fit, newdata, required = NULL) {
   bases <- smooth_bases(as_brms_reads(fit), newdata, req_vars = names(newdata), incl_autocor = FALSE)
   encoded(
     "new data",
-    table = encode_table(with_group_labels(newdata, fit)), expressions = as.list(names(computed)),
+    table = encode_table(with_group_labels(newdata, fit)), expressions = as_strings(names(computed)),
     values = lapply(values, encode_column), bases = Filter(function(block) nrow(block) == nrow(newdata), bases)
   )
 }
@@ -114,7 +114,7 @@ python_draws <- function(prep, method, sort = FALSE, resp = prep$options[["resp"
     re_formula = if (!is.null(re_formula)) if (length(all.vars(re_formula))) as_text(re_formula) else "NA",
     allow_new_levels = options[["allow_new_levels"]], sample_new_levels = options[["sample_new_levels"]],
     data2 = if (length(options[["newdata2"]])) lapply(options[["newdata2"]], encode_data2),
-    resp = if (is.mvbrmsformula(fit$formula) && length(resp)) as.list(resp),
+    resp = if (is.mvbrmsformula(fit$formula) && length(resp)) as_strings(resp),
     seed = sample.int(.Machine$integer.max, 1), ...
   )
   found <- python(

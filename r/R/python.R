@@ -17,7 +17,7 @@ start_python <- function() {
     Sys.setenv(RETICULATE_PYTHON = "managed")
     on.exit(Sys.unsetenv("RETICULATE_PYTHON"))
   }
-  tryCatch(reticulate::import("phyloformula.r_bridge.calls"), error = function(error) {
+  importing <- tryCatch(reticulate::import("phyloformula.r_bridge.preload")$start(), error = function(error) {
     stop(
       "The Python package phyloformula could not be loaded: ", conditionMessage(error), "\n",
       "Install it in the Python that RETICULATE_PYTHON names. Or install this package with `Rscript r/install.R`, ",
@@ -25,6 +25,10 @@ start_python <- function() {
       call. = FALSE
     )
   })
+  # Every brmsfit needs rstan's classes.
+  loadNamespace("rstan")
+  importing$result()
+  reticulate::import("phyloformula.r_bridge.calls")
 }
 
 # Runs one of the TASKS in phyloformula/r_bridge/calls.py. Its errors and warnings become R's.
@@ -34,7 +38,6 @@ python <- function(task, ..., progress = FALSE) {
   if (!is.null(outcome[["error"]])) refuse(in_r_words(outcome[["error"]]))
   if (!is.null(outcome[["fault"]])) {
     lines <- strsplit(outcome[["fault"]], "\n")[[1]]
-    cat(outcome[["fault"]], file="/tmp/rp/fault") #DEBUG
     cause <- grep("^[[:alnum:]_.]+(Error|Exception)", lines, value = TRUE)
     text <- paste0("phyloformula failed unexpectedly: ", substr(utils::tail(c(lines[1], cause), 1), 1, 500))
     stop(errorCondition(text, traceback = outcome[["fault"]], class = "phyloformula_fault"))

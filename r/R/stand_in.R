@@ -63,7 +63,7 @@ marked_group <- function(x, shared, data2, found) {
   is_renamed <- !is.null(covariance) && as_text(x[[2]]) %in% shared
   if (is_renamed) {
     column <- utils::tail(all.vars(x[[2]]), 1)
-    suffix <- python("group_suffix", covariance = as_text(covariance), data2 = as.list(names(data2)))
+    suffix <- python("group_suffix", covariance = as_text(covariance), data2 = as_strings(names(data2)))
     copy <- paste0(column, "_", suffix)
     x[[2]] <- do.call(substitute, list(x[[2]], stats::setNames(list(as.name(copy)), column)))
     found$copies[copy] <- column

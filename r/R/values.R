@@ -5,19 +5,22 @@ encoded <- function(kind, ...) list(r_kind = kind, ...)
 
 as_numbers <- function(x) as.array(as.double(x))
 
+# A list with names would become a dict, and one of length 1 must stay a list.
+as_strings <- function(x) as.list(as.character(x))
+
 # Text becomes a factor here, so that its levels sort as this session of R sorts them.
 encode_column <- function(x) {
   if (NCOL(x) > 1) {
     names <- colnames(x) %||% character(ncol(x))
     names[!nzchar(names)] <- which(!nzchar(names))
-    return(encoded("columns", values = matrix(as.double(x), nrow(x)), names = as.list(names)))
+    return(encoded("columns", values = matrix(as.double(x), nrow(x)), names = as_strings(names)))
   }
   if (is.character(x)) x <- factor(x)
   if (is.factor(x)) {
     codes <- as.integer(x) - 1L
     codes[is.na(codes)] <- -1L
     levels <- replace(levels(x), is.na(levels(x)), "NA")
-    return(encoded("factor", codes = as.array(codes), levels = as.list(levels), ordered = is.ordered(x)))
+    return(encoded("factor", codes = as.array(codes), levels = as_strings(levels), ordered = is.ordered(x)))
   }
   if (is.logical(x)) encoded("logical", values = as_numbers(x)) else as_numbers(x)
 }
@@ -29,8 +32,8 @@ encode_table <- function(data) {
   columns <- Filter(function(x) is.atomic(x) && NCOL(x) == 1, as.list(data))
   encoded(
     "table",
-    names = as.list(names(columns)), columns = unname(lapply(columns, encode_column)),
-    rows = if (is.character(rows)) as.list(rows) else as.array(rows)
+    names = as_strings(names(columns)), columns = unname(lapply(columns, encode_column)),
+    rows = if (is.character(rows)) as_strings(rows) else as.array(rows)
   )
 }
 
@@ -41,7 +44,7 @@ encode_tree <- function(tree) {
   length <- rep(NaN, count)
   length[tree$edge[, 2]] <- tree$edge.length %||% NaN
   labels <- c(tree$tip.label, tree$node.label %||% character(tree$Nnode))
-  encoded("tree", parent = as.array(parent), length = as.array(length), labels = as.list(ifelse(is.na(labels), "", labels)))
+  encoded("tree", parent = as.array(parent), length = as.array(length), labels = as_strings(ifelse(is.na(labels), "", labels)))
 }
 
 encode_matrix <- function(x) {
@@ -52,7 +55,7 @@ encode_matrix <- function(x) {
   encoded(
     "matrix",
     values = matrix(as.double(x), nrow(x)),
-    rows = if (!is.null(labels)) as.list(labels), columns = if (!is.null(columns)) as.list(columns)
+    rows = if (!is.null(labels)) as_strings(labels), columns = if (!is.null(columns)) as_strings(columns)
   )
 }
 
@@ -95,7 +98,7 @@ as_precision <- function(matrix, labels = rownames(matrix)) {
     encoded(
       "precision",
       rows = as.array(cells@i), columns = as.array(cells@j), values = as_numbers(cells@x),
-      labels = as.list(as.character(labels))
+      labels = as_strings(labels)
     ),
     class = "phyloformula_structure"
   )
