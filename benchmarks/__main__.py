@@ -5,10 +5,10 @@ import warnings
 
 import pandas as pd
 
-from benchmarks import calls, latency, scaling, throughput
+from benchmarks import calls, from_r, latency, scaling, throughput
 from benchmarks.cases import CASES
 
-PARTS = ("throughput", "latency", "scaling", "calls")
+PARTS = ("throughput", "latency", "scaling", "calls", "from_r")
 
 
 def cell(value):
@@ -44,6 +44,8 @@ def main():
     if "calls" in names:
         show(calls.measure(reuse))
         show(calls.measure_many())
+    if "from_r" in names:
+        show(from_r.measure(reuse))
 
 
 if __name__ == "__main__":

@@ -35,5 +35,6 @@ def measure(reuse_peers):
     if not (reuse_peers and kept.exists()):
         kept.write_text(json.dumps(in_new_session("brms", 2)))
     theirs = json.loads(kept.read_text())
-    yield {"what": "brms with CmdStan, compiling included", **theirs}
-    yield {"what": "library(phyloformula)", **ours, "ratio": theirs["seconds"] / ours["seconds"]}
+    ours["ratio"] = theirs["seconds"] / ours["seconds"]
+    yield {"what": "library(phyloformula)", **ours}
+    yield {"what": "brms with CmdStan, compiling included", **dict.fromkeys(ours, ""), **theirs}

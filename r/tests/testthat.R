@@ -1,1 +1,0 @@
-testthat::test_check("phyloformula")
