@@ -12,12 +12,13 @@ from scipy import special
 from phyloformula.design.design import Design
 from phyloformula.formula.spec import MAIN
 from phyloformula.inference.chain import Chain, ChainError, Tuning
+from phyloformula.inference.pilot.decoupling import decouple
 from phyloformula.inference.pilot.linking import link_intercepts
 from phyloformula.inference.pilot.other_modes import FAR, Start, Starts, Survey
 from phyloformula.inference.pilot.relearning import relearned_whitening
 from phyloformula.inference.pilot.run import climb_from_guess, final_whitening, refit_sites
 from phyloformula.inference.pilot.search import Search
-from phyloformula.inference.pilot.whitening import Mode, Whitening, whitening_from_draws
+from phyloformula.inference.pilot.whitening import MOST_COUPLED, Mode, Whitening, whitening_from_draws
 from phyloformula.inference.runs import Runner
 from phyloformula.inference.target import Target
 from phyloformula.inference.warped import Kept, Partition, WarpedTarget
@@ -161,6 +162,10 @@ class ModeFinder:
         if self.fitter is not None:
             target = target.copy()
             whitening = refit_sites(target, copy.copy(self.fitter), whitening)
+        if target.coupled > max(MOST_COUPLED, target.parameters):
+            search = Search(target, np.zeros(len(target.guess) - target.parameters))
+            search.whitening = whitening
+            decouple(search)
         return self._short_chain(Mode(target, whitening), EXPLORATION)
 
     def _add_if_new(self, found: list[Mode], mode: Mode, start: Floats | None) -> None:

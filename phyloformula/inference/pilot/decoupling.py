@@ -12,8 +12,8 @@ from phyloformula.inference.pilot.search import Search
 from phyloformula.ops import Floats
 
 BLOCK, ROUNDS = 6, 25  # of the Lanczos method
-MOST_DIRECTIONS = 48
-TOLERATED = 1.8  # the ratio of a variance to 1, either way, that is left alone
+MOST_DIRECTIONS = 60
+TOLERATED = 1.4  # how many times beyond the bulk of the variances one may lie, and be left alone
 MOST_FOLLOWED = 60  # parameters
 KEPT_SHARE = 0.999  # of each direction's squared length, which the support must cover
 STEP = 1e-2
@@ -46,8 +46,7 @@ def decouple(search: Search) -> None:
     eigenvalues, vectors = np.abs(eigenvalues).clip(1e-5), rotation.T @ basis
     moves = np.array([search.whitening.step(axis)[:first] for axis in np.eye(len(pulls), search.size)])
     response = np.linalg.pinv(moves) @ (-(pulls @ vectors.T / eigenvalues) @ vectors)
-    worst = np.argsort(-np.abs(np.log(eigenvalues)))[:MOST_DIRECTIONS]
-    worst = worst[np.abs(np.log(eigenvalues[worst])) > np.log(TOLERATED)]
+    worst = _outliers(eigenvalues, len(scale))
     support = _support(np.vstack([vectors[worst], moves @ response]))
     # Cut down to the support, the directions are made orthogonal again, and their curvature is measured afresh.
     kept = np.zeros((len(worst), len(scale)))
@@ -56,6 +55,13 @@ def decouple(search: Search) -> None:
     eigenvalues, rotation = np.linalg.eigh((projected + projected.T) / 2)
     arrays = response[:, support], rotation.T @ kept[:, support], np.abs(eigenvalues).clip(1e-5) ** -0.5 - 1
     target.set_coupling(Coupling(search.whitening.centre.copy(), first + support, *map(np.ascontiguousarray, arrays)))
+
+
+def _outliers(eigenvalues: Floats, dimensions: int) -> np.ndarray:
+    """Choose those that stand out at either end. Mending some of many alike would leave the condition as it is."""
+    ratios, rank = np.log(eigenvalues), min(MOST_DIRECTIONS // 2, len(eigenvalues) // 5)
+    low, high = np.sort(ratios)[[rank, -1 - rank]] if len(eigenvalues) < dimensions else (0, 0)
+    return np.flatnonzero((ratios < min(low, 0) - np.log(TOLERATED)) | (ratios > max(high, 0) + np.log(TOLERATED)))
 
 
 def _krylov_space(multiply: Callable[[Floats], Floats], start: Floats) -> tuple[Floats, Floats]:

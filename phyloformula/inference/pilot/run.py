@@ -42,9 +42,6 @@ def final_whitening(search: Search) -> Whitening:
     """Measure the shape of the posterior where a search has settled."""
     if not search.is_dense:
         return search.whitening
-    if search.size > max(MOST_COUPLED, search.target.parameters):
-        decouple(search)
-        search.advance(0)
     search.reshape(Mode(search.target, search.whitening).dense_size)
     return replace(search.whitening, warp=measure_warp(search))
 
@@ -78,6 +75,10 @@ def settle(
             search.advance(0)
             if np.abs(search.whitening.whiten(before)).max(initial=0) < 1.5:
                 break
+    # Until now the parameters' widths were those given the trailing fields, which may be far too narrow.
+    if search.is_dense and target.coupled > target.parameters and not is_done(search.head):
+        decouple(search)
+        search.advance(0)
     return True
 
 
