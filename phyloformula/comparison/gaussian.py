@@ -1,6 +1,6 @@
 """Each row's density given the other rows, with the effects of a Gaussian model integrated out exactly."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -92,7 +92,8 @@ def _form(likelihood: Likelihood, state: State) -> NormalForm:
 
 def exact_integrals(design: Design, wanted: list[Likelihood], training: np.ndarray | None) -> list[Exact]:
     """Return an integral for each field that can be integrated out exactly."""
-    rewritten = with_error_effects(design)
+    # Draws from other software lack the scales that Student effects are normal given.
+    rewritten = with_error_effects(replace(design, blocks=tuple(block for block in design.blocks if not block.tails)))
     seen = rewritten if training is None else holding_out(rewritten, training, [each.name for each in design.responses])
     found = []
     for field in (field for field in plan_fields(seen) if field.role == "integrated"):

@@ -61,7 +61,7 @@ def _make_factorise() -> Callable[..., None]:
         order: Indices, panels: Indices, columns: Indices, rows: Indices,
         links: Indices, relative: Indices, places: Indices,
     ) -> None:  # fmt: skip
-        """Each panel in turn is factorised, and subtracts its outer product from the later ones."""
+        """Each panel is factorised, and subtracts its outer product from the later ones. A failure leaves NaN."""
         for i in range(len(L)):
             L[i] = 0.0
         for i in range(len(places)):
@@ -92,8 +92,9 @@ def _make_factorise() -> Callable[..., None]:
                 for i in range(below - j):
                     L[np.uint64(base + offsets[i])] -= weight * update[i]
         for j in range(len(order)):
-            if L[columns[j, 0]] ** 2 < LEAST_PIVOT * diagonal[j]:
-                L[columns[j, 0]] = -1.0
+            pivot = L[columns[j, 0]]
+            if pivot <= 0 or pivot * pivot < LEAST_PIVOT * diagonal[j]:
+                L[columns[j, 0]] = math.nan
 
     return factorise
 
@@ -114,12 +115,11 @@ def transport(
     total, product = 0.0, 1.0
     for j in range(len(u)):
         x[j] = y[j] + z[j]
-        # A failed factorisation leaves a negative pivot, and two of those must not cancel.
-        product *= max(L[columns[j, 0]], 0.0)
+        product *= L[columns[j, 0]]
         if not 1e-100 < product < 1e100:
             total += math.log(product)
             product = 1.0
-    density[0] = -total - math.log(product) if product > 0 and math.isfinite(total) else math.nan
+    density[0] = -total - math.log(product)
     _solve_transposed(x, L, columns, rows)
     for j in range(len(u)):
         u[order[j]] = x[j]

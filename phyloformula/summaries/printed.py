@@ -2,10 +2,10 @@
 
 import math
 import re
-from collections import Counter
 
 import pandas as pd
 
+from phyloformula.inference.draws import Attempt
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.summaries.convergence import convergence_problems, is_prior_only, mode_shares
 from phyloformula.summaries.describe import model_facts, model_notes, model_warnings
@@ -14,6 +14,7 @@ from phyloformula.summaries.summary import BETWEEN, coefficient_names, summary
 from phyloformula.summaries.variables import sections
 from phyloformula.terms import population
 
+METROPOLIS = "independence Metropolis"
 HOW = {
     "integrated": "integrated out, then drawn exactly",
     "transported": "sampled through an exact change of variables",
@@ -75,19 +76,24 @@ def _draws(fit: Posterior) -> list[str]:
     ]
 
 
+def _outcome(attempts: list[Attempt]) -> str:
+    if rates := [attempt.acceptance for attempt in attempts if attempt.acceptance is not None]:
+        return f"{sum(rates) / len(rates):.0%} accepted"
+    return counted(sum(attempt.divergences for attempt in attempts), "divergence")
+
+
 def _attempts(fit: Posterior) -> list[str]:
-    runs: Counter[tuple[int, float, int]] = Counter()
-    divergences: Counter[tuple[int, float, int]] = Counter()
+    runs: dict[tuple[int, str], list[Attempt]] = {}
     for part in fit.parts:
         for number, attempt in enumerate(part.sampled.attempts, start=1):
-            runs[number, attempt.adapt_delta, attempt.stretch] += 1
-            divergences[number, attempt.adapt_delta, attempt.stretch] += attempt.divergences
+            length = f"chains {attempt.stretch} times as long, " if attempt.stretch > 1 else ""
+            how = f"{length}adapt_delta = {attempt.adapt_delta:g}" if attempt.acceptance is None else METROPOLIS
+            runs.setdefault((number, how), []).append(attempt)
     lines = [
-        f"attempt {number}, " * (len(runs) > 1)
-        + f"chains {stretch} times as long, " * (stretch > 1)
-        + f"adapt_delta = {delta:g}: {counted(divergences[number, delta, stretch], 'divergence')}"
-        + f" in {counted(count, 'fit')}" * (len(fit.parts) > 1)
-        for (number, delta, stretch), count in runs.items()
+        (f"attempt {number}, " if len(runs) > 1 else "")
+        + f"{how}: {_outcome(attempts)}"
+        + (f" in {counted(len(attempts), 'fit')}" if len(fit.parts) > 1 else "")
+        for (number, how), attempts in runs.items()
     ]
     kept = f"attempt {fit.sampled.attempts.index(fit.sampled.kept_attempt) + 1}" if lines else ""
     kept = kept if len(fit.parts) == 1 else "each fit's best attempt"
@@ -110,7 +116,12 @@ def _sampling(fit: Posterior) -> Page:
         for part in fit.parts
         if block.key in part.sampled.how
     ]
-    facts = {"Effects": list(dict.fromkeys(effects)), "NUTS": _attempts(fit), "Modes": _modes(fit)}
+    is_nuts = all(attempt.acceptance is None for part in fit.parts for attempt in part.sampled.attempts)
+    facts = {
+        "Effects": list(dict.fromkeys(effects)),
+        "NUTS" if is_nuts else "Sampler": _attempts(fit),
+        "Modes": _modes(fit),
+    }
     return [Facts(facts)] if any(facts.values()) else []
 
 

@@ -66,7 +66,9 @@ def test_ids_match_however_they_were_read(text, options):
 def test_columns_by_name():
     table = pedigree_table(3, 6, 2, np.random.default_rng(0))
     shuffled = table.assign(year=1)[["year", "sire", "animal", "dam"]]
-    pd.testing.assert_frame_equal(matrix_of(pf.pedigree(shuffled, "animal", "dam", "sire")), matrix_of(pf.pedigree(table)))
+    pd.testing.assert_frame_equal(
+        matrix_of(pf.pedigree(shuffled, "animal", "dam", "sire")), matrix_of(pf.pedigree(table))
+    )
 
 
 @pytest.mark.parametrize(
@@ -126,7 +128,9 @@ ON_ISLANDS = {"y": np.arange(14.0), "area": list("abcdefg") * 2}
 
 def test_neighbours_as_a_table_or_a_matrix():
     pairs = DATA2["W"].stack().loc[lambda entries: entries > 0].index.to_frame()
-    one, other = (covariance("car(W, gr=area)", W=given).dense({"car": np.array([0.7])}) for given in (DATA2["W"], pairs))
+    one, other = (
+        covariance("car(W, gr=area)", W=given).dense({"car": np.array([0.7])}) for given in (DATA2["W"], pairs)
+    )
     np.testing.assert_allclose(one, other)
     np.testing.assert_allclose(one, np.linalg.inv(np.diag(DATA2["W"].sum()) - 0.7 * DATA2["W"])[:7, :7])
 
@@ -148,9 +152,18 @@ def test_bym2_scales_each_island():
 
 
 def test_car_has_the_priors_of_brms():
-    model = pf.Model('bf(y ~ car(W, area, "bym2"), sigma ~ car(W, area))', DATA, data2=DATA2, prior=pf.prior("exponential(1)", "sdcar"))
+    model = pf.Model(
+        'bf(y ~ car(W, area, "bym2"), sigma ~ car(W, area))',
+        DATA,
+        data2=DATA2,
+        prior=pf.prior("exponential(1)", "sdcar"),
+    )
     table = model.priors.set_index(["class", "dpar"]).prior
-    assert [table[key] for key in [("sdcar", ""), ("rhocar", ""), ("car", "sigma")]] == ["exponential(1)", "beta(1, 1)", ""]
+    assert [table[key] for key in [("sdcar", ""), ("rhocar", ""), ("car", "sigma")]] == [
+        "exponential(1)",
+        "beta(1, 1)",
+        "",
+    ]
     assert {"sdcar", "rhocar", "sdcar_sigma", "car_sigma"} <= set(model.to_pymc().named_vars)
 
 
@@ -180,7 +193,11 @@ def with_missing_genotypes():
         ("y ~ x:car(W, gr=area)", {}, "term of its own"),
         ('y ~ car(W, gr=area, type="sar")', {}, "'escar'"),
         ("y ~ car(W, gr=site)", {}, "'u'.* without neighbours"),
-        ("y ~ car(W, gr=area)", {"W": DATA2["W"].reindex(index=[*DATA2["W"], "isle"], columns=[*DATA2["W"], "isle"], fill_value=0)}, "needs a neighbour, but 'isle'"),
+        (
+            "y ~ car(W, gr=area)",
+            {"W": DATA2["W"].reindex(index=[*DATA2["W"], "isle"], columns=[*DATA2["W"], "isle"], fill_value=0)},
+            "needs a neighbour, but 'isle'",
+        ),
         ("y ~ car(W, gr=area)", {"W": DATA2["W"] * np.tri(8)}, "not symmetric"),
         ("y ~ car(W, gr=area)", {"W": DATA2["W"] / 2}, "0 or 1"),
         ("y ~ (1|gr(host, cov=H %x% P))", {}, "two columns"),

@@ -61,14 +61,21 @@ def test_proposals_have_the_density_that_they_are_weighed_by():
     proposal = student.fitted(trials, stats.gumbel_r.logpdf(trials[:, 0]))
     grid = np.linspace(-60, 60, 24_001)
     cumulative = np.cumsum(np.exp(proposal.log_density(grid[:, None])))
-    assert stats.kstest(proposal.draw(20_000, rng)[:, 0], lambda x: np.interp(x, grid, cumulative / cumulative[-1]))[1] > 0.01
+    assert (
+        stats.kstest(proposal.draw(20_000, rng)[:, 0], lambda x: np.interp(x, grid, cumulative / cumulative[-1]))[1]
+        > 0.01
+    )
 
 
 def test_a_coupling_is_a_change_of_variables(monkeypatch):
     monkeypatch.setattr(Choice, "best", lambda *_: None)
     plain = prepare(pf.Model("y ~ x + (1|host) + (1|site) + (1|animal)", DATA).design, "auto")[0]
     rng, support, coupled = np.random.default_rng(0), plain.parameters + np.array([0, 2, 3, 7]), plain.copy()
-    response, vectors, gains = rng.normal(size=(2, 4)), np.linalg.qr(rng.normal(size=(4, 2)))[0].T.copy(), np.array([2, -0.5])
+    response, vectors, gains = (
+        rng.normal(size=(2, 4)),
+        np.linalg.qr(rng.normal(size=(4, 2)))[0].T.copy(),
+        np.array([2, -0.5]),
+    )
     coupled.set_coupling(Coupling(plain.guess, support, response, vectors, gains))
     matrix, x = np.eye(len(plain.guess)), plain.guess + rng.normal(size=len(plain.guess)) / 3
     matrix[np.ix_(support, support)] += vectors.T * gains @ vectors
@@ -123,7 +130,10 @@ def test_a_singular_genomic_matrix_converges():
     density = stats.norm.logpdf(white, 0, np.hypot(sd[..., None] * np.sqrt(values.clip(0)), sigma[..., None])).sum(-1)
     weights = np.exp(density - sd - sigma - density.max())
     exact = {"sd_animal__Intercept": sd, "sigma": sigma}
-    moments = {name: (np.average(x, None, weights), np.cov(x.ravel(), aweights=weights.ravel()) ** 0.5, np.inf) for name, x in exact.items()}
+    moments = {
+        name: (np.average(x, None, weights), np.cov(x.ravel(), aweights=weights.ravel()) ** 0.5, np.inf)
+        for name, x in exact.items()
+    }
     assert_same_posterior(fit.summary(), moments)
 
 

@@ -6,6 +6,7 @@ from scipy import special, stats
 
 import phyloformula as pf
 from benchmarks.simulate import coalesce, newick
+from tests.structures import simulated
 from tests.sweep.cases import feature
 
 TREE = "gr(sp, cov=A)"
@@ -278,6 +279,72 @@ def species_again(case):
     add_group(case, "species", case.tip)
 
 
+def add_structure(case, name, given, matrix, term=None, sd=None):
+    """Give the rows levels of a labelled `matrix`, whose value in data2 is `given`."""
+    codes = case.rng.permutation(case.rows) % len(matrix)
+    case.data[name], case.data2[name.upper()] = matrix.index[codes], given
+    sd = sd or case.positive(f"sd_{name}__Intercept", case.unit, "sd", group=name)
+    effects = sd * case.correlated(matrix + 1e-10 * np.eye(len(matrix)))
+    case.add(term or f"(1|gr({name}, cov={name.upper()}))", effects[codes])
+
+
+def a_pedigree(case):
+    return simulated.pedigree_table(3, max(3, case.rows // 5), 2, case.rng)
+
+
+@feature("term", 0.7)
+def pedigree(case):
+    table = a_pedigree(case)
+    add_structure(case, "animal", pf.pedigree(table), simulated.relationships(table))
+
+
+@feature("term", 0.3)
+def precision(case):
+    matrix = simulated.relationships(a_pedigree(case))
+    add_structure(case, "node", pf.precision(np.linalg.inv(matrix), matrix.index), matrix)
+
+
+@feature("term", 0.4)
+def genomic(case):
+    matrix = simulated.genomic([f"i{i}" for i in range(max(4, case.rows // 2))], 30, case.rng)
+    add_structure(case, "line", matrix, matrix)
+
+
+@feature("term", 0.7)
+def areas(case):
+    neighbours, kind = simulated.lattice(3, max(2, case.rows // 8)), case.rng.choice(["escar", "esicar", "bym2"])
+    counts = np.diag(neighbours.sum())
+    matrix = np.linalg.pinv(counts - neighbours.to_numpy(), hermitian=True, rtol=1e-10)
+    if kind == "escar":
+        matrix = np.linalg.inv(counts - case.parameter("car", case.rng.beta(2, 2), "beta(2, 2)", "car") * neighbours)
+    if kind == "bym2":
+        share = case.parameter("rhocar", case.rng.beta(2, 2), "beta(2, 2)", "rhocar")
+        matrix = share * matrix / stats.gmean(np.diag(matrix)) + (1 - share) * np.eye(len(matrix))
+    matrix, term = pd.DataFrame(matrix, neighbours.index, neighbours.index), f'car(AREA, gr=area, type="{kind}")'
+    add_structure(case, "area", neighbours, matrix, term, case.positive("sdcar", case.unit, "sdcar"))
+
+
+@feature("term", 0.5, when=lambda case: case.rows >= 25)
+def two_trees(case):
+    case.data2 |= {"H": simulated.tree(6, case.rng, "h"), "P": simulated.tree(5, case.rng, "p")}
+    hosts, parasites = (pf.vcv(case.data2[name]).to_pandas() for name in "HP")
+    codes = case.rng.integers(30, size=case.rows)
+    case.data["host"], case.data["parasite"] = hosts.index[codes // 5], parasites.index[codes % 5]
+    sd = case.positive("sd_host:parasite__Intercept", case.unit, "sd", group="host:parasite")
+    case.add("(1|gr(host:parasite, cov=H %x% P))", sd * case.correlated(np.kron(hosts, parasites))[codes])
+
+
+@feature("term", 0.4, when=lambda case: case.rows >= 25)
+def space(case):
+    """On the equator, where a chord follows from the longitudes."""
+    longitudes, codes = case.rng.uniform(0, 20, 15), case.rng.permutation(case.rows) % 15
+    case.data["place"], case.data["lon"], case.data["lat"] = codes, longitudes[codes], 0.0
+    range_ = case.parameter("range_place", case.rng.lognormal(6, 0.5), "lognormal(6, 0.5)", "range")
+    x = np.sqrt(2) * 2 * 6371 * np.abs(np.sin(np.radians(longitudes[:, None] - longitudes) / 2)) / range_ + 1e-12
+    sd = case.positive("sd_place__Intercept", case.unit, "sd", group="place")
+    case.add("(1|gr(place, cov=matern(lon, lat, nu=1)))", sd * case.correlated(x * special.kv(1, x))[codes])
+
+
 @feature("term", 0.5)
 def monotonic(case):
     case.data["m"] = case.rng.permutation(case.rows) % 4
@@ -313,6 +380,14 @@ def no_addition(case):
 def known_errors(case):
     case.data["se"], case.left = case.unit * case.rng.uniform(0.1, 1, case.rows), "y | se(se, sigma=TRUE)"
     case.data["y"] = case.respond(case.linear) + case.rng.normal(0, case.data["se"])
+
+
+@feature("addition", when=lambda case: is_gaussian(case) and case.residual_root is None)
+def correlated_errors(case):
+    se, study = case.unit * case.rng.uniform(0.1, 1, case.rows), case.rng.integers(case.rows // 3, size=case.rows)
+    case.data["se"], case.data["study"], case.left = se, study, "y | se(se, sigma=TRUE, cluster=study, rho=0.6)"
+    errors = case.correlated(0.6 * (study[:, None] == study) + 0.4 * np.eye(case.rows))
+    case.data["y"] = case.respond(case.linear) + se * errors
 
 
 @feature("addition", when=lambda case: is_gaussian(case) and has_plain_residuals(case), has_quadrature=True)
