@@ -21,6 +21,7 @@ from .many.path_ranking import compare_paths as compare_paths
 from .model import Model as Model
 from .model import brm as brm
 from .model import load as load
+from .plots.estimates import plot_draws as plot_draws
 from .plots.trees import plot_covariance as plot_covariance
 from .plots.trees import plot_tree as plot_tree
 from .priors.user import prior as prior

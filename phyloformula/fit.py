@@ -17,7 +17,7 @@ from phyloformula.inference.settings import Settings
 from phyloformula.plots.methods import Plots
 from phyloformula.pooling.draws import pool
 from phyloformula.pooling.transfer import Packed, pack
-from phyloformula.prediction import ancestors, fitted, posterior_draws
+from phyloformula.prediction import ancestors, conditional, fitted, marginal_means, posterior_draws
 from phyloformula.storage.archive import as_path
 from phyloformula.storage.files import SavedFit, write_fit
 from phyloformula.summaries import (
@@ -71,6 +71,10 @@ class Fit(Plots, FittedModel):
     predict = fitted.predict
     residuals = fitted.residuals
     fitted = fitted.fitted
+    conditional_table = conditional.conditional_table
+    contrasts = marginal_means.contrasts
+    slopes = marginal_means.slopes
+    marginal_means = marginal_means.marginal_means
 
     loo = loo.loo
     kfold = kfold.kfold

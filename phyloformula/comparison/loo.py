@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from phyloformula.comparison.elpd import Loo
 
 # Rows in one pass over the draws. Each keeps its least densities, some 200 of them.
-ROWS_A_PASS = 2**18
+ROWS_A_PASS = 2**19
 
 
 def loo(

@@ -18,6 +18,7 @@ FEWEST_DRAWS = 25
 # Terms of a sum of logarithms are multiplied in runs of this length, which saves most of the logarithms.
 RUN = 8
 CACHED_NUMBERS = 2**18
+MANY_ROWS = 2**17
 
 
 class Smoothed(NamedTuple):
@@ -39,7 +40,8 @@ class _Tails:
     """What smoothing needs of each row: its least log densities, whose weights are largest, and two sums."""
 
     def __init__(self, rows: int, length: int) -> None:
-        self.least = np.empty((rows, length + 1))  # the tail and its cutoff, in no order
+        # The tail and its cutoff, in no order. Single precision is far finer than the Monte Carlo error.
+        self.least = np.empty((rows, length + 1), np.float32 if rows > MANY_ROWS else float)
         self.filled = 0  # how many columns of `least` are in use
         self.log_other_weights, self.log_densities = np.full((2, rows), -np.inf)
 
@@ -56,7 +58,7 @@ class _Tails:
                 logs.partition(width - 1, axis=1)
                 others = _log_sum_exp(np.negative(logs[:, width:]))
                 self.log_other_weights[rows] = np.logaddexp(self.log_other_weights[rows], others)
-        self.least[rows, : logs.shape[1]] = logs[:, :width]
+            self.least[rows, : logs.shape[1]] = logs[:, :width]
 
 
 def _row_slices(rows: int, width: int) -> list[slice]:
@@ -87,7 +89,7 @@ def smooth(batches: Iterable[Floats], draws: int) -> Smoothed:
 
 
 def _smooth_tails(tails: _Tails, draws: int, rows: slice) -> Smoothed:
-    logs = np.sort(tails.least[rows], axis=1)[:, ::-1]
+    logs = np.sort(tails.least[rows], axis=1)[:, ::-1].astype(float)
     length, least, lppd = logs.shape[1] - 1, logs[:, -1:], tails.log_densities[rows] - np.log(draws)
     with np.errstate(all="ignore"):
         weights = np.exp(least - logs)

@@ -29,8 +29,8 @@ from phyloformula.rlang.nodes import Node
 from phyloformula.terms.grouping import learn_blocks
 from phyloformula.terms.groups import Block, Loading
 from phyloformula.terms.imputation import Imputation
-from phyloformula.terms.latent import Latent, randomness
-from phyloformula.terms.measurement import Measured
+from phyloformula.terms.latent import Latent, Randomness
+from phyloformula.terms.measurement import Measured, draw_true_values
 
 
 @dataclass(frozen=True)
@@ -78,26 +78,29 @@ class Design:
         loadings = {block.key: block.encode(frames) for block in (self.blocks if blocks is None else blocks)}
         return Rows(frame, observed, terms, loadings)
 
-    def state(self, rows: Rows, values: Values) -> State:
+    def state(self, rows: Rows, values: Values, randomness: Randomness | None = None) -> State:
         """Assemble the linear predictors, with the effects of each block that `rows` and `values` both have.
 
-        Sampling passes random variables, and results pass draws.
+        Sampling passes random variables, and results pass draws. New rows need `randomness` if a term is drawn at them.
         """
-        if rows.frame.scope is not self.frame.scope:
-            values = self._with_new_latents(rows, values)
+        if randomness is not None and rows.frame.scope is not self.frame.scope:
+            for naming, predictor in self.predictors.items():
+                for term, data in zip(predictor.terms, rows.terms[naming], strict=True):
+                    values = {**values, **term.draw_for_new_rows(data, randomness)}
+            values = self._with_new_latents(rows, values, randomness)
         return self._assemble(rows, values)
 
-    def _with_new_latents(self, rows: Rows, values: Values) -> Values:
+    def _with_new_latents(self, rows: Rows, values: Values, randomness: Randomness) -> Values:
         """Draw the true values behind `me()` and `mi()` for new rows, once for all the terms that use them."""
         used = dict.fromkeys(self.latents[term] for each in self.responses for term in each.plan.calls("me", "mi"))
         drawn = {**values, **{each.new_key: np.zeros(len(rows.frame.scope.data)) for each in used}}
-        drawn |= {each.new_key: each.for_new_rows(rows.frame, values) for each in used if isinstance(each, Measured)}
+        drawn |= draw_true_values([each for each in used if isinstance(each, Measured)], rows.frame, values, randomness)
         imputed = {each.variable: each for each in used if isinstance(each, Imputation)}
         for each in (imputed[variable] for variable in self._causal_order() if variable in imputed):
             frame = each.rows_in(rows.frame)
             is_missing = np.isnan(each.measurements(frame)[0])
-            predicted = self._predict_missing(each, rows, drawn) if is_missing.any() else np.array(np.nan)
-            drawn[each.new_key] = each.for_new_rows(frame, values, predicted)
+            predicted = self._predict_missing(each, rows, drawn, randomness) if is_missing.any() else np.array(np.nan)
+            drawn[each.new_key] = each.for_new_rows(frame, predicted, randomness)
         return drawn
 
     def _causal_order(self) -> list[Node]:
@@ -110,15 +113,14 @@ class Design:
                 "The mi() terms predict each other in a circle. For new data, pick one response with resp=."
             ) from None
 
-    def _predict_missing(self, imputation: Imputation, rows: Rows, values: Values) -> Floats:
+    def _predict_missing(self, imputation: Imputation, rows: Rows, values: Values, randomness: Randomness) -> Floats:
         response = next((each for each in self.responses if each.name == imputation.naming.resp), None)
         if response is None:
             raise PhyloformulaError(
                 f"{imputation.variable} is missing in new data. Fill it in, or add '{imputation.naming.resp}' to "
                 "resp= so that its model predicts it."
             )
-        rng, draws = randomness(values)
-        return likelihood_of(response).simulate(self._assemble(rows, values), draws, rng)
+        return likelihood_of(response).simulate(self._assemble(rows, values), randomness.draws, randomness.rng)
 
     def _assemble(self, rows: Rows, values: Values) -> State:
         linear = {}

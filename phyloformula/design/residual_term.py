@@ -29,6 +29,7 @@ LEAST_EIGENVALUE = 1e-11  # of a matrix of correlations that is not singular
 @dataclass(frozen=True)
 class Fcor(Term):
     functions = ("fcor",)
+    has_effects, relates_rows = False, True
 
     node: Call
     covariance: Covariance

@@ -122,6 +122,7 @@ class Family:
     latent_variance_source: ClassVar[str] = ""
     # Whether the response is mu plus sigma times noise that has a multivariate form, so residuals can be correlated.
     has_residuals: ClassVar[bool] = False
+    has_log_scale: ClassVar[bool] = False  # whether `mu` is the mean of the response's logarithm
     first_code: ClassVar[int] = 1  # the number that stands for the first category
     # 1 if the link is applied to `threshold - mu`, and -1 if to `mu - threshold`.
     threshold_sign: ClassVar[float] = 1.0

@@ -50,6 +50,7 @@ class Gaussian(Family):
 
 class Lognormal(Gaussian):
     name = "lognormal"
+    has_log_scale = True
     dpars = (mu("identity", "inverse"), SIGMA)
     support = POSITIVE
     additions = (*Family.additions, "mi")

@@ -34,6 +34,7 @@ class WithZeros(Family):
             cls.support = replace(support, description=support.description.replace("above", "from"), includes_lb=True)
             cls.additions = tuple(each for each in cls.base.additions if each not in ("rate", "mi"))
             cls.required_additions, cls.kind = cls.base.required_additions, cls.base.kind
+            cls.has_log_scale = cls.base.has_log_scale
 
     def on_link_scale(self, y: Floats) -> Floats | None:
         return self.base.with_links({"mu": self.link()}).on_link_scale(y)

@@ -11,6 +11,7 @@ from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.ops import Floats
 from phyloformula.plots import canvas
 from phyloformula.plots.densities import POINTS, bulk, density, padded
+from phyloformula.plots.from_arviz import draw_distributions
 from phyloformula.plots.intervals import Intervals, describe, draw_intervals
 from phyloformula.posterior.arguments import probability
 from phyloformula.posterior.estimates import Estimator
@@ -34,6 +35,9 @@ STATISTICS: dict[str, Callable[[Floats], Any]] = {
 MOST_BARS = 60
 MOST_NUMBERS = 5_000_000  # simulated by default
 OBSERVED = "Observed"
+SIMULATED_LINES: dict[str, Any] = {"color": canvas.PALE, "linewidth": 0.6, "alpha": 0.7, "gid": "simulated"}
+OBSERVED_LINES: dict[str, Any] = {"color": canvas.INK, "linewidth": 1.6, "gid": "observed"}
+IMPUTING_DRAWS = 500
 
 
 @dataclass(frozen=True)
@@ -54,28 +58,29 @@ class Check:
         return min(low, self.observed.min()), max(high, self.observed.max())
 
 
-def _overlay(ax: "Axes", check: Check, grid: Floats, height: Callable[[Floats], Floats], **style: Any) -> float:
-    simulated, observed = (np.array([height(row) for row in rows]) for rows in (check.simulated, check.observed))
-    canvas.lines(ax, grid, simulated, color=canvas.PALE, linewidth=0.6, alpha=0.7, gid="simulated", **style)
-    canvas.lines(ax, grid, observed, color=canvas.INK, linewidth=1.6, gid="observed", **style)
-    ax.set_xlim(grid[0], grid[-1])
-    # A wide prior gives some data sets so narrow that their peaks would flatten all the others.
-    peaks = simulated.max(axis=1)
-    return max(observed.max(), min(peaks.max(), 1.5 * np.quantile(peaks, 0.9)))
-
-
 def _dens_overlay(ax: "Axes", check: Check) -> dict[str, Any]:
+    """ArviZ's estimate spans each data set's extremes, and so is too coarse where the tails are heavy."""
     support, (low, high) = check.response.family.support, padded(*check.span, 0.15)
     grid = np.linspace(max(low, support.lb), min(high, support.ub), POINTS)
-    top = _overlay(ax, check, grid, lambda row: density(row, grid, (support.lb, support.ub)))
-    ax.set_ylim(0, 1.05 * top)
+    simulated, observed = (
+        np.array([density(row, grid, (support.lb, support.ub)) for row in rows])
+        for rows in (check.simulated, check.observed)
+    )
+    canvas.lines(ax, grid, simulated, **SIMULATED_LINES)
+    canvas.lines(ax, grid, observed, **OBSERVED_LINES)
+    # A wide prior gives some data sets so narrow that their peaks would flatten all the others.
+    peaks = simulated.max(axis=1)
+    top = max(observed.max(), min(peaks.max(), 1.5 * np.quantile(peaks, 0.9)))
+    ax.set(xlim=(grid[0], grid[-1]), ylim=(0, 1.05 * top))
     canvas.caption(ax, check.label, "Density")
     return {OBSERVED: canvas.INK, check.source: canvas.PALE}
 
 
 def _ecdf_overlay(ax: "Axes", check: Check) -> dict[str, Any]:
-    grid = np.linspace(*padded(*check.span), 4 * POINTS)
-    _overlay(ax, check, grid, lambda row: np.searchsorted(np.sort(row), grid, "right") / len(row))
+    low, high = padded(*check.span)
+    for rows, style in ((check.simulated, SIMULATED_LINES), (check.observed, OBSERVED_LINES)):
+        draw_distributions(ax, rows.clip(low, high), "ecdf", **style)
+    ax.set_xlim(padded(*check.span, 0.04))
     canvas.caption(ax, check.label, "Cumulative share")
     return {OBSERVED: canvas.INK, check.source: canvas.PALE}
 
@@ -202,17 +207,37 @@ def _kind(name: Any, response: Response) -> Kind:
     return KINDS[name]
 
 
-def _columns(fit: Posterior, response: Response, simulated: Floats) -> Iterator[tuple[str, Floats, Floats]]:
-    """Yield a label, the data and the simulations, for the response or each of its categories."""
+def _with_censored_imputed(fit: Posterior, response: Response, rng: np.random.Generator) -> tuple[list[Floats], int]:
+    """Return each distinct data set's response, and how many of its values are censored.
+
+    Those are replaced by one of their predictions that lies in the censored range (Gelman et al. 2005, Biometrics 61).
+    To leave them out would keep a biased sample of what the model predicts.
+    """
     encoded = [part.design.rows.observed[response.name] for part in fit.parts]
-    observed = np.array(list({each.y.tobytes(): each.y for each in encoded if each.y is not None}.values()), float)
-    is_censored = np.any([each.data.get("cens", np.zeros(observed.shape[1])) for each in encoded], axis=0)
-    observed, simulated = np.atleast_3d(observed), np.atleast_3d(simulated)
-    is_kept = ~is_censored & np.isfinite(observed).all(axis=(0, 2))
+    distinct = list({np.asarray(each.y).tobytes(): each for each in encoded}.values())
+    if "cens" not in encoded[0].data:
+        return [np.asarray(each.y) for each in distinct], 0
+    count = min(IMPUTING_DRAWS, fit.sampled.count, max(50, MOST_NUMBERS // len(fit.design.frame)))
+    drawn = posterior_predict(fit, resp=response_label(response), ndraws=count, seed=rng).to_numpy().reshape(count, -1)
+    drawn, completed = rng.permuted(drawn, axis=0), []
+    for observed in distinct:
+        fits = (drawn > observed.data["cens_lower"]) & (drawn <= observed.data["cens_upper"])
+        chosen = np.take_along_axis(drawn, fits.argmax(axis=0)[None], axis=0)[0]
+        completed.append(np.where((observed.data["cens"] != 0) & fits.any(axis=0), chosen, np.asarray(observed.y)))
+    return completed, int(np.count_nonzero(encoded[0].data["cens"]))
+
+
+def _columns(
+    fit: Posterior, response: Response, simulated: Floats, rng: np.random.Generator
+) -> Iterator[tuple[str, Floats, Floats]]:
+    """Yield a label, the data and the simulations, for the response or each of its categories."""
+    completed, censored = _with_censored_imputed(fit, response, rng)
+    observed, simulated = np.atleast_3d(np.array(completed, float)), np.atleast_3d(simulated)
+    is_kept = (fit.design.rows.observed[response.name].weights > 0) & np.isfinite(observed).all(axis=(0, 2))
     label = canvas.response_text(response)
     if not is_kept.any():
-        raise PhyloformulaError(f"Every value of {label} is censored or missing, so there is nothing to compare.")
-    note = f" ({is_censored.sum():,} censored rows left out)" * bool(is_censored.any())
+        raise PhyloformulaError(f"Every value of {label} is missing or has no weight, so there is nothing to compare.")
+    note = f" ({censored:,} censored values imputed)" * bool(censored)
     labels = response.family.categories if response.family.kind == "composition" else [label]
     for column, name in enumerate(labels):
         yield name + note, observed[:, is_kept, column], simulated[:, is_kept, column]
@@ -261,7 +286,7 @@ def pp_check(
         usual = min(kind.ndraws, fit.sampled.count, max(50, MOST_NUMBERS // len(fit.design.frame)))
         count = usual if ndraws is None else ndraws
         drawn = posterior_predict(fit, None, re_formula, resp=response_label(response), ndraws=count, seed=rng)
-        for column in _columns(fit, response, drawn.to_numpy().reshape(-1, *drawn.shape[2:])):
+        for column in _columns(fit, response, drawn.to_numpy().reshape(-1, *drawn.shape[2:]), rng):
             checks.append((kind, Check(response, *column, source, prob, stat or "mean")))
     figure, axes = canvas.panels(len(checks), ax, "Choose one response with `resp`.", (4.6, 2.7), min(len(checks), 2))
     for panel, (kind, check) in zip(axes, checks, strict=True):

@@ -115,7 +115,7 @@ def _state_title(ancestry: Ancestry) -> tuple[str, bool]:
         return f"Ancestral {other}" + f" ({link} scale)" * (link != "identity"), False
     if family.outcome_labels and link == "identity":
         return f"Ancestral probability of {name} = {family.outcome_labels[1]}", False
-    link = "log" if family.name.endswith("lognormal") else link
+    link = "log" if family.has_log_scale else link
     return f"Ancestral {name}" + f" ({link} scale)" * (link != "identity"), link == "identity"
 
 

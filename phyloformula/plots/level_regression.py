@@ -9,10 +9,10 @@ from phyloformula.columns.frame import Frame
 from phyloformula.columns.matrix import INTERCEPT
 from phyloformula.errors import PhyloformulaError
 from phyloformula.ops import Floats
-from phyloformula.plots.covariates import Column, Covariates
 from phyloformula.plots.unpooled import loading_of, naming_of
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.posterior.selection import response_named
+from phyloformula.prediction.covariates import Column, Covariates
 from phyloformula.summaries.group_effects import Coefficient, coefficient_draws
 
 RESOLUTION = 25
@@ -56,6 +56,7 @@ def level_regression(fit: Posterior, coefficient: Coefficient, name: str) -> Reg
     naming = naming_of(coefficient)
     covariates = Covariates(fit, response_named(fit.design, naming.resp))
     column, codes = covariates[name], loading_of(fit.parts[0], coefficient)[0]
+    codes = codes[fit.design.rows.observed[naming.resp].weights > 0]
     own = pd.Series(column.positions(column.values)[: len(codes)]).groupby(codes)
     if own.nunique().max() > 1 or column.values.isna().any():
         raise PhyloformulaError(

@@ -1,17 +1,17 @@
 """The methods of `Fit` for: pictures."""
 
-from phyloformula.plots import checks, conditional, fitted_tree, groups, pairs, parameters, paths, ribbons
+from phyloformula.plots import checks, estimates, fitted_tree, groups, pairs, parameters, paths, ribbons
 from phyloformula.plots import residuals as residual_plots
 from phyloformula.posterior.posterior import Posterior
 
 
 class Plots(Posterior):
     plot = parameters.plot
-    plot_estimates = parameters.plot_estimates
+    plot_estimates = estimates.plot_estimates
+    plot_contrasts = estimates.plot_contrasts
     plot_prior_posterior = parameters.plot_prior_posterior
     pp_check = checks.pp_check
     conditional_effects = ribbons.conditional_effects
-    conditional_table = conditional.conditional_table
     plot_effects = groups.plot_effects
     plot_shrinkage = groups.plot_shrinkage
     plot_tree = fitted_tree.plot_tree

@@ -1,4 +1,4 @@
-"""Pictures of parameters: traces, intervals, and priors against posteriors."""
+"""Pictures of parameters: traces, and priors against posteriors."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -9,8 +9,8 @@ from phyloformula.design.design import Design
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.ops import Floats
 from phyloformula.plots import canvas
-from phyloformula.plots.densities import POINTS, bulk, curve, density, padded
-from phyloformula.plots.intervals import Intervals, describe, draw_intervals, mark_reference
+from phyloformula.plots.densities import POINTS, bulk, density, padded
+from phyloformula.plots.from_arviz import draw_distributions, draw_traces
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.priors.distributions import Distribution
 from phyloformula.priors.simulate import draw_proper_priors
@@ -42,15 +42,15 @@ def _draw_density(ax: "Axes", draws: Floats) -> None:
     if np.ptp(draws) == 0:
         ax.axvline(draws[0], color=canvas.BLUE)
     else:
-        grid, height = curve(draws)
-        ax.fill_between(grid, height, color=canvas.PALE, alpha=0.7, linewidth=0)
-        ax.plot(grid, height, color=canvas.BLUE, linewidth=1.3, gid="density")
+        low, high = bulk(draws)
+        draw_distributions(ax, draws[None, (draws >= low) & (draws <= high)], "kde", color=canvas.BLUE, linewidth=1.3, gid="density")
+        ax.fill_between(*ax.lines[-1].get_data(), color=canvas.PALE, alpha=0.7, linewidth=0)
     ax.set_yticks([])
     ax.spines["left"].set_visible(False)
 
 
 def plot(fit: Posterior, variable: Names = None, regex: bool = False) -> "Figure":
-    """Draw each parameter's density, and its trace in each chain.
+    """Draw each parameter's density, and its trace in each chain with a tick at each divergence.
 
     Parameters
     ----------
@@ -62,13 +62,13 @@ def plot(fit: Posterior, variable: Names = None, regex: bool = False) -> "Figure
     figure = canvas.new_figure(8, 0.4 + 1.35 * len(names))
     axes = figure.subplots(len(names), 2, squeeze=False, width_ratios=[2, 3])
     shown = canvas.spread(fit.sampled.chains, MOST_TRACES)
-    colours = canvas.colours(len(shown))
+    colours, is_divergent = canvas.colours(len(shown)), fit.sampled.statistics.get("diverging")
+    is_divergent = None if is_divergent is None else is_divergent[shown]
     for name, draws, (left, right) in zip(names, Catalogue(fit).draws(names).T, axes, strict=True):
         _draw_density(canvas.tidy(left), draws)
         left.set_ylim(bottom=0)
-        chains = fit.by_chain(draws)[shown]
-        steps = np.arange(1, chains.shape[1] + 1)
-        canvas.lines(canvas.tidy(right), steps, chains, colors=colours, linewidth=0.4, alpha=0.7, gid="traces")
+        style = {"linewidth": 0.4, "alpha": 0.7, "gid": "traces"}
+        draw_traces(canvas.tidy(right), fit.by_chain(draws)[shown], is_divergent, colours, **style)
         right.margins(x=0)
         canvas.caption(left, title=name)
         canvas.caption(right, title=name)
@@ -76,33 +76,6 @@ def plot(fit: Posterior, variable: Names = None, regex: bool = False) -> "Figure
     canvas.caption(axes[-1, 1], x=f"Draw{some}")
     if 1 < len(shown) <= len(canvas.COLOURS):
         canvas.legend(axes[0, 1], {str(number): each for number, each in enumerate(colours, 1)}, "Chain")
-    return figure
-
-
-def plot_estimates(
-    fit: Posterior,
-    variable: Names = None,
-    regex: bool = False,
-    *,
-    prob: float = 0.95,
-    hdi: bool = False,
-    robust: bool = False,
-    ax: Any = None,
-) -> "Figure":
-    """Draw parameters' estimates side by side, with a 50% interval and one that holds `prob`.
-
-    The arguments are those of `summary`. `ax` is a matplotlib Axes to draw in.
-    """
-    names = chosen_parameters(fit, variable, regex)
-    intervals = Intervals.of(Catalogue(fit).draws(names), prob, robust, hdi)
-    figure, (panel,) = canvas.panels(1, ax, "")
-    if ax is None:
-        figure.set_size_inches(4 + canvas.labels_width(names), canvas.rows_height(len(names)))
-    draw_intervals(panel, intervals)
-    if intervals.outer.min() < 0 < intervals.outer.max():
-        mark_reference(panel, 0)
-    canvas.label_rows(panel, names)
-    canvas.caption(panel, x=describe(prob, robust, hdi))
     return figure
 
 

@@ -9,47 +9,42 @@ import pandas as pd
 from phyloformula.columns.frame import Frame
 from phyloformula.ops import Floats
 from phyloformula.plots import canvas
-from phyloformula.plots.conditional import Curves, Effects, Options, conditional_curves
-from phyloformula.plots.conditions import GRID_CURE
 from phyloformula.posterior.arguments import require_flags
 from phyloformula.posterior.posterior import Posterior
+from phyloformula.prediction.conditional import Curves, Effects, Options, conditional_curves
+from phyloformula.prediction.conditions import GRID_CURE
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 EXPOSURES = ("trials", "rate")
+MOST_IN_A_ROW = 6  # categories
 DATA = "#666666"
 CENSORED: dict[str, Any] = {"marker": "x", "linewidths": 0.8}
 
 
 class Panel(NamedTuple):
-    """Colours stand for categories if there are any, and the second variable then has panels of its own."""
+    """One condition, and one category if the response has any. Colours stand for the second variable."""
 
     curves: Curves
     condition: int
-    second: int | None
+    category: int
 
     def series(self, array: Floats) -> Floats:
         """Turn (conditions, second values, first values, categories, ...) into (colours, first values, ...)."""
-        own = array[self.condition]
-        return own[:, :, 0] if self.second is None else own[self.second].swapaxes(0, 1)
+        return array[self.condition, :, :, self.category]
 
     @property
-    def second_labels(self) -> list[str]:
+    def labels(self) -> list[str]:
         curves = self.curves
         return [curves.covariates[curves.effect[1]].text(v) for v in curves.values[1]] if curves.effect[1:] else []
 
     @property
-    def labels(self) -> list[str]:
-        return self.curves.categories or self.second_labels
-
-    @property
     def title(self) -> str:
-        parts = [self.curves.conditions[self.condition].label]
-        if self.second is not None and self.second_labels:
-            parts.append(f"{self.curves.effect[1]} = {self.second_labels[self.second]}")
-        return ", ".join(filter(None, parts))
+        curves, response = self.curves, self.curves.covariates.response
+        category = f"{canvas.response_text(response)} = {curves.categories[self.category]}" if curves.categories else ""
+        return ", ".join(filter(None, [category, curves.conditions[self.condition].label]))
 
     def offsets(self) -> Floats:
         """Return how far each colour stands from its category on the x axis."""
@@ -59,8 +54,8 @@ class Panel(NamedTuple):
 
 def _panels(curves: Curves) -> Iterator[Panel]:
     for condition in range(len(curves.conditions)):
-        for second in range(curves.numbers.shape[1]) if curves.categories else [None]:
-            yield Panel(curves, condition, second)
+        for category in range(len(curves.categories) or 1):
+            yield Panel(curves, condition, category)
 
 
 def _draw_curves(ax: "Axes", panel: Panel, spaghetti: bool) -> None:
@@ -115,7 +110,7 @@ def _second_codes(curves: Curves) -> np.ndarray:
 def _draw_points(ax: "Axes", panel: Panel) -> None:
     curves, covariates = panel.curves, panel.curves.covariates
     column, y, codes = covariates[curves.effect[0]], _observed(panel), _second_codes(curves)
-    is_shown = curves.conditions[panel.condition].rows & (panel.second is None or np.isin(codes, (panel.second, -1)))
+    is_shown = curves.conditions[panel.condition].rows
     x, offsets = column.positions(column.values), np.append(panel.offsets(), 0)
     palette = [*canvas.colours(len(panel.labels)), DATA] if panel.labels else [DATA] * 2
     censoring = covariates.addition_data("cens")
@@ -123,14 +118,11 @@ def _draw_points(ax: "Axes", panel: Panel) -> None:
     style: dict[str, Any] = canvas.dot_style(int(is_shown.sum())) | {"zorder": 1.5, "gid": "data"}
     if column.levels is not None:
         style["alpha"] /= 2  # or the data would hide the estimates among them
-    for category in range(y.shape[1]):
-        series = np.full(len(x), category) if curves.categories else codes
-        if column.levels is not None:
-            x = column.positions(column.values) + offsets[series] + canvas.jitter(len(x), 0.4 / (len(offsets) - 1))
-        for number in np.unique(series[is_shown]):
-            for rows, marker in ((~is_censored, {}), (is_censored, CENSORED)):
-                if (rows := rows & is_shown & (series == number)).any():
-                    ax.scatter(x[rows], y[rows, category], color=palette[number], **(style | marker))
+        x = x + offsets[codes] + canvas.jitter(len(x), 0.4 / (len(offsets) - 1))
+    for number in np.unique(codes[is_shown]):
+        for rows, marker in ((~is_censored, {}), (is_censored, CENSORED)):
+            if (rows := rows & is_shown & (codes == number)).any():
+                ax.scatter(x[rows], y[rows, panel.category], color=palette[number], **(style | marker))
 
 
 def _y_label(curves: Curves, method: str, options: Options) -> str:
@@ -142,7 +134,7 @@ def _y_label(curves: Curves, method: str, options: Options) -> str:
         return f"{name} (linear predictor)"
     if response.family.outcome_labels and not parameter:
         return f"Probability of {name} = {response.family.outcome_labels[1]}"
-    return f"Probability of {name}" if response.family.kind == "category" and not parameter else name
+    return "Probability" if response.family.kind == "category" and not parameter else name
 
 
 def _share_axes(axes: list["Axes"], columns: int) -> None:
@@ -160,9 +152,10 @@ def _share_axes(axes: list["Axes"], columns: int) -> None:
             each.tick_params(labelbottom=False)
 
 
-def _lay_out(counts: list[int], ax: Any) -> tuple["Figure", list[list["Axes"]], int]:
+def _lay_out(counts: list[int], categories: int, ax: Any) -> tuple["Figure", list[list["Axes"]], int]:
     """Return the axes of each effect. One that has several panels starts a new row."""
     columns = canvas.grid_columns(max(counts) if max(counts) > 1 else len(counts))
+    columns = categories if 1 < categories <= MOST_IN_A_ROW else columns
     slots = counts if ax is not None or max(counts) == 1 else [count + -count % columns for count in counts]
     size = (3.7, 2.8) if max(counts) == 1 else (2.9, 2.5)
     figure, axes = canvas.panels(sum(slots) - slots[-1] + counts[-1], ax, GRID_CURE, size, columns)
@@ -188,7 +181,8 @@ def conditional_effects(
     Parameters
     ----------
     effects, method, options
-        As in `conditional_table`, which returns the numbers. `by` and `conditions` give a panel each.
+        As in `conditional_table`, which returns the numbers. `by`, `conditions` and the categories of a response
+        give a panel each.
     points
         Whether to show the data, where they are on the scale of the prediction.
     spaghetti
@@ -198,7 +192,7 @@ def conditional_effects(
     """
     require_flags(points=points, spaghetti=spaghetti)
     groups = [list(_panels(each)) for each in conditional_curves(fit, effects, method, options)]
-    figure, axes, columns = _lay_out([len(each) for each in groups], ax)
+    figure, axes, columns = _lay_out([len(each) for each in groups], len(groups[0][0].curves.categories), ax)
     is_response = method != "posterior_linpred" and not options.get("dpar") and not options.get("nlpar")
     for panels, own in zip(groups, axes, strict=True):
         curves = panels[0].curves
@@ -213,5 +207,5 @@ def conditional_effects(
             _share_axes(own, columns)
         if labels := panels[0].labels:
             entries = dict(zip(labels, canvas.colours(len(labels)), strict=True))
-            canvas.legend(own[min(len(own), columns) - 1], entries, None if curves.categories else curves.effect[1])
+            canvas.legend(own[min(len(own), columns) - 1], entries, curves.effect[1])
     return figure

@@ -10,7 +10,7 @@ from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.ops import Floats, Indices
 from phyloformula.plots import canvas
 from phyloformula.plots.branches import Layout, frame_fan, label_tips, on_circle
-from phyloformula.plots.covariates import Column
+from phyloformula.prediction.covariates import Column
 from phyloformula.rlang.values import label
 from phyloformula.trees.labels import match_labels
 

@@ -20,6 +20,7 @@ from phyloformula.prediction.new_data import Needs, new_frame, new_sources, plac
 from phyloformula.prediction.new_levels import Levels, learn_levels, refuse_strangers
 from phyloformula.prediction.re_formula import chosen_columns, excludes_groups
 from phyloformula.prediction.residual_prediction import RelatedRows, at_fitted_rows, at_new_rows
+from phyloformula.terms.latent import Randomness
 from phyloformula.trees.read import TreeSample
 
 ALL_ROWS = slice(0, None)
@@ -72,7 +73,7 @@ class PredictionContext:
         for key, mask in self.columns.items():
             effects = values[key] if self.levels is None else self.levels[key].effects(values, draws, rng)
             own[key] = effects if mask.all() else effects * mask
-        state = self.design.state(self.rows, own | {".rng": rng, ".draws": draws})
+        state = self.design.state(self.rows, own, Randomness(rng, (draws,)))
         if self.training is not None:
             fitted = self.training.state(self.training.rows, values)
             for likelihood in self.likelihoods:

@@ -10,7 +10,6 @@ import pandas as pd
 from phyloformula.columns.frame import Frame, as_data_frame
 from phyloformula.covariance.source import Source, as_source
 from phyloformula.design.design import Design
-from phyloformula.design.residual_term import Fcor
 from phyloformula.design.response import Response, subset_rows
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.formula.groups import GroupSpec
@@ -52,7 +51,7 @@ def new_frame(design: Design, newdata: Any, needs: Needs, allow_new_levels: bool
     frame = Frame.whole(_with_groups(design, data, needs, allow_new_levels), dict(design.frame.scope.memory))
     for response in design.responses:
         _refuse_missing(frame, [*filter(None, [response.plan.subset])])
-        _refuse_missing(frame.take(subset_rows(response.plan, frame)), _variables(response, needs))
+        _refuse_missing(frame.take(subset_rows(response.plan, frame)), _variables(design, response, needs))
     return frame
 
 
@@ -60,7 +59,9 @@ def _with_groups(design: Design, data: pd.DataFrame, needs: Needs, allow_new_lev
     """Refuse absent columns. As in brms, an absent grouping may stand for one new level."""
 
     def absent(needs: Needs) -> list[str]:
-        nodes = [node for each in design.responses for node in (each.plan.subset, *_variables(each, needs)) if node]
+        nodes = [
+            node for each in design.responses for node in (each.plan.subset, *_variables(design, each, needs)) if node
+        ]
         return _absent(nodes, design.frame.scope.data, data)
 
     members = [node for block in needs.blocks for member in block.spec.members for node in member]
@@ -71,15 +72,16 @@ def _with_groups(design: Design, data: pd.DataFrame, needs: Needs, allow_new_lev
     return data.assign(**dict.fromkeys(groups, UNNAMED_LEVEL))
 
 
-def _variables(response: Response, needs: Needs) -> list[Node]:
+def _variables(design: Design, response: Response, needs: Needs) -> list[Node]:
     is_compared = response.name in needs.outcomes
     nodes = [response.plan.spec.variable] if is_compared and response.imputation is None else []
     nodes += [
         node for each in response.additions if is_compared or each.is_needed_to_predict for node in each.variables
     ]
+    related = type(design.likelihood_for(response).residual_term)
     for plan in response.plan.predictors.values():
         groups = [spec for spec in plan.groups if any(_belongs(spec, block, response) for block in needs.blocks)]
-        special = {kind: terms for kind, terms in plan.special.items() if needs.uses_relatives or kind is not Fcor}
+        special = {kind: terms for kind, terms in plan.special.items() if needs.uses_relatives or kind is not related}
         nodes += replace(plan, groups=groups, special=special).variables
     return nodes
 

@@ -66,18 +66,23 @@ def predictor(dpar: str | None, nlpar: str | None, transform: bool) -> Quantity:
             known = [naming.nlpar for naming in chunk.state.linear if naming.resp == name and naming.nlpar]
             _require(nlpar, known, "non-linear", response)
             return Piece(response, chunk.state.linear[Naming(name, "", nlpar)])
-        given, dpars = _given(chunk, response), response.family.dpars
-        if dpar is not None:
-            _require(dpar, [each.name for each in dpars if each.name in given], "distributional", response)
-        wanted = [each.name for each in dpars if each.is_main] if dpar is None else [dpar]
-        if transform and dpar is None and response.family.categories:
-            return Piece(response, category_probabilities(response, given), response.family.categories)
-        arrays = [response.family.parameter(each, given) if transform else given.linear[each] for each in wanted]
-        if len(arrays) == 1:
-            return Piece(response, arrays[0])
-        return Piece(response, np.stack(np.broadcast_arrays(*arrays), -1), [each.removeprefix("mu") for each in wanted])
+        return parameter_of(response, _given(chunk, response), dpar, transform)
 
     return lambda chunk, names: [compute(chunk, name) for name in names]
+
+
+def parameter_of(response: Response, given: Given, dpar: str | None, transform: bool) -> Piece:
+    """Return a distributional parameter, by default the main ones, on the scale of its link or else its own."""
+    family = response.family
+    if dpar is not None:
+        _require(dpar, [each.name for each in family.dpars if each.name in given], "distributional", response)
+    elif transform and family.categories:
+        return Piece(response, category_probabilities(response, given), family.categories)
+    wanted = [each.name for each in family.dpars if each.is_main] if dpar is None else [dpar]
+    arrays = [family.parameter(each, given) if transform else given.linear[each] for each in wanted]
+    if len(arrays) == 1:
+        return Piece(response, arrays[0])
+    return Piece(response, np.stack(np.broadcast_arrays(*arrays), -1), [each.removeprefix("mu") for each in wanted])
 
 
 def expected(dpar: str | None, nlpar: str | None) -> Quantity:
@@ -191,13 +196,6 @@ def summarise(
         summary(collect(fit, quantity, request._replace(window=window), selection, deepcopy(shared)))
         for window in windows
     )
-
-
-def evaluate(
-    fit: Posterior, quantity: Quantity, request: Request, selection: Selection, rng: Any
-) -> "xarray.DataArray":
-    """Return a quantity with dimensions chain, draw, obs, and then category or response if there are several."""
-    return collect(fit, quantity, request, selection, rng).labelled()
 
 
 def _last_axis(pieces: Sequence[Piece]) -> dict[str, list[str]]:

@@ -15,7 +15,7 @@ from phyloformula.design.residual_covariance import (
     leave_out,
     tail_factor,
 )
-from phyloformula.design.response import Observed
+from phyloformula.design.response import Observed, Response
 from phyloformula.families.links import LINKS
 from phyloformula.formula.spec import MAIN
 from phyloformula.ops import Array, Floats
@@ -34,6 +34,11 @@ def at_new_rows(
     covariance = term.covariance.extended(grouping)
     together = among_rows(covariance, np.concatenate([term.codes, grouping.codes]), are_all_exact=False)
     return RelatedRows(likelihood.responses, likelihood, together)
+
+
+def as_unrelated(likelihood: Likelihood, response: Response) -> Likelihood | None:
+    """Return the likelihood under `fcor()` of rows that have no place on its tree; None without that term."""
+    return UnrelatedRows((response,), likelihood) if isinstance(likelihood, CorrelatedRows) else None
 
 
 def at_fitted_rows(likelihood: Likelihood, observed: Mapping[str, Observed]) -> Likelihood:

@@ -98,17 +98,6 @@ def _block_variance(part: Posterior, block: Block, naming: Naming, variances_of:
     return _by_draw(part, len(block.columns) ** 2 + len(block.levels) * bool(block.covariance.parameters), compute)
 
 
-def _serial_inflation(coefficients: Floats) -> Floats:
-    """Return an autoregression's stationary variance over that of its innovations, from its partial correlations."""
-    inflation = np.ones(len(coefficients))
-    while coefficients.size:
-        last, rest = coefficients[:, -1:], coefficients[:, :-1]
-        with np.errstate(all="ignore"):
-            inflation = np.where(np.abs(last[:, 0]) < 1, inflation / (1 - last[:, 0] ** 2), np.inf)
-            coefficients = (rest + last * rest[:, ::-1]) / (1 - last**2)
-    return inflation
-
-
 def _residual_variance(part: Posterior, response: Response, scale: Callable[[Values], Floats] | None = None) -> Floats:
     """Return the mean over rows of the family's variance, times each row's `scale` if there is one."""
     design = part.design
@@ -177,8 +166,8 @@ def variance_components(part: Posterior, response: Response, needs_tree: bool) -
         )
     found = _residual_variances(part, response, term) if term else {RESIDUAL: _residual_variance(part, response)}
     residual = found.pop(RESIDUAL) * (not are_residuals_known)
-    if response.autoregression is not None:
-        residual = residual * _serial_inflation(part.sampled.stored[response.autoregression.parameters[0].key])
+    for special in response.predictors[MAIN].special:
+        residual = residual * np.ravel(special.variance_ratio(part.sampled.stored))
     for block in blocks:
         name = block.name + "_group" * (block.name == RESIDUAL)
         kinds: dict[str, Any] = {name: related_variances}

@@ -50,6 +50,7 @@ class Autoregression(Term):
     """It adds nothing to the linear predictor, since it acts after the link: see `Response.given`."""
 
     functions = ("ar",)
+    has_effects, relates_rows = False, True
 
     node: Node
     time: Node | None
@@ -106,6 +107,17 @@ class Autoregression(Term):
             coefficients[..., lag, None] * (earlier >= 0) * ops.take(residuals, earlier.clip(0))
             for lag, earlier in enumerate(series.earlier[:, rows])
         )
+
+    def variance_ratio(self, values: Values) -> Floats:
+        """The stationary variance over that of the innovations, from the partial correlations; infinite if none."""
+        coefficients = values[self.parameters[0].key]
+        ratio = np.ones((len(coefficients), 1))
+        while coefficients.size:
+            last, rest = coefficients[:, -1:], coefficients[:, :-1]
+            with np.errstate(all="ignore"):
+                ratio = np.where(np.abs(last) < 1, ratio / (1 - last**2), np.inf)
+                coefficients = (rest + last * rest[:, ::-1]) / (1 - last**2)
+        return ratio
 
     def forecast(self, series: Series, residuals: Floats, is_unknown: np.ndarray, values: Values) -> Floats:
         """Return the shift when some rows have no response. There, `residuals` holds their innovations."""

@@ -11,7 +11,7 @@ from phyloformula.formula import algebra
 from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.parameter import Naming, Parameter
 from phyloformula.rlang.nodes import Node
-from phyloformula.terms.latent import Latent
+from phyloformula.terms.latent import Latent, Randomness
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,10 @@ class Term:
     functions: ClassVar[tuple[str, ...]] = ()
     # Whether such a call may also stand inside arithmetic, as in I(me(x, se)^2).
     may_be_nested: ClassVar[bool] = False
+    # Whether its variables are predictors, along which the response can be shown.
+    has_effects: ClassVar[bool] = True
+    # Whether it relates the residuals of different rows.
+    relates_rows: ClassVar[bool] = False
 
     parameters: Sequence[Parameter] = ()
 
@@ -65,6 +69,16 @@ class Term:
         """Return the expressions whose missing values drop a row."""
         raise NotImplementedError
 
+    @staticmethod
+    def auxiliary_variables(terms: Sequence[algebra.Term]) -> list[Node]:
+        """Return those that only say how a predictor was measured, such as its standard error."""
+        return []
+
+    @staticmethod
+    def stepped_variables(terms: Sequence[algebra.Term]) -> list[Node]:
+        """Return those that have no value between their steps."""
+        return []
+
     @classmethod
     def learn(cls, terms: Sequence[algebra.Term], context: Context) -> "Term":
         raise NotImplementedError
@@ -72,6 +86,19 @@ class Term:
     def encode(self, frame: Frame) -> Any:
         """Return what `contribute` needs of these rows, which may be the training rows or new ones."""
         return None
+
+    @property
+    def is_drawn_at_new_rows(self) -> bool:
+        """Whether `draw_for_new_rows` may return anything."""
+        return False
+
+    def draw_for_new_rows(self, encoded: Any, randomness: Randomness) -> dict[str, Floats]:
+        """Return any random values that `contribute` needs for new rows, by their keys."""
+        return {}
+
+    def variance_ratio(self, values: Values) -> Floats | float:
+        """Return how many times it multiplies a residual's variance when other rows are unknown: (draws, 1)."""
+        return 1.0
 
     def contribute(self, encoded: Any, values: Values) -> Array:
         """Return this term's share of the predictor, of shape (*draws, rows). Use `phyloformula.ops`."""

@@ -22,7 +22,7 @@ from phyloformula.rlang.nodes import Call, Node
 from phyloformula.terms.base import Context, Term, register
 from phyloformula.terms.curves import Multiplier, curve_variables, learn_multipliers, points, read_curve
 from phyloformula.terms.kernels import KERNELS, Kernel, diameter, length_prior
-from phyloformula.terms.latent import fresh_noise, indexed
+from phyloformula.terms.latent import Randomness, indexed
 from phyloformula.terms.preconditioning import Guide
 
 SECTION = "Gaussian Process Hyperparameters"
@@ -59,6 +59,9 @@ class Process:
 
     def encode(self, frame: Frame) -> Any:
         raise NotImplementedError
+
+    def draw_for_new_rows(self, encoded: Any, randomness: Randomness) -> dict[str, Floats]:
+        return {}
 
     def contribute(self, encoded: Any, values: Values) -> Array:
         raise NotImplementedError
@@ -116,6 +119,9 @@ class Exact(Process):
         limits.refuse_above(MOST_POINTS, len(new), f"New points in {self.term}", "Predict fewer rows at a time.")
         return Places(codes[len(self.sites) :], new, weights)
 
+    def draw_for_new_rows(self, encoded: Places, randomness: Randomness) -> dict[str, Floats]:
+        return {f"{self.key}.new": randomness.normal(len(encoded.new))}
+
     def contribute(self, encoded: Places, values: Values) -> Array:
         curve = values[self.curve]
         if len(encoded.new):
@@ -124,7 +130,7 @@ class Exact(Process):
                 root = self.root(np.vstack([self.sites, encoded.new]), one)
                 return root[len(self.sites) :] @ np.concatenate([one[self.key], one["noise"]])
 
-            noise = fresh_noise(values, len(encoded.new)) + np.zeros((*curve.shape[:-1], 1))
+            noise = values[f"{self.key}.new"]
             curve = ops.concatenate([curve, self._each_draw(extend, values, noise=noise)])
         return ops.take(curve, encoded.codes) * encoded.weights
 
@@ -196,6 +202,16 @@ class GaussianProcesses(Term):
 
     def encode(self, frame: Frame) -> list[Any]:
         return [each.encode(frame) for each in self.processes]
+
+    @property
+    def is_drawn_at_new_rows(self) -> bool:
+        return any(isinstance(process, Exact) for process in self.processes)
+
+    def draw_for_new_rows(self, encoded: list[Any], randomness: Randomness) -> dict[str, Floats]:
+        pairs = zip(self.processes, encoded, strict=True)
+        return {
+            key: noise for process, data in pairs for key, noise in process.draw_for_new_rows(data, randomness).items()
+        }
 
     def contribute(self, encoded: list[Any], values: Values) -> Array:
         return sum(each.contribute(data, values) for each, data in zip(self.processes, encoded, strict=True))

@@ -1,7 +1,7 @@
 """The true values of a response that is marked with `mi()`, where they are missing or measured with error."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,7 +17,7 @@ from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.parameter import Naming, Parameter
 from phyloformula.rlang.nodes import Call, Node
 from phyloformula.rlang.values import as_logical, as_text
-from phyloformula.terms.latent import Latent, indexed, randomness, spread_over, standard_normals
+from phyloformula.terms.latent import Latent, Randomness, indexed, spread_over, standard_normals
 
 
 def imputed_variable(term: Call) -> Node:
@@ -189,10 +189,13 @@ class Imputation(Latent):
             raise term.error(f"The model of {self.variable} has no value for {frame.describe(found < 0)}. {cure}")
         return found if self.is_training(frame) else own.rows[found]
 
-    def for_new_rows(self, frame: Frame, values: Values, predicted: Floats) -> Floats:
+    def without_error(self) -> "Imputation":
+        return replace(self, error=None)
+
+    def for_new_rows(self, frame: Frame, predicted: Floats, randomness: Randomness) -> Floats:
         """As in brms, a true value is its measurement plus its error, or without a measurement is `predicted`."""
         y, errors = self.measurements(frame)
-        rng, draws = randomness(values)
+        rng, draws = randomness
         bounds, spread = self.bounds(frame), np.where(errors > 0, errors, 1)
         low, high = (ops.ndtr(np.nan_to_num((each - y) / spread)) for each in (bounds.lower, bounds.upper))
         shares = rng.uniform(low, high, (*draws, len(y)))

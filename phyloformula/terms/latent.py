@@ -1,6 +1,7 @@
 """Predictors whose true values are parameters: what `me()` and `mi()` have in common."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +9,16 @@ from phyloformula.columns.frame import Frame
 from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.parameter import Parameter
 from phyloformula.rlang.nodes import Call, Node
+
+
+class Randomness(NamedTuple):
+    """What new rows are drawn with: the generator, and the shape of the leading axes of draws."""
+
+    rng: np.random.Generator
+    draws: tuple[int, ...]
+
+    def normal(self, *shape: int) -> Floats:
+        return self.rng.standard_normal((*self.draws, *shape))
 
 
 class Latent:
@@ -29,22 +40,16 @@ class Latent:
         """Return where in the vector each row finds its value."""
         raise NotImplementedError
 
+    def without_error(self) -> "Latent":
+        """Return the form in which new data hold the true values themselves."""
+        raise NotImplementedError
+
     def fitted(self, values: Values) -> Array:
         """Return the vector for the training data."""
         return values[self.key]
 
     def vector(self, values: Values) -> Array:
         return values[self.new_key] if self.new_key in values else self.fitted(values)
-
-
-def randomness(values: Values) -> tuple[np.random.Generator, tuple[int, ...]]:
-    """Return the generator that results supply for new data, and the shape of their draws."""
-    return values.get(".rng") or np.random.default_rng(0), (values[".draws"],) if ".draws" in values else ()
-
-
-def fresh_noise(values: Values, size: int) -> Floats:
-    rng, draws = randomness(values)
-    return rng.standard_normal((*draws, size))
 
 
 def spread_over(frame: Frame, true: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,9 @@ from phyloformula.families.additions import one_column
 from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.parameter import Element, Parameter, Slot, correlation
 from phyloformula.rlang.nodes import Call, Node
+from phyloformula.rlang.parser import parse
 from phyloformula.rlang.values import as_factor
-from phyloformula.terms.latent import Latent, fresh_noise, indexed, spread_over, standard_normals
+from phyloformula.terms.latent import Latent, Randomness, indexed, spread_over, standard_normals
 
 SECTION = "Latent Predictors"
 
@@ -23,6 +25,21 @@ def read_measurement(term: Call) -> dict[str, Node]:
     return {
         name: node for name, node in term.bind(["x", "sdx", "gr"], 2)[0].items() if (name, node.text) != ("gr", "NULL")
     }
+
+
+class TrueValues(NamedTuple):
+    """The normal distribution of the variables that share a grouping: their `coefs`, and its parameters' keys."""
+
+    coefs: tuple[str, ...]
+    mean: str
+    sd: str
+    cor: str
+
+    def moments(self, coefs: Sequence[str], values: Values) -> tuple[Floats, Floats]:
+        """Return the mean and a factor of the covariance, for some of the variables."""
+        own = [self.coefs.index(coef) for coef in coefs]
+        factor = values[self.sd][..., None] * values.get(self.cor, np.eye(len(self.coefs)))
+        return values[self.mean][..., own], factor[..., own, :]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +51,7 @@ class Measured(Latent):
     group: Node | None
     frame: Frame
     parameters: Sequence[Parameter] = ()
+    population: "TrueValues | None" = None
 
     @property
     def coef(self) -> str:
@@ -75,15 +93,8 @@ class Measured(Latent):
             )
         return self.units(self.frame)[1][found]
 
-    def for_new_rows(self, frame: Frame, values: Values) -> Floats:
-        """As in brms, a new unit's true value is its measurement plus its error."""
-        frame = _complete(frame, self.variables)
-        (labels, codes), (measured, errors) = self.units(frame), self.measurements(frame)
-        true = measured + errors * fresh_noise(values, len(labels))
-        if self.group is not None:
-            known = self.units(self.frame)[0].get_indexer(labels)
-            true = np.where(known >= 0, values[self.key][..., known], true)
-        return spread_over(frame, true[..., codes])
+    def without_error(self) -> "Measured":
+        return replace(self, error=parse("0"), group=None, population=None)
 
     @property
     def variables(self) -> list[Node]:
@@ -92,6 +103,35 @@ class Measured(Latent):
 
 def _complete(frame: Frame, nodes: list[Node]) -> Frame:
     return frame.take(~np.any([np.zeros(len(frame), bool), *frame.missing(nodes).values()], axis=0))
+
+
+def draw_true_values(
+    variables: Sequence[Measured], frame: Frame, values: Values, randomness: Randomness
+) -> dict[str, Floats]:
+    """Draw the true values of new rows given their measurements, by each variable's `new_key`.
+
+    A noisy measurement is shrunk towards the fitted mean of the true values. A fitted level keeps its fitted value.
+    """
+    found = {}
+    for population in dict.fromkeys(each.population for each in variables):
+        members = [each for each in variables if each.population == population]
+        rows, first = _complete(frame, [node for each in members for node in each.variables]), members[0]
+        labels, codes = first.units(rows)
+        measured, errors = np.array([each.measurements(rows) for each in members]).transpose(1, 2, 0)
+        true = measured + errors * randomness.normal(*measured.shape)
+        if population is not None and {population.mean, population.sd} <= set(values):
+            # Matheron's rule: a draw from the population, moved by what its own measurement would miss.
+            mean, factor = population.moments([each.coef for each in members], values)
+            prior = mean[..., None, :] + randomness.normal(len(labels), factor.shape[-1]) @ factor.mT
+            covariance = (factor @ factor.mT)[..., None, :, :]
+            total = covariance + errors[..., None] ** 2 * np.eye(len(members))
+            true = prior + (covariance @ np.linalg.solve(total, (true - prior)[..., None]))[..., 0]
+        for each, own in zip(members, np.moveaxis(true, -1, 0), strict=True):
+            if each.group is not None:
+                known = each.units(each.frame)[0].get_indexer(labels)
+                own = np.where(known >= 0, values[each.key][..., known], own)
+            found[each.new_key] = spread_over(rows, own[..., codes])
+    return found
 
 
 def learn_measured(terms: Sequence[Call], frame: Frame, are_correlated: bool) -> dict[Node, Measured]:
@@ -106,16 +146,22 @@ def learn_measured(terms: Sequence[Call], frame: Frame, are_correlated: bool) ->
         members = [each for each in variables.values() if each.group == group]
         # Under subset(), rows that no me() term reads may lack measurements.
         rows = _complete(frame, [node for each in members for node in each.variables])
-        members = [replace(each, frame=rows) for each in members]
+        keys = (class_ + _suffix(group) for class_ in ("meanme", "sdme", "Lme"))
+        population = TrueValues(tuple(each.coef for each in members), *keys)
+        members = [replace(each, frame=rows, population=population) for each in members]
         members[0] = replace(members[0], parameters=_parameters(members, are_correlated))
         variables |= {each.variable: each for each in members}
     return {term: variables[read_measurement(term)["x"]] for term in terms}
 
 
+def _suffix(group: Node | None) -> str:
+    return "" if group is None else f"_{group.text}"
+
+
 def _parameters(members: list[Measured], are_correlated: bool) -> list[Parameter]:
     first, coefs = members[0], [each.coef for each in members]
     group = "" if first.group is None else first.group.text
-    suffix = f"_{group}" * bool(group)
+    suffix = _suffix(first.group)
     measured, errors = np.array([each.measurements(each.frame) for each in members]).transpose(1, 0, 2)
     spread = np.where(measured.std(axis=1) > 0, measured.std(axis=1), 1.0)
 

@@ -36,6 +36,11 @@ def _has_special(node: Node) -> bool:
     return any(map(_is_special, walk(node)))
 
 
+def _calls_of(terms: Sequence[algebra.Term], *names: str) -> list[Call]:
+    nodes = [node for variable in variables_of(tuple(terms)) for node in walk(variable)]
+    return [node for node in nodes if isinstance(node, Call) and node.name in names]
+
+
 @dataclass(frozen=True)
 class Ladder:
     """The ordered values of a monotonic predictor: a factor's levels, or the whole numbers from `lowest`."""
@@ -119,6 +124,14 @@ class Products(Term):
             for term in _calls(arithmetic) if arithmetic else ():
                 found += _variables_of_call(term)
         return found
+
+    @staticmethod
+    def auxiliary_variables(terms: Sequence[algebra.Term]) -> list[Node]:
+        return [operand for call in _calls_of(terms, "me", "mi") for operand in call.operands[1:]]
+
+    @staticmethod
+    def stepped_variables(terms: Sequence[algebra.Term]) -> list[Node]:
+        return [call.bind(["x", "id"], 1)[0]["x"] for call in _calls_of(terms, "mo")]
 
     @classmethod
     def learn(cls, terms: Sequence[algebra.Term], context: Context) -> Term:

@@ -106,11 +106,10 @@ def test_trials_are_one_and_the_data_are_shares():
     np.testing.assert_allclose(points(fit.conditional_effects().axes[0], "data")[:, 1], DATA["k"] / DATA["n"])
 
 
-def test_categories_have_a_line_each():
-    fit = fit_of("ycat ~ x", "categorical")
-    (ax,) = fit.conditional_effects(robust=False).axes
-    assert names(ax.get_legend().get_texts()) == sorted(DATA["ycat"].unique())
-    np.testing.assert_allclose(sum(line.get_ydata() for line in marks(ax, "estimate")), 1)
+def test_categories_have_a_panel_each():
+    axes = fit_of("ycat ~ x", "categorical").conditional_effects(robust=False).axes
+    assert [ax.get_title() for ax in axes] == [f"ycat = {category}" for category in sorted(DATA["ycat"].unique())]
+    np.testing.assert_allclose(sum(marks(ax, "estimate")[0].get_ydata() for ax in axes), 1)
 
 
 @pytest.mark.parametrize(

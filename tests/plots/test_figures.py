@@ -45,6 +45,8 @@ PICTURES = {
     "against": (lambda fit: fit.plot_effects(against="size"), ["size"]),
     "shrinkage": (lambda fit: fit.plot_shrinkage(), TIPS),
     "ancestors": (lambda fit: fit.plot_tree(ancestral=True), TIPS),
+    "fan": (lambda fit: fit.plot_tree(True, layout="fan", traits=[X, "f"]), [*TIPS, X, r"f: $\v$"]),
+    "contrasts": (lambda fit: fit.plot_contrasts("f"), [r"_u - $\v$"]),
     "pairs": (lambda fit: fit.plot_pairs(TIPS[:2]), [f"{tip}\ny" for tip in TIPS[:2]]),
     "tree": (lambda _: pf.plot_tree(TREE), TIPS),
     "covariance": (lambda _: pf.plot_covariance(TREE), TIPS),

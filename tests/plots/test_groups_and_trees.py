@@ -115,6 +115,30 @@ def test_a_fits_tree_has_its_tips_effects_and_its_ancestors_states(term):
     np.testing.assert_allclose(branches.get_array()[at_tips], centre + effects[tips], atol=0.03)
 
 
+def test_traits_stand_beside_their_tips():
+    tree = pf.read_tree("((a_1:1,b:1):3,c:4);")
+    traits = pd.DataFrame({"mass": [1.0, 2, 4, 9], "diet": list("xxyy")}, ["c", "a 1", "a 1", "absent"])
+    _, mass, diet = pf.plot_tree(tree, traits=traits).axes
+    np.testing.assert_array_equal(np.ma.filled(marks(mass, "trait")[0].get_offsets(), np.nan)[:, 0], [3, np.nan, 1])
+    boxes = [path.get_extents().extents for path in marks(diet, "trait")[0].get_paths()]
+    np.testing.assert_allclose(boxes, [[0, -0.5, 0.5, 0.5], [0.5, -0.5, 1, 0.5], [0, 1.5, 1, 2.5]])
+    with pytest.raises(pf.PhyloformulaError, match="set_index"):
+        pf.plot_tree(tree, traits=traits.reset_index())
+    fit = bird_fit()
+    tips, _, observed = fit.plot_tree().axes
+    eggs = fit.model.data.set_index("Species")["Egg.Mass"][names(tips.get_yticklabels())]
+    np.testing.assert_allclose(points(observed, "trait")[:, 0], np.log(eggs))
+
+
+@pytest.mark.parametrize("name", AWKWARD_TREES)
+def test_a_fan_has_its_tips_at_their_depths(name):
+    tree = pf.read_tree(AWKWARD_TREES[name])
+    (branches,) = marks(pf.plot_tree(tree, layout="fan").axes[0], "branches")
+    radii = [np.hypot(*each[-1]) for each in branches.get_segments()]
+    stem = tree.depth[len(tree.parent) - len(radii) - 1]
+    np.testing.assert_allclose(radii, (tree.depth[-len(radii) :] - stem) / (tree.depth.max() - stem), atol=1e-12)
+
+
 def test_pairs_show_the_trees_correlation():
     tree, data = pf.read_tree("((a_1:1,b:1):3,c:4);"), pd.DataFrame({"sp": ["c", "a 1", "b"], "y": [0.0, 1, 2]})
     prior = pf.prior("normal(0, 5)", "Intercept") + pf.prior("constant(1)", "sigma")

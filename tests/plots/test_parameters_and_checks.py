@@ -24,7 +24,7 @@ def test_traces_are_the_chains():
     fit = sleep_fit()
     left, right = fit.plot("^sd_.*Days", regex=True).axes
     assert left.get_title() == "sd_Subject__Days"
-    np.testing.assert_array_equal(segments(right, "traces")[..., 1].ravel(), fit.draws()["sd_Subject__Days"])
+    np.testing.assert_array_equal(np.ravel([line.get_ydata() for line in marks(right, "traces")]), fit.draws()["sd_Subject__Days"])
     x, y = marks(left, "density")[0].get_data()
     assert np.trapezoid(y, x) == pytest.approx(1, abs=0.02)
 
@@ -76,8 +76,8 @@ def test_each_type_draws_the_data_and_the_predictions():
 
     assert len(segments(check(None), "simulated")) == 20
     np.testing.assert_allclose(points(check("scatter_avg"), "observed"), np.c_[drawn.mean(axis=0), y])
-    grid, shares = segments(check("ecdf_overlay"), "simulated")[7].T
-    np.testing.assert_allclose(shares, stats.ecdf(drawn[7]).cdf.evaluate(grid))
+    grid, shares = marks(check("ecdf_overlay"), "simulated")[7].get_data()
+    np.testing.assert_allclose(shares[1:-1], stats.ecdf(drawn[7]).cdf.evaluate(grid[1:-1]))
     assert marks(check("stat", stat="sd"), "observed")[0].get_xdata()[0] == pytest.approx(y.std(ddof=1))
     assert marks(check("hist"), "observed")[0].get_data().values.sum() == len(y)
     ax, order = check("intervals"), np.argsort(np.median(drawn, axis=0))
@@ -85,15 +85,26 @@ def test_each_type_draws_the_data_and_the_predictions():
     np.testing.assert_allclose(segments(ax, "outer")[..., 1], np.quantile(drawn, [0.05, 0.95], axis=0).T[order])
 
 
-def test_responses_have_panels_and_censored_rows_are_left_out():
+def test_responses_have_panels_and_censored_values_are_imputed():
     formula = pf.bf("y | cens(lost) ~ x") + pf.bf("ybin ~ x", family="bernoulli") + pf.set_rescor(False)
     fit = conformance_model(formula).fit(seed=1, iter=300, chains=1)
     assert [ax.get_xlabel() for ax in fit.pp_check().axes] == [
-        f"y ({DATA['lost'].sum()} censored rows left out)",
+        f"y ({DATA['lost'].sum()} censored values imputed)",
         "ybin",
     ]
     (ax,) = fit.pp_check("scatter_avg", resp="y").axes
-    np.testing.assert_allclose(points(ax, "observed")[:, 1], DATA["y"][DATA["lost"] == 0])
+    np.testing.assert_array_equal(np.sign(points(ax, "observed")[:, 1] - DATA["y"]), DATA["lost"])
+
+
+def test_contrasts_are_densities_over_their_intervals():
+    fit = fit_of("y ~ ycat * island")
+    (ax,), table = fit.plot_contrasts("ycat", by="island").axes, fit.contrasts("ycat", by="island")
+    assert names(ax.get_yticklabels())[0] == "island = FALSE, frugivore - granivore"
+    np.testing.assert_allclose(segments(ax, "outer")[..., 0], table[["Q2.5", "Q97.5"]])
+    peaks = [min(each.get_paths()[0].vertices, key=lambda point: point[1]) for each in marks(ax, "density")]
+    np.testing.assert_allclose(np.array(peaks)[:, 0], table["Estimate"], atol=table["Est.Error"].max())
+    with pytest.raises(pf.PhyloformulaError, match="summary=False"):
+        pf.plot_draws(table)
 
 
 @pytest.mark.parametrize(

@@ -130,3 +130,22 @@ def test_standard_errors_of_elpd_divide_by_n_minus_1():
 def test_the_category_that_counts_as_1_is_named():
     data = DATA.assign(habit=np.where(DATA.y > 1, "resident", "migrant"))
     assert "'resident' counts as 1" in str(with_draws(model("habit ~ x", "bernoulli", B, data)))
+
+
+def test_a_noisy_measurement_in_new_data_is_shrunk():
+    built = model("y ~ 0 + me(x, s) + me(y2, s)")
+    values = {"bsp_mexs": 1, "bsp_mey2s": 0, "sigma": 1, "meanme_mex": 1, "meanme_mey2": -1, "sdme_mex": 1}
+    values |= {"sdme_mey2": 2, "corme__mex__mey2": 0.5}
+    values |= {f"Xme_me{name}[{row}]": 0 for name in ("x", "y2") for row in range(1, 14)}
+    fit, covariance = built.from_draws(pd.DataFrame([values] * 4000)), np.array([[1, 1], [1, 4]])
+    gain = covariance @ np.linalg.inv(covariance + 4 * np.eye(2))
+    true = flat(fit.posterior_epred({"x": [5.0], "y2": 3.0, "s": 2.0}, seed=1))[:, 0]
+    assert true.mean() == pytest.approx(1 + gain[0] @ [4, 4], abs=0.06)
+    assert true.var() == pytest.approx((covariance - gain @ covariance)[0, 0], rel=0.1)
+
+
+def test_a_predictive_ribbon_under_ar_has_the_variance_of_the_series():
+    values = {"b_Intercept": 0, "b_x": 0, "sigma": 1, "ar[1]": 0.8}
+    fit = model("y ~ x + ar(es)").from_draws(pd.DataFrame([values] * 1000))
+    table = fit.conditional_table(method="posterior_predict", robust=False)
+    assert table["se__"].mean() == pytest.approx(1 / 0.6, rel=0.02)

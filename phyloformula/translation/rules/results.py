@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from phyloformula.fit import Fit
-from phyloformula.plots import checks, conditional
+from phyloformula.plots import checks
+from phyloformula.prediction import conditional
 from phyloformula.rlang.nodes import Argument, Call, Name, Node, Text
 from phyloformula.translation.expressions import Translator, refusal, rule, word
 from phyloformula.translation.python import Value, frame, invoke, literal, mapping, quote

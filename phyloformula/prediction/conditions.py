@@ -9,12 +9,17 @@ import pandas as pd
 
 from phyloformula.design.design import Design
 from phyloformula.errors import PhyloformulaError, suggestion
-from phyloformula.plots import canvas
-from phyloformula.plots.covariates import Covariates
+from phyloformula.prediction.covariates import Covariates
 from phyloformula.terms.groups import Block, group_variables
 
 LABEL = "cond__"
 GRID_CURE = "Choose fewer `effects`, or some levels with conditions={column: [...]}."
+MOST_CONDITIONS = 64
+
+
+def require_few(count: int) -> None:
+    if count > MOST_CONDITIONS:
+        raise PhyloformulaError(f"That makes {count:,} panels, and {MOST_CONDITIONS} is the limit. {GRID_CURE}")
 
 
 class Condition(NamedTuple):
@@ -88,7 +93,7 @@ class Grouped:
         for condition in conditions:
             chosen = [columns[name].isin([value]) for name, value in condition.values.items() if name in self.names]
             codes, first = np.unique(np.where(np.all(chosen, axis=0), self.codes, -1), return_index=True)
-            canvas.require_few(len(found) + int((codes >= 0).sum()), GRID_CURE)
+            require_few(len(found) + int((codes >= 0).sum()))
             named = dict.fromkeys([*self.names, *condition.values])
             for code, row in zip(codes[codes >= 0], columns.iloc[first[codes >= 0]].to_dict("records"), strict=True):
                 values = {str(name): value for name, value in row.items() if not pd.isna(value)} | condition.values

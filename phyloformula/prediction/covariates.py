@@ -12,15 +12,15 @@ import pandas as pd
 from phyloformula.columns.frame import Frame
 from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError, suggestion
+from phyloformula.formula import algebra
 from phyloformula.ops import Floats, Indices
 from phyloformula.posterior.posterior import Posterior
-from phyloformula.rlang.nodes import Call, Name, Node, is_call, walk
+from phyloformula.rlang.nodes import Call, Name, Node, walk
 from phyloformula.rlang.values import Dates, as_factor, as_text, is_text, label
-from phyloformula.terms.measurement import read_measurement
+from phyloformula.terms.base import Term
 
 # Functions that accept only values which they saw in the data.
-FACTOR_MAKERS = ("factor", "as.factor", "ordered", "as.ordered", "as.character", "interaction", "C", "mo")
-NOT_EFFECTS = ("offset", "ar", "fcor")
+FACTOR_MAKERS = ("factor", "as.factor", "ordered", "as.ordered", "as.character", "interaction", "C")
 FEW_VALUES = 12
 
 
@@ -115,15 +115,19 @@ class Column:
 
 
 class Covariates:
-    """The fitted rows of one response, in each distinct data set of a fit, and what its formulas read from them."""
+    """The fitted rows of one response, in each distinct data set of a fit, and what its formulas read from them.
+
+    Rows of weight 0 are left out.
+    """
 
     def __init__(self, fit: Posterior, response: Response) -> None:
         self.response = response
         everywhere = [part.design.rows.observed[response.name] for part in fit.parts]
         tables = [each.frame.scope.data for each in everywhere]
         self.observed = [each for i, each in enumerate(everywhere) if not i or not tables[i].equals(tables[0])]
-        self.frame = self.observed[0].frame
-        self.table = pd.concat([each.frame.scope.data.iloc[each.frame.rows] for each in self.observed])
+        frames = [each.frame.take(each.weights > 0) for each in self.observed]
+        self.frame = frames[0]
+        self.table = pd.concat([frame.scope.data.iloc[frame.rows] for frame in frames])
         self.table = self.table.loc[:, ~self.table.columns.duplicated()].reset_index(drop=True)
         self.groupings = self.names(node for b in fit.design.blocks for member in b.spec.members for node in member)
         self._columns: dict[str, Column] = {}
@@ -150,23 +154,34 @@ class Covariates:
         return self.names(node for each in self.response.plan.nonlinear.values() for node in each.variables)
 
     @cached_property
+    def _special(self) -> list[tuple[type[Term], Sequence[algebra.Term]]]:
+        return [item for plan in self.response.plan.predictors.values() for item in plan.special.items()]
+
+    @cached_property
+    def _stepped(self) -> list[Node]:
+        return [node for kind, terms in self._special for node in kind.stepped_variables(terms)]
+
+    @cached_property
+    def auxiliary(self) -> list[str]:
+        """The columns that only say how a predictor was measured."""
+        return self.names(node for kind, terms in self._special for node in kind.auxiliary_variables(terms))
+
+    @cached_property
     def _discrete(self) -> list[str]:
-        makers = [each for each in self._calls if each.name in FACTOR_MAKERS] + self.response.plan.calls("mo")
-        direct = self.names(node for each in makers for node in each.operands if isinstance(node, Name))
-        inside = [name for name in self.names(makers) if self.table[name].nunique() <= FEW_VALUES]
+        nodes = [node for call in self._calls if call.name in FACTOR_MAKERS for node in call.operands] + self._stepped
+        direct = self.names(node for node in nodes if isinstance(node, Name))
+        inside = [name for name in self.names(nodes) if self.table[name].nunique() <= FEW_VALUES]
         return [*direct, *inside, *(name for name in self.groupings if name not in self.predictors)]
 
     @cached_property
     def _terms(self) -> list[list[str]]:
         """The columns that each population-level term reads, without those that only describe measurement."""
-        plan = self.response.plan
-        hidden = set(self.names(node for call in plan.calls("me", "mi") for node in call.operands[1:]))
         found = []
-        for each in plan.predictors.values():
-            found += [self.names(term) for term in each.population.terms]
-            for kind, terms in each.special.items():
-                wanted = [term for term in terms if not is_call(term[0], *NOT_EFFECTS)]
-                found += [[n for n in self.names(kind.variables([term])) if n not in hidden] for term in wanted]
+        for plan in self.response.plan.predictors.values():
+            found += [self.names(term) for term in plan.population.terms]
+            for kind, terms in plan.special.items():
+                read = [self.names(kind.variables([term])) for term in terms if kind.has_effects]
+                found += [[name for name in names if name not in self.auxiliary] for names in read]
         return [*found, self._nonlinear, *map(list, combinations(self._nonlinear, 2))]
 
     @cached_property
@@ -192,22 +207,23 @@ class Covariates:
         """The value of each column that is not varied."""
         plan = self.response.plan
         read = [*self.names(plan.predictor_variables), *self.addition_columns()]
-        fixed = {*self.groupings, *self.names(filter(None, [plan.subset, *plan.calls("ar", "fcor")]))}
+        relating = [node for kind, terms in self._special if kind.relates_rows for node in kind.variables(terms)]
+        fixed = {*self.groupings, *self.auxiliary, *self.names(filter(None, [plan.subset, *relating]))}
         found = {name: self[name].typical for name in read if name in self.predictors or name not in fixed}
-        for name in self.names(node for call in plan.calls("mo") for node in call.operands if isinstance(node, Name)):
+        for name in self.names(node for node in self._stepped if isinstance(node, Name)):
             if pd.api.types.is_numeric_dtype(values := self.table[name]):
                 found[name] = round(values.median())  # as in brms
         # One trial makes the prediction a probability, also under trials(successes + failures).
         trials = self.addition_columns(["trials"])
         for number, name in enumerate(trials):
             found[name] = round(found[name]) if name in self.predictors else int(not number)
-        # The picture is of the true value behind me(), so the error is all but zero.
-        errors = self.names(read_measurement(call)["sdx"] for call in plan.calls("me"))
-        return found | {name: found[name] * 1e-9 for name in errors if name not in self.predictors}
+        return found
 
     @property
     def y(self) -> Floats:
-        return np.concatenate([np.asarray(each.y) for each in self.observed])
+        return np.concatenate([np.asarray(each.y)[each.weights > 0] for each in self.observed])
 
     def addition_data(self, name: str) -> Floats | None:
-        return np.concatenate([each.data[name] for each in self.observed]) if name in self.observed[0].data else None
+        if name not in self.observed[0].data:
+            return None
+        return np.concatenate([each.data[name][each.weights > 0] for each in self.observed])

@@ -1,27 +1,21 @@
 """Predictions along one or two predictors, with the others held still: the numbers of `conditional_effects`."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
 import pandas as pd
 
-from phyloformula.design.design import Design
-from phyloformula.design.likelihood import Likelihood
 from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError, suggestion
 from phyloformula.inference.settings import whole_number
 from phyloformula.ops import Floats
-from phyloformula.plots import canvas
-from phyloformula.plots.conditions import GRID_CURE, LABEL, Condition, Grouped, read_conditions
-from phyloformula.plots.covariates import Covariates
 from phyloformula.posterior.arguments import as_names, refuse_unknown, require_choice, require_flags
 from phyloformula.posterior.estimates import Estimator
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.posterior.selection import (
     Resp,
-    Selection,
     generator,
     response_label,
     response_named,
@@ -29,10 +23,10 @@ from phyloformula.posterior.selection import (
     select_responses,
 )
 from phyloformula.prediction import quantities
+from phyloformula.prediction.conditions import LABEL, Condition, Grouped, read_conditions, require_few
 from phyloformula.prediction.context import Request
-from phyloformula.prediction.re_formula import excludes_groups
-from phyloformula.terms.autoregression import Autoregression
-from phyloformula.terms.measurement import read_measurement
+from phyloformula.prediction.covariates import Covariates
+from phyloformula.prediction.grid import OnGrid, complete_grid, crossed
 
 METHODS = ("posterior_epred", "posterior_predict", "posterior_linpred")
 OLDER_NAMES = {"fitted": "posterior_epred", "predict": "posterior_predict"}
@@ -137,49 +131,12 @@ def _values(effect: tuple[str, ...], covariates: Covariates, options: Options) -
 def _grid(
     covariates: Covariates, effect: tuple[str, ...], values: list[pd.Series], conditions: list[Condition]
 ) -> pd.DataFrame:
-    """Return rows in which the first variable changes fastest. Columns that no term varies keep a fitted value."""
-    shape = (len(conditions), *(len(each) for each in reversed(values)))
-    condition, *places = np.indices(shape).reshape(len(shape), -1)
+    """Return rows in which the first variable changes fastest, and the condition slowest."""
+    varied = crossed(dict(zip(effect[::-1], values[::-1], strict=True)))
     settings = pd.DataFrame([covariates.held | each.values for each in conditions], range(len(conditions)))
-    grid = covariates.table.iloc[np.zeros(len(condition), int)].reset_index(drop=True)
-    for name in settings:
-        grid[name] = settings[name].iloc[condition].array
-    for name, each, place in zip(effect, values, reversed(places), strict=True):
-        grid[name] = each.iloc[place].array
-    plan, is_set = covariates.response.plan, {*settings, *effect}
-    # A fitted unit of me(x, se, gr) would keep its own true value, whatever x is.
-    units = covariates.names(filter(None, (read_measurement(call).get("gr") for call in plan.calls("me"))))
-    for name in set(units) - {*effect, *conditions[0].values}:
-        grid[name] = [f"(new unit {row})" for row in range(len(grid))]
-    # Without its column, a group that is included stands for one new level.
-    return grid.drop(
-        columns=set(covariates.groupings) - {*is_set, *units, *covariates.names(filter(None, [plan.subset]))}
-    )
-
-
-def _without_autoregression(response: Response) -> Response:
-    plans = {
-        name: replace(each, special={k: v for k, v in each.special.items() if k is not Autoregression})
-        for name, each in response.plan.predictors.items()
-    }
-    predictors = {
-        name: replace(each, special=tuple(term for term in each.special if not isinstance(term, Autoregression)))
-        for name, each in response.predictors.items()
-    }
-    return replace(response, plan=replace(response.plan, predictors=plans), predictors=predictors)
-
-
-def _for_grid(design: Design, keys: set[str] | None, keeps_residuals: bool) -> Design:
-    """The rows of a grid have no neighbours in time and no place in a tree of residuals."""
-    responses = {each.name: _without_autoregression(each) for each in design.responses}
-    likelihoods = [replace(e, responses=tuple(responses[r.name] for r in e.responses)) for e in design.likelihoods]
-    plain = [Likelihood((each,)) for each in responses.values()]
-    return replace(
-        design,
-        responses=tuple(responses.values()),
-        likelihoods=tuple(likelihoods if keeps_residuals else plain),
-        blocks=tuple(each for each in design.blocks if keys is None or each.key in keys),
-    )
+    settings = settings.iloc[np.arange(len(conditions)).repeat(len(varied))].reset_index(drop=True)
+    varied = pd.concat([varied] * len(conditions), ignore_index=True)
+    return complete_grid(covariates, settings.assign(**{name: varied[name] for name in effect}))
 
 
 def _predict(
@@ -194,18 +151,12 @@ def _predict(
             f"{response_label(response)} is a category, which has no predictive interval. "
             "method='posterior_epred' gives each category's probability."
         )
-    if is_outcome and response.plan.calls("fcor") and not excludes_groups(re_formula):
-        raise PhyloformulaError(
-            "Under fcor(), method='posterior_predict' cannot include group effects. Use the default."
-        )
-    request, drawn = Request([response.name], False, grid, re_formula, True), []
+    request = Request([response.name], False, grid, re_formula, True)
     is_repeated = is_outcome and options.get("ndraws") is None
     repeats = min(MOST_REPEATS // len(fit.parts), OUTCOMES // (len(grid) * fit.sampled.count)) * is_repeated or 1
-    for part, draws, _ in select_draws(fit, options.get("ndraws")).by_part(fit):
-        plain = Posterior(_for_grid(part.design, keys, is_outcome), part.sampled)
-        drawn += [quantities.evaluate(plain, quantity, request, Selection(draws, 1), rng) for _ in range(repeats)]
-    categories = drawn[0]["category"].to_numpy().tolist() if "category" in drawn[0].dims else []
-    return np.atleast_3d(np.concatenate([each.to_numpy()[0] for each in drawn])), categories
+    on_grid, selection = OnGrid.of(fit, keys), select_draws(fit, options.get("ndraws"))
+    drawn = [quantities.collect(on_grid, quantity, request, selection, rng) for _ in range(repeats)]
+    return np.atleast_3d(np.concatenate([each.array for each in drawn])), drawn[0].last.get("category", [])
 
 
 def _require_known(options: Options, known: list[str]) -> None:
@@ -232,14 +183,18 @@ def conditional_curves(fit: Posterior, effects: Effects, method: str, options: O
             options.get("conditions"), covariates, settable + (grouped.names if grouped else [])
         )
         conditions = grouped.split(conditions) if grouped else conditions
-        canvas.require_few(len(conditions), GRID_CURE)
+        require_few(len(conditions))
         for effect in _effects(effects, covariates, known, grouped):
             values = _values(effect, covariates, options)
             grid = _grid(covariates, effect, values, conditions)
             draws, categories = _predict(fit, covariates.response, grid, method, grouped, options)
             shape = (len(conditions), -1, len(values[0]), draws.shape[2])
             numbers = estimator.numbers(draws.reshape(len(draws), -1)).reshape(*shape, 4)
-            few = draws if options.get("ndraws") else draws[canvas.spread(len(draws), MOST_SPAGHETTI)]
+            few = (
+                draws
+                if options.get("ndraws")
+                else draws[np.linspace(0, len(draws) - 1, min(len(draws), MOST_SPAGHETTI)).astype(int)]
+            )
             is_empty = False
             yield Curves(
                 covariates, effect, values, conditions, grid, categories, numbers, few.reshape(len(few), *shape)
