@@ -35,6 +35,7 @@ nav:
       - many-fits.md
   - After the fit:
       - results.md
+      - marginal-means.md
       - prediction.md
       - residuals.md
       - comparison.md

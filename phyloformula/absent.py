@@ -8,6 +8,7 @@ _PAIRS = {
     "as_draws_array as_draws_rvars as_array as_mcmc": "Use fit.idata.posterior, or fit.draws()",
     "bayes_factor": "Use pf.bayes_factor(fit, other)",
     "bridge_sampler": "Use fit.marginal_likelihood()",
+    "emmeans emtrends": "Use fit.marginal_means(), fit.contrasts() or fit.slopes()",
     "conditional_smooths marginal_effects marginal_smooths": "Use fit.conditional_effects()",
     "control_params": "print(fit) shows the sampler's settings",
     "default_prior get_prior prior_summary": "Use fit.model.priors",

@@ -96,6 +96,10 @@ class Fit(Plots, FittedModel):
             refuse_brms_method(name)
             return object.__getattribute__(self, name)
 
+    def __dir__(self) -> list[str]:
+        """Completion offers what users may call, and not the fields that results are computed from."""
+        return [name for name in super().__dir__() if name not in ("columns", "design", "pooled", "sampled")]
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpack, (self.model, [pack(part.sampled) for part in self.parts], self.sampled.settings)
 

@@ -22,7 +22,7 @@ from phyloformula.executors import ONE_BLAS_THREAD
 from phyloformula.latent.error_effects import with_error_effects
 from phyloformula.ops import Floats, Indices, Values
 from phyloformula.posterior.memory import has_separable_rows
-from phyloformula.posterior.posterior import Posterior
+from phyloformula.posterior.posterior import Posterior, require_same_rows
 from phyloformula.posterior.selection import response_label, select_draws
 from phyloformula.posterior.threads import in_threads
 from phyloformula.summaries.convergence import is_prior_only
@@ -84,7 +84,7 @@ def scored_rows(fit: Posterior, responses: list[str]) -> Indices:
     """Return the frame's rows that have any of these responses with some weight, and in which none is imputed."""
     if is_prior_only(fit):
         raise PhyloformulaError('This fit ignored the data, so nothing can be left out. Drop sample_prior="only".')
-    fit.require_same_rows()
+    require_same_rows(fit)
     rows, missing = [], []
     for observed in (fit.design.rows.observed[name] for name in responses):
         assert observed.y is not None

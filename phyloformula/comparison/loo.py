@@ -16,7 +16,7 @@ from phyloformula.comparison.densities import (
 from phyloformula.comparison.psis import FEWEST_DRAWS, Smoothed, good_k, log_mean_exp, smooth
 from phyloformula.comparison.refits import Refitter
 from phyloformula.errors import PhyloformulaError, warn
-from phyloformula.ops import Indices
+from phyloformula.ops import Floats, Indices
 from phyloformula.posterior.arguments import require_flags
 from phyloformula.posterior.memory import has_separable_rows
 from phyloformula.posterior.posterior import Posterior
@@ -99,7 +99,7 @@ def loo(
 
 def _estimate(fit: Posterior, responses: list[str], rows: Indices, integrate: bool) -> tuple[Smoothed, tuple[str, str]]:
     """Pooled parts keep their equal weights when a row is left out, so their predictive densities are averaged."""
-    found = []
+    found: list[Floats] = []
     for part in fit.parts:
         integration = plan_integration(part, responses, integrate=integrate)
         # Without group effects, a few rows cost only their share of a pass.

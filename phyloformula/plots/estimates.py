@@ -123,5 +123,6 @@ def plot_contrasts(
     **options: Any,
 ) -> "Figure":
     """Draw `contrasts`, whose arguments it takes, each as a density over its intervals. See `plot_draws`."""
-    draws, is_ratio = contrasts(fit, terms, by, at, **options | {"summary": False}), options.get("ratio", False)
+    options["summary"] = False
+    draws, is_ratio = contrasts(fit, terms, by, at, **options), options.get("ratio", False)
     return plot_draws(draws, reference=float(is_ratio), prob=prob, hdi=hdi, robust=robust, density=density, ax=ax)

@@ -24,7 +24,7 @@ from phyloformula.plots.tip_traits import (
 )
 from phyloformula.posterior.arguments import as_names, require_choice, require_flags
 from phyloformula.posterior.estimates import Estimator
-from phyloformula.posterior.posterior import Posterior
+from phyloformula.posterior.posterior import Posterior, training_states
 from phyloformula.posterior.selection import generator, response_named, select_draws
 from phyloformula.prediction.ancestors import Ancestry, Trait, choose_terms, describe_nodes, draw_states
 from phyloformula.summaries.group_effects import Coefficient, coefficient_draws
@@ -52,7 +52,7 @@ def _residuals_by_level(fit: Posterior, term: RelatedTerm) -> Floats:
     found = []
     for part in fit.parts:
         response = response_named(part.design, term.naming.resp)
-        for count, state in part.training_states():
+        for count, state in training_states(part):
             observed = state.observed[response.name]
             residuals = observed.y - response.given(observed, state.linear, state.values)[MAIN]
             found.append(np.broadcast_to(residuals, (count, len(term.codes))))
@@ -148,7 +148,8 @@ def _draw_numbers(ax: "Axes", layout: Layout, states: States, scale: dict[str, A
     branches = draw_branches(ax, layout, 2.2, array=estimates[layout.nodes[1:]], **scale)
     if count <= canvas.MOST_LABELS:
         style: dict[str, Any] = {"s": np.clip(1200 / count, 14, 55), "edgecolors": "white", "linewidths": 0.5}
-        ax.scatter(*layout.position(inner).T, c=estimates[inner], zorder=3, gid="ancestors", **style, **scale)
+        x, y = layout.position(inner).T
+        ax.scatter(x, y, c=estimates[inner], zorder=3, gid="ancestors", **style, **scale)
     if count <= MOST_NODE_LABELS and not layout.is_fan:
         _print_states(ax, layout, inner, states)
     canvas.colour_bar(branches, ax, states.title, "top")
@@ -167,8 +168,8 @@ def _draw_probabilities(ax: "Axes", layout: Layout, states: States, key: TipTrai
     if count <= canvas.MOST_LABELS:
         edges = 360 * np.pad(shares[inner].cumsum(axis=1), ((0, 0), (1, 0)))
         nodes, codes = np.nonzero(np.diff(edges, axis=1) > 0.5)
-        size, places = np.clip(6000 / count, 50, 220), layout.position(inner[nodes])
-        pies = ax.scatter(*places.T, s=size / 4, color=colours[codes], linewidths=0, zorder=3, gid="ancestors")
+        size, (x, y) = np.clip(1500 / count, 12, 55), layout.position(inner[nodes]).T
+        pies = ax.scatter(x, y, s=size, color=colours[codes], linewidths=0, zorder=3, gid="ancestors")
         pies.set_paths([Path.wedge(edges[i, j], edges[i, j + 1]) for i, j in zip(nodes, codes, strict=True)])
         pies.set_clip_on(False)
     states_are = "Pies and branches" if count <= canvas.MOST_LABELS else "Branches (paler where less sure)"

@@ -1,6 +1,6 @@
 """Has arviz-plots draw in our own axes, so that pyplot does not hold the figure and `ax=` works."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # We write all text ourselves, since labels must stay as they were typed.
-BARE = dict.fromkeys(["credible_interval", "point_estimate", "point_estimate_text", "title", "remove_axis"], False)
+BARE: Any = dict.fromkeys(["credible_interval", "point_estimate", "point_estimate_text", "title", "remove_axis"], False)
 
 
 def _collection(ax: "Axes", data: Any, **aesthetics: Any) -> Any:
@@ -28,8 +28,8 @@ def _dataset(rows: Floats) -> Any:
     return xarray.Dataset({"value": (("chain", "draw"), rows)}, coords)
 
 
-def draw_distributions(ax: "Axes", rows: Floats, kind: str, **style: Any) -> None:
-    """Draw each row's distribution as `"kde"` or `"ecdf"`."""
+def draw_distributions(ax: "Axes", rows: Floats, kind: Literal["kde", "ecdf"], **style: Any) -> None:
+    """Draw a line for each row's distribution."""
     from arviz_plots import plot_dist
 
     data = _dataset(rows)
@@ -48,5 +48,5 @@ def draw_traces(ax: "Axes", chains: Floats, is_divergent: np.ndarray | None, col
     if is_divergent is not None:
         groups["sample_stats"] = _dataset(is_divergent.astype(bool)).rename(value="diverging")
     collection = _collection(ax, data, aes={"color": ["chain"]}, color=[to_hex(colour) for colour in colours])
-    visuals = {"trace": style, "title": False, "xlabel": False, "ticklabels": False}
+    visuals: Any = {"trace": style, "title": False, "xlabel": False, "ticklabels": False}
     plot_trace(xarray.DataTree.from_dict(groups), plot_collection=collection, visuals=visuals)

@@ -11,7 +11,7 @@ from phyloformula.ops import Floats
 from phyloformula.plots import canvas
 from phyloformula.plots.densities import POINTS, bulk, density, padded
 from phyloformula.plots.from_arviz import draw_distributions, draw_traces
-from phyloformula.posterior.posterior import Posterior
+from phyloformula.posterior.posterior import Posterior, by_chain
 from phyloformula.priors.distributions import Distribution
 from phyloformula.priors.simulate import draw_proper_priors
 from phyloformula.summaries.convergence import is_prior_only
@@ -43,7 +43,9 @@ def _draw_density(ax: "Axes", draws: Floats) -> None:
         ax.axvline(draws[0], color=canvas.BLUE)
     else:
         low, high = bulk(draws)
-        draw_distributions(ax, draws[None, (draws >= low) & (draws <= high)], "kde", color=canvas.BLUE, linewidth=1.3, gid="density")
+        draw_distributions(
+            ax, draws[None, (draws >= low) & (draws <= high)], "kde", color=canvas.BLUE, linewidth=1.3, gid="density"
+        )
         ax.fill_between(*ax.lines[-1].get_data(), color=canvas.PALE, alpha=0.7, linewidth=0)
     ax.set_yticks([])
     ax.spines["left"].set_visible(False)
@@ -68,7 +70,7 @@ def plot(fit: Posterior, variable: Names = None, regex: bool = False) -> "Figure
         _draw_density(canvas.tidy(left), draws)
         left.set_ylim(bottom=0)
         style = {"linewidth": 0.4, "alpha": 0.7, "gid": "traces"}
-        draw_traces(canvas.tidy(right), fit.by_chain(draws)[shown], is_divergent, colours, **style)
+        draw_traces(canvas.tidy(right), by_chain(fit, draws)[shown], is_divergent, colours, **style)
         right.margins(x=0)
         canvas.caption(left, title=name)
         canvas.caption(right, title=name)

@@ -42,24 +42,28 @@ class Posterior:
         """
         return (self,)
 
-    def require_same_rows(self) -> None:
-        """Refuse a result for each row of the data, if the pooled data sets use different rows."""
-        first, *others = ([each.frame.rows for each in part.design.rows.observed.values()] for part in self.parts)
-        if not all(all(map(np.array_equal, first, each)) for each in others):
-            raise PhyloformulaError(
-                "The pooled data sets use different rows, so a row has no pooled result. Ask each of fit.parts."
-            )
 
-    def training_states(self) -> Iterator[tuple[int, State]]:
-        """Yield the number of draws in each chunk, and the state at the fitted rows. This must be one of `parts`."""
-        design, draws = self.design, np.arange(self.sampled.count)
-        for where, values in self.sampled.chunks(draws, len(design.frame)):
-            yield len(draws[where]), design.state(design.rows, values)
+def require_same_rows(fit: Posterior) -> None:
+    """Refuse a result for each row of the data, if the pooled data sets use different rows."""
+    first, *others = ([each.frame.rows for each in part.design.rows.observed.values()] for part in fit.parts)
+    if not all(all(map(np.array_equal, first, each)) for each in others):
+        raise PhyloformulaError(
+            "The pooled data sets use different rows, so a row has no pooled result. Ask each of fit.parts."
+        )
 
-    def by_chain(self, draws: Floats) -> Floats:
-        """Reshape (draws, ...) to (chains, draws in a chain, ...)."""
-        return draws.reshape(self.sampled.chains, len(draws) // self.sampled.chains, *draws.shape[1:])
 
-    def by_part(self, draws: Floats) -> list[Floats]:
-        """Split (draws, ...) into the draws of each of `parts`."""
-        return np.split(draws, np.cumsum([part.sampled.count for part in self.parts])[:-1])
+def training_states(fit: Posterior) -> Iterator[tuple[int, State]]:
+    """Yield the number of draws in each chunk, and the state at the fitted rows. `fit` must not be pooled."""
+    design, draws = fit.design, np.arange(fit.sampled.count)
+    for where, values in fit.sampled.chunks(draws, len(design.frame)):
+        yield len(draws[where]), design.state(design.rows, values)
+
+
+def by_chain(fit: Posterior, draws: Floats) -> Floats:
+    """Reshape (draws, ...) to (chains, draws in a chain, ...)."""
+    return draws.reshape(fit.sampled.chains, len(draws) // fit.sampled.chains, *draws.shape[1:])
+
+
+def by_part(fit: Posterior, draws: Floats) -> list[Floats]:
+    """Split (draws, ...) into the draws of each of `parts`."""
+    return np.split(draws, np.cumsum([part.sampled.count for part in fit.parts])[:-1])

@@ -14,7 +14,7 @@ from phyloformula.families.base import Given
 from phyloformula.ops import Floats, Indices
 from phyloformula.posterior.arguments import require_flags
 from phyloformula.posterior.memory import allocate, batches
-from phyloformula.posterior.posterior import Posterior
+from phyloformula.posterior.posterior import Posterior, require_same_rows
 from phyloformula.posterior.selection import Selection, response_label, response_named
 from phyloformula.prediction.context import ALL_ROWS, Chunk, Request, chunks
 from phyloformula.priors.parameter import Naming
@@ -152,7 +152,7 @@ class Evaluated(NamedTuple):
 
 def collect(fit: Posterior, quantity: Quantity, request: Request, selection: Selection, rng: Any) -> Evaluated:
     if request.newdata is None:
-        fit.require_same_rows()
+        require_same_rows(fit)
     is_summed, result = quantity is log_likelihoods, None
     for chunk in chunks(fit, request, selection, rng):
         pieces, positions = zip(*(_windowed(chunk, each) for each in quantity(chunk, request.responses)), strict=True)

@@ -10,7 +10,7 @@ from phyloformula.errors import listing
 from phyloformula.inference.mixing import LEAST_DRAWS, Mixing, frozen_chains, mixing, plain_rhat, split
 from phyloformula.ops import Floats
 from phyloformula.posterior.effects import effect_names
-from phyloformula.posterior.posterior import Posterior
+from phyloformula.posterior.posterior import Posterior, by_chain, by_part
 from phyloformula.summaries.variables import class_of, reported_names, stacked
 
 RHAT_LIMIT = 1.01  # Vehtari et al. (2021)
@@ -31,8 +31,8 @@ class Check(NamedTuple):
 
 def mixing_by_part(fit: Posterior, draws: Floats) -> Mixing:
     """Return arrays of shape (parts, variables) for draws of shape (draws, variables)."""
-    pieces = zip(fit.parts, fit.by_part(draws), strict=True)
-    return Mixing(*np.stack([mixing(part.by_chain(own).transpose(2, 0, 1)) for part, own in pieces], axis=1))
+    pieces = zip(fit.parts, by_part(fit, draws), strict=True)
+    return Mixing(*np.stack([mixing(by_chain(part, own).transpose(2, 0, 1)) for part, own in pieces], axis=1))
 
 
 def _place(fit: Posterior, part: int, name: str = "") -> str:
@@ -78,7 +78,7 @@ def _latent_rhats(part: Posterior) -> Iterator[tuple[float, str, int]]:
     keys = [each.key for each in unreported if class_of(each.names[0]) != "Intercept"]
     for key in keys + [block.key for block in part.design.blocks]:
         if key in part.sampled.stored:
-            chains = part.by_chain(part.sampled.stored[key].reshape(part.sampled.count, -1)).transpose(2, 0, 1)
+            chains = by_chain(part, part.sampled.stored[key].reshape(part.sampled.count, -1)).transpose(2, 0, 1)
             rough = plain_rhat(split(chains[..., :: max(1, chains.shape[2] // SCREENED_DRAWS)]))
             suspects = np.argsort(np.nan_to_num(rough))[-SUSPECTS:]
             rhat = mixing(chains[suspects]).rhat
@@ -142,8 +142,8 @@ def _energy_check(fit: Posterior) -> Check:
 
 def _movement_check(fit: Posterior, draws: Floats) -> Check:
     frozen = []
-    for number, (part, own) in enumerate(zip(fit.parts, fit.by_part(draws), strict=True)):
-        chains = list(part.by_chain(own).transpose(2, 0, 1))
+    for number, (part, own) in enumerate(zip(fit.parts, by_part(fit, draws), strict=True)):
+        chains = list(by_chain(part, own).transpose(2, 0, 1))
         chains += [part.sampled.statistics["logp"]] if "logp" in part.sampled.statistics else []
         stuck = np.flatnonzero(frozen_chains(np.array(chains))) if chains else []
         frozen += [_place(fit, number, f"chain {chain + 1}") for chain in stuck]

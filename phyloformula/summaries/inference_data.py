@@ -15,7 +15,7 @@ from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError
 from phyloformula.ops import Floats, Indices
 from phyloformula.posterior.effects import effect_stem, gather_effects
-from phyloformula.posterior.posterior import Posterior
+from phyloformula.posterior.posterior import Posterior, by_chain
 from phyloformula.posterior.selection import response_label
 from phyloformula.prediction.posterior_draws import log_lik, posterior_predict
 from phyloformula.summaries.prior_draws import log_prior, parameters_with_priors
@@ -110,7 +110,7 @@ def _effects(fit: Posterior, taken: set[str]) -> tuple[dict[str, Any], dict[str,
         labels = {group: list(block.levels), f"{stem}_coef": [each.columns[i][1] for each, at in own for i in at]}
         sizes = _sample_sizes(fit) | {name: len(each) for name, each in labels.items()}
         if len(own) == 1 and block.key in fit.sampled.stored and len(columns) == len(block.columns):
-            arrays[stem] = xarray.Variable(list(sizes), _read_only(fit.by_chain(fit.sampled.stored[block.key])))
+            arrays[stem] = xarray.Variable(list(sizes), _read_only(by_chain(fit, fit.sampled.stored[block.key])))
         else:
             arrays[stem] = _lazy(sizes, partial(_read_side_by_side, fit, own))
         coords |= labels
@@ -136,7 +136,7 @@ def _read_only(array: Floats) -> Floats:
 
 def _parameters(fit: Posterior, columns: dict[str, Floats]) -> dict[str, Any]:
     """Each number stands under its own name, except that a long unreported vector is one array."""
-    found: dict[str, Any] = {name: (SAMPLE, _read_only(fit.by_chain(column))) for name, column in columns.items()}
+    found: dict[str, Any] = {name: (SAMPLE, _read_only(by_chain(fit, column))) for name, column in columns.items()}
     for parameter in fit.design.parameters:
         stems = {re.sub(r"\[\d+\]$", "", name) for name in parameter.names}
         is_latent = not parameter.section and not parameter.elements and len(parameter.names) > 1

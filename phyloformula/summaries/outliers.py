@@ -13,7 +13,7 @@ from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError
 from phyloformula.families.base import Given
 from phyloformula.ops import Floats
-from phyloformula.posterior.posterior import Posterior
+from phyloformula.posterior.posterior import Posterior, require_same_rows, training_states
 from phyloformula.posterior.selection import response_named, select_responses
 
 
@@ -95,11 +95,11 @@ def outliers(fit: Posterior, k: float = 2, resp: str | None = None) -> pd.DataFr
             f"The values of the family {family.name} have no order, so they have no residuals. "
             "The pointwise values of fit.loo() show which rows are hard to predict."
         )
-    fit.require_same_rows()
+    require_same_rows(fit)
     observed = fit.design.rows.observed[names[0]]
     totals = np.zeros((2, len(observed.frame)))
     for part in fit.parts:
-        for count, state in part.training_states():
+        for count, state in training_states(part):
             chances = _chances(part.design, response_named(part.design, names[0]), state, float(special.ndtr(-k)))
             totals += [np.broadcast_to(each, (count, totals.shape[1])).sum(axis=0) for each in chances]
     below, above = np.where(np.isnan(np.asarray(observed.y)), np.nan, totals / fit.sampled.count)

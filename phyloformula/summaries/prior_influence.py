@@ -10,7 +10,7 @@ from phyloformula.errors import PhyloformulaError, listing, warn
 from phyloformula.ops import Floats
 from phyloformula.posterior.arguments import probability
 from phyloformula.posterior.estimates import Estimator
-from phyloformula.posterior.posterior import Posterior
+from phyloformula.posterior.posterior import Posterior, by_part, training_states
 from phyloformula.priors.simulate import draw_proper_priors
 from phyloformula.summaries.convergence import is_prior_only
 from phyloformula.summaries.prior_draws import prior_columns, total_log_prior, unstored_priors
@@ -31,7 +31,7 @@ def _require_posterior(fit: Posterior, question: str) -> None:
 def _total_log_likelihood(fit: Posterior) -> Floats:
     totals = []
     for part in fit.parts:
-        for count, state in part.training_states():
+        for count, state in training_states(part):
             terms = [each.log_density(each.outcome(state), state).sum(axis=-1) for each in part.design.likelihoods]
             totals.append(sum(terms, np.zeros(count)))
     return np.concatenate(totals)
@@ -45,7 +45,7 @@ def _sensitivity(fit: Posterior, draws: Floats, log_density: Floats) -> Floats:
 
     def weights(power: float) -> Floats:
         """Each tree or data set keeps its share, as it does in the pooled posterior."""
-        logs = [array_stats.power_scale_lw(each, power) for each in fit.by_part(log_density)]
+        logs = [array_stats.power_scale_lw(each, power) for each in by_part(fit, log_density)]
         return np.concatenate([special.softmax(each) * len(each) for each in logs])[None]
 
     lower, upper = map(weights, POWERS)

@@ -12,7 +12,7 @@ from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError, warn
 from phyloformula.ops import Floats, Indices
 from phyloformula.posterior.estimates import PROBS, Estimator
-from phyloformula.posterior.posterior import Posterior
+from phyloformula.posterior.posterior import Posterior, require_same_rows
 from phyloformula.posterior.selection import response_label, response_named
 from phyloformula.prediction import quantities
 from phyloformula.prediction.context import Chunk, Request, chunks
@@ -132,7 +132,7 @@ def r2_levels(fit: Posterior, *, resp: Any = None, ndraws: int | None = None) ->
     is `1 - var(E errors) / E var(errors)`: 0 where each group is estimated alone, and 1 where all are pooled.
     """
     request, selection, rng = read_options(fit, None, None, {"resp": resp, "ndraws": ndraws}, with_response=True)
-    fit.require_same_rows()
+    require_same_rows(fit)
     totals: dict[str, list[Any]] = {}
     weights_of: dict[str, Floats | None] = {}
     for label, size, (whole, errors), weights in _coefficients_and_errors(

@@ -9,7 +9,7 @@ from phyloformula.errors import PhyloformulaError
 from phyloformula.ops import Floats
 from phyloformula.posterior.arguments import chosen
 from phyloformula.posterior.estimates import PROBS, Estimator, labelled_index
-from phyloformula.posterior.posterior import Posterior
+from phyloformula.posterior.posterior import Posterior, by_part
 from phyloformula.priors.parameter import Naming
 from phyloformula.summaries.convergence import mixing_by_part
 from phyloformula.summaries.variables import COEFFICIENTS, Catalogue, class_of, reported_names, stacked
@@ -56,7 +56,7 @@ def summary(
 
 def _share_between(fit: Posterior, draws: Floats) -> Floats:
     centred = draws - np.median(draws, axis=0)
-    within = sum(len(each) * each.var(axis=0) for each in fit.by_part(centred)) / len(draws)
+    within = sum(len(each) * each.var(axis=0) for each in by_part(fit, centred)) / len(draws)
     with np.errstate(invalid="ignore"):
         return (1 - within / centred.var(axis=0)).clip(0)
 

@@ -17,7 +17,7 @@ from phyloformula.posterior.covariances import (
     related_variances,
     unrelated_variances,
 )
-from phyloformula.posterior.posterior import Posterior
+from phyloformula.posterior.posterior import Posterior, training_states
 from phyloformula.priors.parameter import Naming
 from phyloformula.terms.groups import Block, Loading
 
@@ -120,7 +120,7 @@ def _residual_variance(part: Posterior, response: Response, scale: Callable[[Val
         if np.array_equal(mean_over_rows(low, first), mean_over_rows(high, first)):
             size = len(observed.frame) if observed.data or scale else 1
             return _by_draw(part, size, lambda values: mean_over_rows(low, values))
-    states = part.training_states()
+    states = training_states(part)
     return np.concatenate([np.broadcast_to(mean_over_rows(each.linear, each.values), count) for count, each in states])
 
 

@@ -13,6 +13,7 @@ from phyloformula.inference.draws import Draws
 from phyloformula.latent.root_field import RootField
 from phyloformula.latent.sparse_field import SparseField
 from phyloformula.latent.spectral_field import SpectralField
+from phyloformula.posterior.posterior import training_states
 from phyloformula.priors.distributions import Distribution
 from phyloformula.priors.normalising import _log_chance_of_order
 from tests.reports.fits import with_draws
@@ -46,7 +47,7 @@ def mean_likelihood(model, count):
     logs = np.concatenate(
         [
             sum(each.log_density(each.outcome(state), state).sum(axis=-1) for each in model.design.likelihoods)
-            for _, state in fit.training_states()
+            for _, state in training_states(fit)
         ]
     )
     weights = special.softmax(logs)

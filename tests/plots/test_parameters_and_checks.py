@@ -24,7 +24,9 @@ def test_traces_are_the_chains():
     fit = sleep_fit()
     left, right = fit.plot("^sd_.*Days", regex=True).axes
     assert left.get_title() == "sd_Subject__Days"
-    np.testing.assert_array_equal(np.ravel([line.get_ydata() for line in marks(right, "traces")]), fit.draws()["sd_Subject__Days"])
+    np.testing.assert_array_equal(
+        np.ravel([line.get_ydata() for line in marks(right, "traces")]), fit.draws()["sd_Subject__Days"]
+    )
     x, y = marks(left, "density")[0].get_data()
     assert np.trapezoid(y, x) == pytest.approx(1, abs=0.02)
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from phyloformula.posterior.posterior import by_chain
 from tests.prediction.helpers import assert_normal
 from tests.reports.fits import birds_fit, slopes_fit, with_draws
 from tests.support import conformance_model
@@ -23,7 +24,7 @@ def test_summary_agrees_with_arviz():
 def test_lazy_effects_are_labelled_and_indexed_like_any_array():
     fit = slopes_fit()
     effects = type(fit).idata.func(fit).posterior["r_phylo"]
-    whole = fit.by_chain(fit.sampled.at(np.arange(4000))["r_phylo"])
+    whole = by_chain(fit, fit.sampled.at(np.arange(4000))["r_phylo"])
     np.testing.assert_array_equal(effects.sel(phylo="sp07", r_phylo_coef="x"), whole[:, :, 6, 1])
     np.testing.assert_array_equal(effects[[3, 0], ::-7, [5, 5, 2]], whole[[3, 0]][:, ::-7][:, :, [5, 5, 2]])
     assert effects[:, :0].to_numpy().shape == (4, 0, 40, 2)

@@ -227,3 +227,7 @@ repr(fit.model), repr(fit), fit.summary(), fit.ranef()
 assert not {"arviz_stats", "xarray", "pymc", "matplotlib", "scipy.stats"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)
+
+
+def test_a_fit_shows_no_plumbing():
+    assert not {"by_part", "training_states", "require_same_rows", "sampled", "columns"} & set(dir(slopes_fit()))

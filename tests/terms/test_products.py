@@ -45,4 +45,7 @@ def test_a_group_has_one_true_value_in_old_and_new_rows():
     new = fit.posterior_epred(newdata={"g": ["new", "g02", "new"], "gx": [5, 0, 5], "se": 0.5}, seed=1).to_numpy()[0]
     np.testing.assert_allclose(new[:, 1], true[1] ** 2)
     assert (new[:, 0] == new[:, 2]).all()
-    assert stats.kstest(np.sqrt(new[:, 0]), stats.norm(5, 0.5).cdf).pvalue > 0.01
+    mean, sd = values["meanme_g"].item(), values["sdme_g"].item()
+    kept = sd**2 / (sd**2 + 0.25)
+    given_measurement = stats.ncx2(1, (mean + kept * (5 - mean)) ** 2 / (0.25 * kept), scale=0.25 * kept)
+    assert stats.kstest(new[:, 0], given_measurement.cdf).pvalue > 0.01
