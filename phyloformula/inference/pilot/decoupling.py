@@ -16,6 +16,7 @@ MOST_DIRECTIONS = 60
 TOLERATED = 1.4  # how many times beyond the bulk of the variances one may lie, and be left alone
 MOST_FOLLOWED = 60  # parameters
 KEPT_SHARE = 0.999  # of each direction's squared length, which the support must cover
+WELL_KNOWN = 0.1  # the standard deviation of a log scale
 STEP = 1e-2
 
 
@@ -46,6 +47,8 @@ def decouple(search: Search) -> None:
     eigenvalues, vectors = np.abs(eigenvalues).clip(1e-5), rotation.T @ basis
     moves = np.array([search.whitening.step(axis)[:first] for axis in np.eye(len(pulls), search.size)])
     response = np.linalg.pinv(moves) @ (-(pulls @ vectors.T / eigenvalues) @ vectors)
+    # The logarithm of an sd that may be zero falls without end, and the noise does not follow it there.
+    response[target.is_bounded[:first] & (search.whitening.deviations[:first] > WELL_KNOWN)] = 0
     worst = _outliers(eigenvalues, len(scale))
     support = _support(np.vstack([vectors[worst], moves @ response]))
     # Cut down to the support, the directions are made orthogonal again, and their curvature is measured afresh.
