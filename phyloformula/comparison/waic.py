@@ -58,7 +58,7 @@ def waic(fit: Posterior, *, resp: Resp = None, integrate: bool = True) -> "Waic"
         p_waic_i=scored.labelled(lppd - elpd, "p_waic_i"),
         n_samples=fit.sampled.count,
         warning=bool(is_bad.any()),
-        good_k=None,
+        good_k=np.nan,
         method=method,
         note=note,
     )

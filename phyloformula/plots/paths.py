@@ -143,4 +143,4 @@ def _label(ax: "Axes", place: Floats, estimate: float, lower: float, upper: floa
     decimals = int(max(2, 1 - np.floor(np.log10(max(abs(lower), abs(upper)) or 1))))
     text = f"{estimate:.{decimals}f}\n[{lower:.{decimals}f}, {upper:.{decimals}f}]".replace("-", "\N{MINUS SIGN}")
     box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "linewidth": 0}
-    ax.text(*place, text, ha="center", va="center", fontsize=7.5, bbox=box, zorder=6, gid="effect")
+    ax.text(place[0], place[1], text, ha="center", va="center", fontsize=7.5, bbox=box, zorder=6, gid="effect")

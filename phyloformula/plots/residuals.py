@@ -64,7 +64,7 @@ def _describe(ax: "Axes", x: str, y: str, checks: pd.DataFrame) -> None:
     ax.set_ylim(-0.02, 1.02)
     for line, (name, row) in enumerate(checks.iloc[::-1].iterrows()):
         text = f"{str(name).partition(':')[0]}: p {'< 0.001' if row['p'] < 0.001 else f'= {row["p"]:.2g}'}"
-        style = {"color": canvas.INK} if row["ok"] else {"color": canvas.ORANGE, "fontweight": "bold"}
+        style: dict[str, Any] = {"color": canvas.INK} if row["ok"] else {"color": canvas.ORANGE, "fontweight": "bold"}
         ax.annotate(
             text, (0, 1), (0, 4 + 10 * line), "axes fraction", "offset points", fontsize=8, gid="check", **style
         )

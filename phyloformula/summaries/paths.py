@@ -48,7 +48,8 @@ def _warn_of_correlated_residuals(graph: Graph, part: Posterior) -> None:
 
 
 def _effects(graph: Graph, standardize: bool) -> Effects:
-    order, found = causal_order(graph.direct), {}
+    order = causal_order(graph.direct)
+    found: Effects = {}
     for cause in order:
         carried: dict[str, Floats] = {}  # the cause's total effect on each later variable's own scale
         for response in order:
