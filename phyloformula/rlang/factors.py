@@ -19,6 +19,7 @@ from phyloformula.rlang.values import (
     as_scalar,
     as_text,
     is_factor,
+    is_labelled,
     is_logical,
     is_missing,
     is_text,
@@ -39,6 +40,8 @@ def factor(
     *,
     memory: dict[str, Any],
 ) -> Vector:
+    if is_logical(x) and levels is not None and not (is_logical(levels) or is_labelled(levels)):
+        x = as_numeric(x)  # as in factor(x > 0, levels = 0:1)
     excluded = set() if exclude is None else set(as_text(exclude))
     if "levels" not in memory:
         given = as_factor(x).categories if levels is None else as_text(levels)
@@ -55,7 +58,7 @@ def factor(
         raise PhyloformulaError(f"There are {len(known)} levels, so as many labels are needed.")
     names = as_text(labels) if len(labels) == len(known) else paste(labels, np.arange(len(known)) + 1, sep=text(""))
     names = np.array([*names, *result.categories[len(known) :], None], dtype=object)
-    return with_levels(names[result.codes], dict.fromkeys(names[:-1]), is_ordered)
+    return with_levels(names[result.codes], dict.fromkeys(name for name in names if name is not None), is_ordered)
 
 
 @r_function("as.factor")

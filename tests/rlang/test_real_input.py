@@ -194,3 +194,9 @@ def test_input_past_each_limit_is_refused_within_half_a_gigabyte(tmp_path):
     run = subprocess.run([sys.executable, "-c", PAST_THE_LIMITS, tmp_path / "huge"], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     assert ["the limit of" in line for line in run.stdout.splitlines()] == [True] * 22, run.stdout
+
+
+def test_logical_values_match_levels_that_are_numbers():
+    data = pd.DataFrame({"y": [1.0, 2, 4, 3], "x": [-1, 1, 2, -2]})
+    model = pf.Model('y ~ factor(x > 0, levels = 0:1, labels = c("low", "high"))', data)
+    assert model.nobs == 4 and any(name.endswith("high") for name in model.priors["coef"])

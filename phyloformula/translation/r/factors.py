@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -12,11 +13,10 @@ from phyloformula import limits
 from phyloformula.errors import PhyloformulaError
 from phyloformula.rlang.factors import level_position
 from phyloformula.rlang.registry import FUNCTIONS
-from phyloformula.rlang.values import Vector, as_numeric, as_text, is_factor, is_logical, is_text, with_levels
+from phyloformula.rlang.values import Vector, as_text, is_factor, is_text, with_levels
 from phyloformula.rlang.values import as_factor as observed
 from phyloformula.translation.r.convert import elementwise, pick, series, texts, vector
 from phyloformula.translation.r.registry import stands_for
-from phyloformula.translation.r.vectors import is_numeric
 
 
 def _relabelled(values: Vector, labels: list[str]) -> Vector:
@@ -28,22 +28,9 @@ def _relabelled(values: Vector, labels: list[str]) -> Vector:
 @stands_for("factor", "elementwise")
 def factor(x: Any, levels: Any = None, labels: Any = None, *, ordered: bool | None = None) -> Any:
     """The levels are by default those that occur, sorted as R sorts in an English locale."""
-
-    def convert(values: Vector) -> Vector:
-        known = list(observed(values).categories) if levels is None else [x for x in texts(levels) if x is not None]
-        if len(set(known)) < len(known):
-            raise PhyloformulaError("factor() is given the same level twice. Remove one.")
-        if levels is not None and is_logical(values) and is_numeric(levels):
-            values = as_numeric(values)
-        result = with_levels(values, known, is_factor(values) and values.ordered if ordered is None else ordered)
-        names = known if labels is None else texts(labels)
-        if len(names) == 1 != len(known):
-            names = [f"{names[0]}{number + 1}" for number in range(len(known))]
-        if len(names) != len(known):
-            raise PhyloformulaError(f"factor() has {len(known)} levels, so as many labels are needed.")
-        return _relabelled(result, names)
-
-    return elementwise(convert, x)
+    given = {"levels": levels, "labels": labels, "ordered": ordered}
+    options = {name: vector(value) for name, value in given.items() if value is not None}
+    return elementwise(partial(FUNCTIONS["factor"], **options, memory={}), x)
 
 
 @stands_for("as.factor", "elementwise")

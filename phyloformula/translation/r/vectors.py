@@ -10,7 +10,7 @@ from phyloformula import limits
 from phyloformula.errors import PhyloformulaError
 from phyloformula.priors.user import Prior
 from phyloformula.rlang.summaries import OF_ONE_VECTOR, OF_SEVERAL_VECTORS, WITH_NAMED_NA_RM
-from phyloformula.rlang.values import as_logical, as_numeric, is_factor, is_missing, is_text, logical
+from phyloformula.rlang.values import as_logical, as_numeric, is_factor, is_logical, is_missing, is_text, logical
 from phyloformula.translation.r.convert import (
     elementwise,
     holds,
@@ -199,6 +199,7 @@ var = _summary("var", WITH_NAMED_NA_RM["var"], 2)
 
 def _extreme(values: tuple[Any, ...], na_rm: bool, sign: int) -> Any:
     pool = vector(values)
+    pool = as_numeric(pool) if is_logical(pool) else pool
     pool = pool[~is_missing(pool)] if na_rm else pool
     return scalar(pool[[np.argmax(sign * ranks(pool))]]) if len(pool) else -sign * np.inf
 
