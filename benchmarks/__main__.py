@@ -1,51 +1,60 @@
-"""Usage: uv run python -m benchmarks [PART or CASE ...] [--reuse-peers]. Prints Markdown tables."""
+"""Usage: uv run python -m benchmarks [NAME ...]. Measures cases, groups of cases or parts, and prints Markdown."""
 
 import argparse
+import json
 import warnings
 
-import pandas as pd
+from threadpoolctl import threadpool_limits
 
-from benchmarks import calls, from_r, latency, scaling, throughput
-from benchmarks.cases import CASES
+from benchmarks import calls, from_r, latency, many_fits, report, scaling, throughput
+from benchmarks.cases import CASES, GROUPS
+from benchmarks.processes import WORK
 
-PARTS = ("throughput", "latency", "scaling", "calls", "from_r")
-
-
-def cell(value):
-    if not isinstance(value, float):
-        return f"{value:,}" if isinstance(value, int) else value
-    return "" if pd.isna(value) else f"{value:,.0f}" if value >= 100 else f"{value:.{4 if 1 <= value < 1.1 else 3}g}"
+PARTS = {"many_fits": many_fits, "latency": latency, "from_r": from_r, "scaling": scaling, "calls": calls}
+RESULTS = WORK / "results"
 
 
-def show(rows):
-    """Print each row as it arrives, since a run is long."""
-    seen = []
-    for row in rows:
-        if not seen:
-            print(f"\n| {' | '.join(row)} |\n|{'---|' * len(row)}")
-        print(f"| {' | '.join(map(cell, row.values()))} |", flush=True)
-        seen.append(row)
-    return pd.DataFrame(seen)
+def measure(name, reuse_peers):
+    print("Measuring", name, flush=True)
+    result = throughput.measure(CASES[name], reuse_peers) if name in CASES else list(PARTS[name].measure())
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    (RESULTS / f"{name}.json").write_text(json.dumps(result))
+
+
+def saved(names):
+    paths = {name: RESULTS / f"{name}.json" for name in names}
+    return {name: json.loads(path.read_text()) for name, path in paths.items() if path.exists()}
+
+
+def of_groups(*groups):
+    return [case.name for group in groups for case in GROUPS[group]]
+
+
+def tables(names):
+    found = {group: report.speeds(saved(name for name in of_groups(group) if name in names)) for group in GROUPS}
+    cases = saved(name for name in CASES if name in names)
+    found |= {"laplace": report.beside_laplace(cases), "checks": report.checks(cases)}
+    found |= saved(name for name in PARTS if name in names)
+    return {title: report.markdown(rows) for title, rows in zip(found, map(list, found.values()), strict=True) if rows}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", choices=[*PARTS, *CASES], metavar="PART or CASE")
+    parser.add_argument("names", nargs="*", choices=[*GROUPS, *PARTS, *CASES], metavar="NAME", help="all by default")
     parser.add_argument("--reuse-peers", action="store_true", help="keep peers' results for unchanged cases and data")
+    parser.add_argument("--report", action="store_true", help="measure nothing: print saved results and draw them")
     arguments = parser.parse_args()
-    names, reuse = arguments.names or PARTS, arguments.reuse_peers
-    warnings.simplefilter("ignore")  # R-hat is in the table
-    cases = [case for name, case in CASES.items() if name in names or "throughput" in names]
-    show(row for case in cases for row in throughput.measure(case, reuse))
-    if "latency" in names:
-        show(latency.measure(reuse))
-    if "scaling" in names:
-        scaling.plot(show(scaling.measure()))
-    if "calls" in names:
-        show(calls.measure(reuse))
-        show(calls.measure_many())
-    if "from_r" in names:
-        show(from_r.measure(reuse))
+    chosen = arguments.names or [*GROUPS, *PARTS]
+    names = [name for choice in chosen for name in (of_groups(choice) if choice in GROUPS else [choice])]
+    warnings.simplefilter("ignore")  # R-hat and divergences are in the table of checks
+    if arguments.report:
+        report.plot(saved(of_groups("one_tree", "structures", "many_traits")))
+    else:
+        with threadpool_limits(1):
+            for name in names:
+                measure(name, arguments.reuse_peers)
+    for title, table in tables(names).items():
+        print(f"\n{title}\n\n{table}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The time of each public call, at a usual size and at ten times that, beside brms's and ape's."""
+"""The CPU time of each public call, at a usual size and at ten times that, beside brms's and ape's."""
 
 import io
 import tempfile
@@ -10,8 +10,9 @@ import pandas as pd
 
 import phyloformula as pf
 from benchmarks import simulate
-from benchmarks.cases import PHYLO, Case, birds
-from benchmarks.ours import seconds
+from benchmarks.case import Case, Peer
+from benchmarks.cases import PHYLO
+from benchmarks.ours import timed
 from benchmarks.peers import run_peer
 
 USUAL, SEED = 500, 2027
@@ -29,7 +30,7 @@ def drawn(figure):
 
 # Name -> our call on a study `s`, and the R that does the same.
 BEFORE_THE_FIT = {
-    "read_tree": (lambda s: pf.read_tree(s.newick), "read.tree(job$tree)"),
+    "read_tree": (lambda s: pf.read_tree(s.newick), 'read.tree("A.nwk")'),
     "read_trees, 20": (lambda s: list(pf.read_trees(s.newick * 20)), "read.tree(text = rep(newick, 20))"),
     "tree_from_taxonomy": (lambda s: pf.tree_from_taxonomy(s.table, ranks=["region", "site", "phylo"]), None),
     "join_trees": (lambda s: pf.join_trees([s.tree, s.tree.rename(str.upper)]), None),
@@ -47,7 +48,7 @@ BEFORE_THE_FIT = {
     "plot_covariance": (lambda s: drawn(pf.plot_covariance(pf.vcv(s.tree))), "image(A)"),
 }
 AFTER_THE_FIT = {
-    "fit": (lambda s: setattr(s, "fit", s.build().fit(seed=1, progress=False)), None),
+    "fit": (lambda s: setattr(s, "fit", s.build().fit(seed=1, cores=1, progress=False)), None),
     "summary": (lambda s: s.fit.summary(), "summary(fit)"),
     "diagnose": (lambda s: s.fit.diagnose(), None),
     "fixef": (lambda s: s.fit.fixef(), "fixef(fit)"),
@@ -70,6 +71,10 @@ AFTER_THE_FIT = {
     "log_lik": (lambda s: s.fit.log_lik(), "log_lik(fit)"),
     "loo": (lambda s: s.fit.loo(), "loo(fit)"),
     "kfold, 3 folds": (lambda s: s.fit.kfold(3, seed=1, progress=False), None),
+    "waic": (lambda s: s.fit.waic(), "waic(fit)"),
+    "check_residuals": (lambda s: s.fit.check_residuals(), None),
+    "marginal_means": (lambda s: s.fit.marginal_means("x"), None),
+    "report": (lambda s: s.fit.report(), None),
     "bayes_r2": (lambda s: s.fit.bayes_r2(), "bayes_R2(fit)"),
     "ancestral_states": (lambda s: s.fit.ancestral_states(), None),
     "plot": (lambda s: drawn(s.fit.plot()), "plot(fit, ask = FALSE)"),
@@ -93,7 +98,7 @@ def time_calls(calls, table, newick, family="gaussian"):
     study.build = lambda: pf.Model(f"y ~ x + {PHYLO}", study.fitted, family, data2={"A": pf.vcv(tree, corr=True)})
     with tempfile.TemporaryDirectory() as folder:
         study.path = Path(folder, "fit")
-        return {name: seconds(lambda call=call: call(study)) for name, (call, _) in calls.items()}
+        return {name: timed(lambda call=call: call(study))[1] for name, (call, _) in calls.items()}
 
 
 def simulated(fitted_tips, response="y"):
@@ -101,41 +106,20 @@ def simulated(fitted_tips, response="y"):
     return table.assign(y=table[response]), newick
 
 
-def in_r(reuse_peers):
-    options = {"calls": {"calls": {name: code for name, (_, code) in CALLS.items() if code}}}
-    case = Case("calls", lambda: simulated(USUAL), f"y ~ x + {PHYLO}", {}, peer_options=options)
-    return run_peer("calls", case, [1], reuse=reuse_peers)
+def in_r():
+    table, newick = simulated(USUAL)
+    peer = Peer("calls", None, {"calls": {name: code for name, (_, code) in CALLS.items() if code}})
+    return run_peer(peer, Case("calls", "", lambda: (table, {"A": newick}), f"y ~ x + {PHYLO}"), 1)
 
 
-def measure(reuse_peers):
-    # Imports and kernels are loaded first.
-    time_calls(CALLS, *simulated(50))
-    time_calls(AFTER_THE_FIT, *simulated(50, "ybin"), "bernoulli")
-    table, newick = birds()
+def measure():
+    time_calls(CALLS, *simulated(50))  # loads modules
     columns = {
-        f"R, {USUAL}": in_r(reuse_peers),
+        f"R, {USUAL}": in_r(),
         **{f"{size:,}": time_calls(CALLS, *simulated(size)) for size in (USUAL, 10 * USUAL)},
         **{
-            f"binary, {size:,}": time_calls(AFTER_THE_FIT, *simulated(size, "ybin"), "bernoulli")
+            f"Binary, {size:,}": time_calls(AFTER_THE_FIT, *simulated(size, "ybin"), "bernoulli")
             for size in (USUAL, 10 * USUAL)
         },
-        "birds": time_calls(AFTER_THE_FIT, table.assign(y=table["log_wing"], x=table["log_mass"]), newick),
     }
-    return pd.DataFrame(columns, index=list(CALLS)).reset_index(names="call").to_dict("records")
-
-
-def measure_many():
-    table, _ = simulate.comparative(200)
-    for count in (10, 100):
-        trees = [pf.read_tree(simulate.comparative(200, seed=seed)[1]) for seed in range(count)]
-        settings = {"seed": 1, "chains": 2, "iter": 1000, "progress": False}
-        pooled = pf.Model(f"y ~ x + {PHYLO}", table, data2={"A": trees})
-        models = {i: pf.Model(f"y ~ x + {PHYLO}", table, data2={"A": tree}) for i, tree in enumerate(trees)}
-        wide = table.join(pd.DataFrame({f"y{i}": simulate.comparative(200, seed=i)[0]["y"] for i in range(count)}))
-        responses = [pf.Model(f"y{i} ~ x + {PHYLO}", wide, data2={"A": trees[0]}) for i in range(count)]
-        yield {
-            "trees of 200 tips, 1,000 draws each": count,
-            "pooled": seconds(lambda model=pooled, settings=settings: model.fit(**settings).summary()),
-            "fit_many": seconds(lambda models=models, settings=settings: pf.fit_many(models, **settings).summary()),
-            "as many responses": seconds(lambda many=responses, settings=settings: pf.fit_many(many, **settings).table),
-        }
+    return pd.DataFrame(columns, index=list(CALLS)).reset_index(names="Call").to_dict("records")

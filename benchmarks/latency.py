@@ -1,44 +1,32 @@
-"""Time to an answer in a new process, with a cold and a warm cache, and the gain from a second core."""
+"""CPU time to a first answer in a new process, with an empty and a warm cache, compiling and imports included."""
 
-import json
-import os
-import subprocess
-import sys
 import tempfile
+import time
 
-from benchmarks.cases import CASES, PHYLO, Case, tips
-from benchmarks.ours import build
+from benchmarks.case import Case, Peer
+from benchmarks.cases import PHYLO, tips
 from benchmarks.peers import run_peer
+from benchmarks.processes import in_new_process
 
-SMALL = Case("small", tips(100), f"y ~ x + {PHYLO}", {})
-SCRIPT = """
-import json, sys, time
-from benchmarks.simulate import comparative
-table, newick = comparative(int(sys.argv[1]))
-import phyloformula as pf
-covariance = pf.vcv(pf.read_tree(newick), corr=True)
-import pymc
-start = time.perf_counter()
-pf.brm("y ~ x + (1|gr(phylo, cov=A))", table, data2={"A": covariance}).summary()
-print(json.dumps(time.perf_counter() - start))
-"""
-IMPORT = "import time; start = time.perf_counter(); import pymc; print(time.perf_counter() - start)"
+FORMULA = f"y ~ x + {PHYLO}"
 
 
-def in_new_process(script, *arguments, **environment):
-    command = [sys.executable, "-c", script, *map(str, arguments)]
-    return json.loads(subprocess.run(command, env=os.environ | environment, check=True, capture_output=True).stdout)
+def first_answer(size):
+    table, structures = tips(size)()
+    start = time.process_time()
+    import phyloformula as pf
+
+    covariance = pf.vcv(pf.read_tree(structures["A"]), corr=True)
+    pf.brm(FORMULA, table, data2={"A": covariance}, cores=1).summary()
+    return time.process_time() - start
 
 
-def measure(reuse_peers):
+def measure():
     with tempfile.TemporaryDirectory() as cache:
-        flags = {"PYTENSOR_FLAGS": f"base_compiledir={cache}"}
-        yield {"what": "100 tips, brm to summary, empty cache", "seconds": in_new_process(SCRIPT, 100, **flags)}
-        yield {"what": "130 tips in a new process, warm cache", "seconds": in_new_process(SCRIPT, 130, **flags)}
-        yield {"what": "import pymc", "seconds": in_new_process(IMPORT, **flags)}
-    whole = run_peer("brms", SMALL, [1], chains=4, reuse=reuse_peers)[0]["whole"]
-    yield {"what": "brms on the 100 tips, compiling included", "seconds": whole}
-    model = build(CASES["phoible"])
-    for cores in (1, 2):
-        fit = model.fit(seed=1, cores=cores, iter=10_000, progress=False)
-        yield {"what": f"PHOIBLE, iter=10000, cores={cores}", "seconds": fit.timings["sample"]}
+        for title, size in {"The first fit on a machine, 100 tips": 100, "A later session, 130 tips": 130}.items():
+            seconds = in_new_process("latency", "first_answer", size, PYTENSOR_FLAGS=f"base_compiledir={cache}")
+            yield {"From import to summary": title, "Seconds": seconds}
+    brms = run_peer(
+        Peer("brms", None, {"iter": 2000, "chains": 4, "cold": True}), Case("small", "", tips(100), FORMULA), 1
+    )
+    yield {"From import to summary": "brms on the 100 tips", "Seconds": brms["compiling"] + brms["seconds"]}

@@ -123,3 +123,62 @@ def categories(tips, count, seed=0):
     linear = np.column_stack([brownian(parent, length, rng) + rng.normal(0, 0.5) * x for _ in range(count)])
     y = rng.multinomial(1, softmax(linear - linear.mean(axis=0), axis=1)).argmax(axis=1)
     return pd.DataFrame({"phylo": labels, "x": x, "y": [f"c{code}" for code in y]}), newick(parent, length, labels)
+
+
+def animals(generations, size, sires=100, seed=0):
+    """Return a Gaussian and a binary trait of every animal, and their pedigree: random mating in separate generations.
+
+    Breeding values are dropped down the pedigree with the Mendelian variance of parents that are not inbred.
+    """
+    rng = np.random.default_rng([seed, generations, size])
+    count = generations * size
+    first = np.arange(count) // size * size - size  # of the parents' generation
+    parents = first + np.stack([rng.integers(sires, size, count), rng.integers(sires, size=count)])
+    is_known = (first >= 0) & (rng.random((2, count)) > 0.1)
+    value = np.sqrt(1 - is_known.sum(axis=0) / 4) * rng.normal(size=count)
+    for born in np.arange(size, count).reshape(-1, size):
+        value[born] += (value[parents[:, born]] * is_known[:, born]).sum(axis=0) / 2
+    labels, x = np.array([f"a{animal}" for animal in range(count)], object), rng.normal(size=count)
+    dam, sire = np.where(is_known, labels[parents], None)
+    d = pd.DataFrame({"animal": labels, "x": x, "y": 0.5 * x + value + rng.normal(size=count)})
+    d["ybin"] = rng.binomial(1, expit(0.5 * x + 1.2 * value))
+    return d, pd.DataFrame({"animal": labels, "dam": dam, "sire": sire})
+
+
+def tree_and_sites(tips, sites, rows, seed=0):
+    """Return a Gaussian response and a count of species that are crossed with sites, and the tree."""
+    rng = np.random.default_rng([seed, tips, sites])
+    parent, length = coalesce(tips, rng)
+    labels = np.array([f"t{tip}" for tip in range(tips)])
+    tip, site, x = np.arange(rows) % tips, rng.integers(sites, size=rows), rng.normal(size=rows)
+    eta = 0.5 * x + brownian(parent, length, rng)[tip] + rng.normal(0, 0.5, sites)[site]
+    d = pd.DataFrame({"phylo": labels[tip], "site": site, "x": x, "y": rng.normal(eta, 0.5)})
+    return d.assign(cnt=rng.poisson(np.exp(eta))), newick(parent, length, labels)
+
+
+def crossed_groups(count, levels, rows, seed=0):
+    """Return a Gaussian response with effects of the crossed groups g1, g2, ..."""
+    rng = np.random.default_rng([seed, count, levels])
+    codes, x = rng.integers(levels, size=(rows, count)), rng.normal(size=rows)
+    effects = np.take_along_axis(rng.normal(0, 0.5, (levels, count)), codes, axis=0)
+    d = pd.DataFrame(codes, columns=[f"g{group + 1}" for group in range(count)])
+    return d.assign(x=x, y=x + effects.sum(axis=1) + rng.normal(size=rows))
+
+
+def effect_sizes(count, studies, seed=0):
+    """Return effect sizes whose sampling errors have a correlation of 0.5 within studies."""
+    rng = np.random.default_rng([seed, count, studies])
+    study, sei = np.sort(rng.integers(studies, size=count)), rng.uniform(0.1, 0.6, count)
+    errors = sei * np.sqrt(0.5) * (rng.normal(size=studies)[study] + rng.normal(size=count))
+    y = 0.2 + rng.normal(0, 0.3, studies)[study] + rng.normal(0, 0.2, count) + errors
+    return pd.DataFrame({"study": study, "effect": np.arange(count), "sei": sei, "y": y})
+
+
+def genotyped(count, markers, seed=0):
+    """Return a Gaussian trait, and VanRaden's genomic relationship matrix, which centring makes singular."""
+    rng = np.random.default_rng([seed, count, markers])
+    genotypes = rng.binomial(2, rng.uniform(0.2, 0.5, markers), (count, markers))
+    scores = (genotypes - genotypes.mean(axis=0)) / np.sqrt(genotypes.var(axis=0).sum())
+    labels, x = [f"a{animal}" for animal in range(count)], rng.normal(size=count)
+    y = 0.5 * x + scores @ rng.normal(size=markers) + rng.normal(size=count)
+    return pd.DataFrame({"animal": labels, "x": x, "y": y}), pd.DataFrame(scores @ scores.T, labels, labels)

@@ -1,4 +1,7 @@
-"""Runs brms, MCMCglmm and Bambi on a case, each in a process of its own on one core."""
+"""Runs another program on a case, in a process of its own on one core.
+
+A sampler's record has its CPU `seconds` and a `table` of means, sds and ESS. A point estimate's has no ESS.
+"""
 
 import hashlib
 import json
@@ -6,40 +9,55 @@ import os
 import subprocess
 from pathlib import Path
 
-from benchmarks import simulate
+from benchmarks.case import PEDIGREE, TREES
+from benchmarks.processes import ONE_THREAD, WORK
 
 HERE = Path(__file__).parent
-WORK = Path(os.environ.get("PHYLOFORMULA_BENCHMARK_WORK", HERE.parent / "work"))
 R_PREFIX = Path(os.environ.get("PHYLOFORMULA_R_PREFIX", WORK / "r"))
-R_PACKAGES = ["r-brms", "r-cmdstanr", "cmdstan", "r-mcmcglmm", "r-ape", "r-jsonlite", "r-reticulate", "tbb<2023"]
-ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+R_PACKAGES = [
+    *["r-brms", "r-cmdstanr", "cmdstan", "r-mcmcglmm", "r-metafor", "r-glmmtmb", "r-tmb", "r-ape", "r-jsonlite"],
+    "r-reticulate",
+    "tbb<2023",  # CmdStan does not build against later ones
+]
 
 
 def rscript():
     """Return the command that runs an R script, installing R from conda-forge on first use."""
     if not R_PREFIX.exists():
         subprocess.run(["micromamba", "create", "-y", "-p", R_PREFIX, "-c", "conda-forge", *R_PACKAGES], check=True)
-    return ["micromamba", "run", "-p", R_PREFIX, "Rscript"]
+    return ["micromamba", "run", "-p", R_PREFIX, "Rscript", "--vanilla"]
 
 
-def run_peer(peer, case, seeds, chains=2, reuse=False):
-    """Return one record a seed: seconds of warm-up and sampling, and a table of summaries."""
-    table, tree = case.load()
-    files = {"data": table.to_csv(index=False), "tree": tree, "spatial": simulate.spatial().to_csv()}
-    job = {"peer": peer, "call": case.call, "seeds": seeds, "chains": chains, **case.peer_options.get(peer, {})}
+def command_of(peer):
+    if peer.name == "Bambi":
+        return ["uv", "run", "--no-project", HERE / "bambi_peer.py"]
+    return [*rscript(), HERE / f"{peer.name.lower()}.R"]
+
+
+def files_of(case):
+    table, structures = case.load()
+    files = {"data.csv": table.to_csv(index=False, na_rep="NA")}
+    for name in case.structures:
+        if name in TREES:
+            files[f"{name}.nwk"] = structures[name].strip() + "\n"
+        elif name == PEDIGREE:
+            files[f"{name}.pedigree"] = structures[name].to_csv(index=False, na_rep="NA")
+        else:
+            files[f"{name}.matrix"] = structures[name].to_csv()
+    return files
+
+
+def run_peer(peer, case, seed, reuse=False):
+    """Return the peer's record. With `reuse`, an earlier one for the same job and data will do."""
+    files, job = files_of(case), {"call": case.call, "seed": seed, **peer.options}
     digest = hashlib.sha256(json.dumps([job, files]).encode()).hexdigest()[:12]
-    folder = WORK / f"{case.name}-{peer}-{digest}"
-    out = folder / "runs.json"
-    if not (reuse and out.exists()):
+    folder = WORK / "peers" / f"{case.name}-{peer.name}-{digest}"
+    if not (reuse and (folder / "record.json").exists()):
         folder.mkdir(parents=True, exist_ok=True)
-        for name, text in files.items():
-            if text is not None:
-                (folder / name).write_text(text)
-                job[name] = str(folder / name)
-        (folder / "job.json").write_text(json.dumps({**job, "out": str(out)}))
-        command = ["uv", "run", HERE / "bambi_peer.py"] if peer == "bambi" else [*rscript(), HERE / "peer.R"]
+        places = {"scripts": str(HERE), "compiled": str(WORK / "compiled")}
+        for name, text in (files | {"job.json": json.dumps(job | places)}).items():
+            (folder / name).write_text(text)
         with open(folder / "log", "w") as log:
-            subprocess.run(
-                [*command, folder / "job.json"], check=True, stdout=log, stderr=log, env=os.environ | ONE_THREAD
-            )
-    return json.loads(out.read_text())
+            environment = os.environ | ONE_THREAD
+            subprocess.run(command_of(peer), cwd=folder, check=True, stdout=log, stderr=log, env=environment)
+    return json.loads((folder / "record.json").read_text())
