@@ -155,6 +155,15 @@ def stack(arrays: Sequence[Array], axis: int = -1) -> Array:
     return xp.stack(xp.broadcast_arrays(*map(xp.as_tensor if xp is not np else np.asarray, arrays)), axis=axis)
 
 
+def unstack(array: Array, count: int) -> list[Array]:
+    """Return the `count` entries of the last axis. Indexing each would make a gradient of the whole array for each."""
+    if not is_symbolic(array) or count == 1:
+        return [array[..., place] for place in range(count)]
+    xp = namespace(array)
+    parts = xp.split(array, [1] * count, n_splits=count, axis=array.ndim - 1)
+    return [xp.specify_shape(part, (*shape(array)[:-1], 1)).squeeze(-1) for part in parts]
+
+
 def concatenate(arrays: Sequence[Array], axis: int = -1) -> Array:
     """Join arrays along a negative axis. Arrays that lack the draw axis are repeated for each draw."""
     if len(arrays) == 1:

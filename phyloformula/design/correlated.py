@@ -22,6 +22,7 @@ from phyloformula.priors.parameter import Parameter, Slot, correlation
 
 SECTION = "Residual Correlations"
 CURE = "Add set_rescor(FALSE)."
+MOST_BY_DEFAULT = 30  # responses with residual correlations, beside a term of low rank
 
 
 def _row_correlations(plan: ResponsePlan) -> list[str]:
@@ -36,6 +37,16 @@ def has_rescor(plans: Sequence[ResponsePlan], choice: bool | None) -> bool:
     is_default = is_possible and not any(map(_row_correlations, plans))
     if len(plans) < 2 or not (is_default if choice is None else choice):
         return False
+    if (
+        choice is None
+        and len(plans) > MOST_BY_DEFAULT
+        and any("rank" in group.options for plan in plans for own in plan.predictors.values() for group in own.groups)
+    ):
+        raise PhyloformulaError(
+            f"By default, {len(plans)} Gaussian responses have {len(plans) * (len(plans) - 1) // 2:,} residual "
+            "correlations, which rank does not reduce. Add set_rescor(FALSE), or set_rescor(TRUE) to keep them. "
+            "With one row a species, (1|q|gr(species, rank = 3)) gives residual correlations of low rank."
+        )
     if not is_possible:
         raise PhyloformulaError(
             f"Correlated residuals need all responses to be gaussian, or all student, not {listing(names)}. {CURE} "

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from phyloformula import ops
 from phyloformula.columns.frame import Frame
 from phyloformula.covariance.source import Source
 from phyloformula.design.correlated import correlate, has_rescor
@@ -138,8 +139,10 @@ class Design:
 def add_effects(state: State, rows: Rows, effects: Mapping[str, Array]) -> State:
     linear = dict(state.linear)
     for key, effect in effects.items():
+        count = ops.shape(effect)[-1] or max((loading.columns.stop for loading in rows.loadings[key]), default=0)
+        columns = ops.unstack(effect, count)
         for loading in rows.loadings[key]:
-            linear[loading.naming] = linear[loading.naming] + loading.contribute(effect)
+            linear[loading.naming] = linear[loading.naming] + loading.from_columns(columns)
     return State(state.observed, linear, {**state.values, **effects})
 
 

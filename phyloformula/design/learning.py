@@ -166,7 +166,9 @@ def _learn_dpar(plan: PredictorPlan, dpar: Dpar, context: Context, scale: Scale,
         linked = context.family.on_link_scale(y) if dpar.name == MAIN and y.ndim == 1 else None
     working = None if linked is None else np.where(np.isfinite(linked), linked - offset, guess)
     naming = replace(context.naming, dpar=dpar.name * (dpar.name != MAIN))
-    context = replace(context, naming=naming, guess=guess, spread=spread, working=working)
+    context = replace(
+        context, naming=naming, guess=guess, spread=spread, working=working, response=y if y.ndim == 1 else None
+    )
     return _learn_predictor(plan, context, prior if dpar.has_intercept else None)
 
 

@@ -61,4 +61,4 @@ class NormalForm(NamedTuple):
             ((naming, target),) = self.target.items()
             return {naming: self.precision[naming, naming] * (target - linear[naming])}
         stacked = self.matrices(rows).times(self.errors(linear))
-        return {naming: stacked[..., place] for place, naming in enumerate(self.target)}
+        return dict(zip(self.target, ops.unstack(stacked, len(self.target)), strict=True))

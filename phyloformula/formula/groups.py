@@ -7,7 +7,7 @@ from phyloformula.rlang.evaluate import option
 from phyloformula.rlang.nodes import Call, Name, Node, chain, is_call, unwrap
 
 GROUP_OPTIONS = {
-    "gr": ["...", "by", "cor", "id", "pw", "cov", "dist"],
+    "gr": ["...", "by", "cor", "id", "pw", "cov", "dist", "rank"],
     "mm": ["...", "weights", "scale", "by", "cor", "id", "pw", "cov", "dist"],
 }
 

@@ -14,6 +14,7 @@ import numpy as np
 from phyloformula import ops
 from phyloformula.gaussian import passes
 from phyloformula.gaussian.process import Process
+from phyloformula.gaussian.products import product
 from phyloformula.gaussian.row_matrices import RowMatrices
 from phyloformula.native.kernel import LANES, Kernel, kernel
 from phyloformula.ops import Array, Floats, Indices
@@ -123,12 +124,20 @@ def integrate(process: Process, factor: Array, precision: RowMatrices, informati
     """
     size, k, batches = len(process.parent), precision.size, passes.node_batches(process.parent)
     count, matrix = len(batches[0]), k * k * LANES
-    half = (precision.table.reshape((-1, k)) @ factor).reshape((-1, k, k))
-    table = (half.mT.reshape((-1, k)) @ factor).reshape((precision.count, k, k))
+    stacked = precision.count * k, k, k
+    half = product(precision.table.reshape(stacked[:2]), factor, stacked).reshape((precision.count, k, k))
+    table = product(half.mT.reshape(stacked[:2]), factor, stacked).reshape((precision.count, k, k))
     like = ((size, k), None, 5, (size,), (size,), (size, k, k), (count, matrix), (count, k * LANES), (4, matrix))
-    arrays = [*batches, process.scale, process.carry, table, precision.patterns, information @ factor]
+    arrays = [
+        *batches,
+        process.scale,
+        process.carry,
+        table,
+        precision.patterns,
+        product(information, factor, (size, k, k)),
+    ]
     mean, density, *_ = passes.run(_MARGINAL, like, arrays, _envelope)
-    return mean @ factor.T, density
+    return product(mean, factor.T, (size, k, k)), density
 
 
 @kernel("f2 f2")
@@ -155,21 +164,12 @@ def integrate_proportional(
 
     With `noise`, of shape (nodes, k), it returns a draw in place of the means, and no gradient is right.
     """
-    size, k = len(process.parent), matrix.type.shape[-1]
+    k = ops.shape(matrix)[-1]
+    shape = len(process.parent), k, k
     whitened = factor.T @ matrix @ factor
     rotation = passes.run(_eigenvectors, ((k, k),), [whitened], _no_gradient)[0]
     strengths, basis = (rotation * (whitened @ rotation)).sum(axis=0), factor @ rotation
-    # The k copies of the tree hang from one root, and are interleaved so that the processor can overlap their steps.
-    parents = np.where(process.parent[1:, None] > 0, k * (process.parent[1:, None] - 1) + np.arange(1, k + 1), 0)
-    nodes, columns = np.divmod(np.arange(k - 1, size * k), k)
-    forest = passes.Field(
-        np.append(0, parents),
-        ops.take(process.scale, nodes)[:, None, None],
-        ops.take(process.carry, nodes),
-        (multiples[nodes] * ops.take(strengths, columns))[:, None, None],
-        (information @ basis).reshape((size * k, 1))[k - 1 :],
-    )
-    mean, density = (
-        passes.integrate(forest) if noise is None else passes.transport(forest, noise.reshape((-1, 1))[k - 1 :])
-    )
-    return ops.concatenate([np.zeros(k - 1), mean[:, 0]]).reshape((size, k)) @ basis.T, density
+    scale, precision = process.scale[:, None] * np.ones(k), multiples[:, None] * strengths
+    columns = passes.Columns(process.parent, scale, process.carry, precision, product(information, basis, shape), k)
+    nodes, density = columns.integrate() if noise is None else columns.transport(noise)
+    return product(nodes, basis.T, shape), density

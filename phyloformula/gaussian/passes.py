@@ -121,6 +121,40 @@ def moments(field: Field) -> tuple[Array, Array]:
     return mean, run(block_kernels.variances(k), ((size, k, k), (3, k * k * LANES)), arrays, wanted=1)[0]
 
 
+class Columns(NamedTuple):
+    """Independent effects on one tree. `scale`, `precision` and `information` have shape (M, count)."""
+
+    parent: Indices
+    scale: Array
+    carry: Array
+    precision: Array
+    information: Array
+    count: int
+
+    def _forest(self) -> Field:
+        """Hang a copy of the tree for each column from one root, interleaved so that their steps can overlap."""
+        count, above = self.count, self.parent[1:, None]
+        parent = np.append(0, np.where(above > 0, count * (above - 1) + np.arange(1, count + 1), 0))
+        scale, precision, information = (array.ravel()[count - 1 :, None] for array in (self.scale, *self[3:5]))
+        carry = ops.take(self.carry, np.arange(count - 1, len(self.parent) * count) // count)
+        return Field(parent, scale[..., None], carry, precision[..., None], information)
+
+    def _by_column(self, forest: Array) -> Array:
+        return ops.concatenate([np.zeros(self.count - 1), forest.ravel()]).reshape((len(self.parent), self.count))
+
+    def transport(self, noise: Array) -> tuple[Array, Array]:
+        values, density = transport(self._forest(), noise.ravel()[self.count - 1 :, None])
+        return self._by_column(values), density - ops.square(noise[0, :-1]).sum() / 2
+
+    def integrate(self) -> tuple[Array, Array]:
+        means, density = integrate(self._forest())
+        return self._by_column(means), density
+
+    def moments(self) -> tuple[Array, Array]:
+        means, variances = moments(self._forest())
+        return self._by_column(means), self._by_column(variances)
+
+
 def load_kernels(sizes: set[int]) -> list[int]:
     """Have `moments` ready for these numbers of effects, so that compiling it is not timed as sampling."""
     return [(scalar_kernels.moments if k == 1 else block_kernels.variances(k)).address for k in sizes]

@@ -13,6 +13,7 @@ import pandas as pd
 from phyloformula import ops
 from phyloformula.gaussian.batches import in_batches
 from phyloformula.gaussian.passes import run
+from phyloformula.gaussian.products import product
 from phyloformula.native.kernel import LANES, Kernel, kernel
 from phyloformula.ops import Array, Floats, Indices
 
@@ -24,7 +25,7 @@ class RowMatrices(NamedTuple):
     @classmethod
     def from_entries(cls, entries: Sequence[Sequence[Array]], rows: int) -> "RowMatrices":
         """Each entry broadcasts to (*draws, rows)."""
-        table = ops.stack([ops.stack([*row, np.zeros(1)])[..., :-1] for row in entries], axis=-2)
+        table = ops.stack([ops.stack([entry + np.zeros(1) for entry in row]) for row in entries], axis=-2)
         is_shared = all(ops.is_single(entry) for row in entries for entry in row)
         return cls(table, np.zeros(rows, np.int64) if is_shared else np.arange(rows))
 
@@ -64,7 +65,7 @@ class RowMatrices(NamedTuple):
     def times(self, vectors: Array) -> Array:
         """Return each row's matrix times its vector: (..., rows, k)."""
         if self.count == 1:
-            return vectors @ self.table[..., 0, :, :]
+            return product(vectors, self.table[..., 0, :, :], (len(self.patterns), self.size, self.size))
         if ops.is_symbolic(self.table, vectors):
             return run(_times, (2,), [self.table, self.patterns, vectors], _times_adjoint)[0]
         draws = np.broadcast_shapes(self.table.shape[:-3], vectors.shape[:-2])

@@ -58,7 +58,12 @@ class LinkedIntercepts:
     keys: list[str]
 
     def factor(self, values: Values) -> Array:
-        return ops.take(ops.take(self.block.factor(values), self.columns, -2), self.columns)
+        """Of many effects of low rank, only the own parts can vanish one by one."""
+        block = self.block
+        if block.factors is None or not block.goes_by_factors:
+            return ops.take(ops.take(block.factor(values), self.columns, -2), self.columns)
+        own = values[block.sd.key] * ops.sqrt(block.factors.own_shares(values))
+        return ops.take(own, self.columns) * np.eye(len(self.columns))
 
 
 def linked_intercepts(design: Design) -> list[LinkedIntercepts]:

@@ -9,6 +9,7 @@ import numpy as np
 from phyloformula.covariance.independent import Independent
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import State
+from phyloformula.latent.factor_field import FactorField
 from phyloformula.latent.field import Field
 from phyloformula.latent.joint import Choice
 from phyloformula.latent.root_field import root_field
@@ -109,11 +110,22 @@ def _separate_fields(design: Design, blocks: Sequence[Block], guess: State) -> l
     while layers:
         chain = _longest_chain(layers, design, guess.values)
         layers = [layer for layer in layers if layer not in chain]
-        fields.append(tree_field(chain, design, guess.values))
+        field = tree_field(chain, design, guess.values)
+        fields.append(FactorField.of(field) if _go_by_factors(field.blocks, design) else field)
     return sorted(fields, key=lambda field: -field.shape[0])
 
 
+def _go_by_factors(blocks: Sequence[Block], design: Design) -> bool:
+    """Factors take no account of correlated residuals, so with those the whole covariance is used while it fits."""
+    has_rescor = any(len(likelihood.responses) > 1 for likelihood in design.likelihoods)
+    return all(block.goes_by_factors for block in blocks) and not (has_rescor and _fit_whole(blocks))
+
+
 def _fit_one_field(blocks: Sequence[Block]) -> bool:
+    return all(block.goes_by_factors for block in blocks) or _fit_whole(blocks)
+
+
+def _fit_whole(blocks: Sequence[Block]) -> bool:
     effects = len(slots_of(blocks))
     return effects <= MOST_EFFECTS and max(len(block.levels) for block in blocks) * effects**2 <= MOST_CELLS
 
@@ -131,7 +143,8 @@ def _side_by_side(blocks: Sequence[Block], coupling: Mapping[Naming, Naming]) ->
             ) == block.spec.options.get("cov")
             is_shared = not (first.covariance.parameters or block.covariance.parameters)
             overlaps = _reach(layer, coupling) & _reach([block], coupling)
-            if is_alike and is_shared and overlaps and _fit_one_field([*layer, block]):
+            is_whole = _fit_whole([*layer, block]) and not (first.goes_by_factors or block.goes_by_factors)
+            if is_alike and is_shared and overlaps and is_whole:
                 layers[position] = (*layer, block)
                 break
         else:

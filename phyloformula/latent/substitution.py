@@ -42,6 +42,7 @@ def _with_stand_ins(design: Design, joint: list[Field]) -> Design:
         and block.is_tree_shaped
         and len(block.levels) <= MOST_LEVELS
         and len(block.columns) <= MOST_EFFECTS
+        and not block.goes_by_factors
     }
     return _replaced(design, _precisions(_replaced(design, rows, is_fixed=True), joint)) if rows else design
 

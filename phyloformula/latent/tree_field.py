@@ -158,13 +158,18 @@ class TreeField(Field):
         return FieldMoments(self.effects(means), self._row_covariances(variances))
 
     def fixed_sites(self, weights: Mapping[Naming, Floats], slopes: Mapping[Naming, Floats], values: Values) -> Sites:
+        precision = self.gather_precision({(naming, naming): weight for naming, weight in weights.items()})
+        return Sites(precision, self._fixed_information(weights, slopes, values), {})
+
+    def _fixed_information(
+        self, weights: Mapping[Naming, Floats], slopes: Mapping[Naming, Floats], values: Values
+    ) -> Floats:
         information = dict(slopes)
         for block in self.blocks if slopes else ():
             for loading in self.design.rows.loadings[block.key]:
                 own = loading.contribute(values[block.key])
                 information[loading.naming] = information[loading.naming] + weights[loading.naming] * own
-        precision = self.gather_precision({(naming, naming): weight for naming, weight in weights.items()})
-        return Sites(precision, self.gather_information(information), {})
+        return self.gather_information(information)
 
     def from_prior(self, values: Values, noise: Array) -> Effects:
         return self.effects(passes.transport(self.prior(values), noise)[0])

@@ -31,8 +31,9 @@ class Context:
     bases
         The arrays that are saved with a fit, by keys that the terms choose. A term uses those that it finds here,
         and adds any that another machine might not compute alike.
-    working
-        The response on this predictor's scale, where it has one. It only guides the sampler.
+    response, working
+        The response as one column of numbers, and on this predictor's scale, if it has those forms. They only
+        guide the sampler.
     population
         The predictor's population-level term, which is learned first.
     """
@@ -48,6 +49,7 @@ class Context:
     bases: dict[str, Floats] = field(default_factory=dict)
     working: Floats | None = None
     population: "Term | None" = None
+    response: Floats | None = None
 
 
 class Term:

@@ -12,6 +12,7 @@ from phyloformula.covariance.choose import build_covariance, covariance_name, co
 from phyloformula.covariance.grouping import Grouping
 from phyloformula.covariance.source import Source
 from phyloformula.formula.groups import GroupSpec
+from phyloformula.ops import Floats
 from phyloformula.priors.parameter import Element, Naming, Parameter, Slot, correlation
 from phyloformula.rlang.evaluate import option
 from phyloformula.rlang.nodes import Call, is_call, walk
@@ -21,6 +22,7 @@ from phyloformula.terms.car import is_car_term, with_car_names
 from phyloformula.terms.group_scales import SECTION, Strata, Tails
 from phyloformula.terms.groups import Block, Part
 from phyloformula.terms.levels import learn_levels, member_codes
+from phyloformula.terms.low_rank import learn_factors, read_rank
 from phyloformula.terms.placeholder_columns import learn_with_stand_ins
 
 type Written = tuple[GroupSpec, Context]
@@ -137,6 +139,22 @@ def _learn_block(stem: str, members: list[Member], grouping: Grouping, tails: Ta
         correlation(f"L_{stem}" + f"_{number}" * bool(strata), Slot("cor", group=name), f"cor_{name}", stratum, SECTION)
         for number, stratum in enumerate(labels if spec.is_correlated and len(columns) > 1 else [], start=1)
     )
+    factors = None
+    if "rank" in spec.options:
+        rank = read_rank(spec, len(columns))
+        factors = learn_factors(stem, name, labels[0], rank, _rough_effects(members, grouping.levels))
+        cors = (factors.implied(cors[0]),)
     parts = tuple(Part(context.naming, matrix) for _, context, matrix in members)
-    block = Block(f"r_{stem}", name, spec, covariance, parts, sd, cors, strata, tails)
+    block = Block(f"r_{stem}", name, spec, covariance, parts, sd, cors, strata, tails, factors)
     return with_car_names(block) if is_car_term(spec.node) else block
+
+
+def _rough_effects(members: list[Member], levels: tuple[str, ...]) -> Floats:
+    """Return, for each level and column, the sum of the covariate times the centred response."""
+    columns = []
+    for spec, context, matrix in members:
+        response = context.response if context.working is None else context.working
+        centred = np.zeros(len(context.frame)) if response is None else np.nan_to_num(response - np.nanmean(response))
+        codes = member_codes(spec, levels, context.frame)[0]
+        columns += [np.bincount(codes, centred * column, len(levels)) for column in matrix.encode(context.frame).T]
+    return np.column_stack(columns)

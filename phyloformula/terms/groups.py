@@ -3,7 +3,7 @@
 Blocks belong to the model and not to a predictor, because `|ID|` joins terms across predictors.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ from phyloformula.rlang.evaluate import option
 from phyloformula.rlang.nodes import Call, Node
 from phyloformula.terms.group_scales import Strata, Tails, strata_variables
 from phyloformula.terms.levels import level_labels, member_codes
+from phyloformula.terms.low_rank import MOST_WHOLE, Factors
 from phyloformula.terms.placeholder_columns import StandIn, recode
 
 
@@ -62,9 +63,10 @@ class Loading(NamedTuple):
     matrix: Floats
 
     def contribute(self, effects: Array) -> Array:
-        parts = [
-            ops.take(effects[..., column], self.codes) * self.matrix[:, i] for i, column in enumerate(self.columns)
-        ]
+        return self.from_columns({column: effects[..., column] for column in self.columns})
+
+    def from_columns(self, effects: Sequence[Array] | Mapping[int, Array]) -> Array:
+        parts = [ops.take(effects[column], self.codes) * self.matrix[:, i] for i, column in enumerate(self.columns)]
         return sum(parts[1:], parts[0])
 
 
@@ -81,6 +83,7 @@ class Block:
     cors: tuple[Parameter, ...]  # none, or one for each stratum
     strata: Strata | None = None  # under by=; `sd` then lists the columns of one stratum after another
     tails: Tails | None = None  # under dist = "student"
+    factors: Factors | None = None  # under rank=; the correlations then follow from them
     numbered_as: str = ""  # the name of effects that brms numbers, as `rcar[1]`, and does not label
 
     @property
@@ -98,7 +101,13 @@ class Block:
 
     @property
     def parameters(self) -> list[Parameter]:
-        return [self.sd, *self.cors, *(self.tails.parameters if self.tails else ()), *self.covariance.parameters]
+        factors, tails = (owner.parameters if owner else () for owner in (self.factors, self.tails))
+        return [self.sd, *factors, *self.cors, *tails, *self.covariance.parameters]
+
+    @property
+    def goes_by_factors(self) -> bool:
+        """Whether it has so many effects that the sampler should use its factors, and not their whole covariance."""
+        return self.factors is not None and len(self.columns) > MOST_WHOLE
 
     @property
     def has_one_factor(self) -> bool:

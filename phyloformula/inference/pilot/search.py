@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from phyloformula.inference.pilot.ascent import ascend
-from phyloformula.inference.pilot.whitening import MOST_COUPLED, Whitening
+from phyloformula.inference.pilot.whitening import Whitening, most_parameters
 from phyloformula.inference.target import Target
 from phyloformula.ops import Floats, Indices
 
@@ -27,7 +27,7 @@ class Search:
         padded = np.pad(noise, (target.parameters, 0))
         self.offsets = [padded, -padded] if len(noise) else [padded]
         self.whitening = Whitening(target.guess.copy(), target.spread)
-        self.is_dense = not target.has_latents and target.parameters <= MOST_COUPLED
+        self.is_dense = not target.has_latents and target.parameters <= most_parameters(target)
         self.sees_prior = True
         self.evaluations = 0
 
@@ -91,7 +91,7 @@ class Search:
 
     def advance(self, number: int) -> bool:
         """Take the `number`-th turn of rescaling and climbing, and tell whether the parameters have settled."""
-        if self.target.parameters <= MOST_COUPLED and (number < 3 or self.target.parameters < 30):
+        if self.target.parameters <= most_parameters(self.target) and (number < 3 or self.target.parameters < 30):
             self.reshape(self.target.parameters)
         # The bound keeps a step within reach of the sites, and finite when the density has no maximum.
         u = ascend(self.density, self.size, reach=50.0 * 2**number)

@@ -10,7 +10,8 @@ from phyloformula.inference.pilot.reparametrisation import Warp
 from phyloformula.inference.target import Target
 from phyloformula.ops import Floats, Indices
 
-MOST_COUPLED = 400  # coordinates in its dense part
+MOST_COUPLED = 400  # coordinates in its dense part, unless they are all parameters
+MOST_PARAMETERS = 1_100
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,13 @@ class Mode(NamedTuple):
     @property
     def dense_size(self) -> int:
         """How many of the first coordinates a dense matrix can cover: none, or at least the parameters."""
-        return next((size for size in (self.target.coupled, self.target.parameters) if size <= MOST_COUPLED), 0)
+        coupled, parameters = self.target.coupled, self.target.parameters
+        return coupled if coupled <= MOST_COUPLED else parameters * (parameters <= most_parameters(self.target))
+
+
+def most_parameters(target: Target) -> int:
+    """A dense matrix for more than a few hundred is worth its cost only if a mode can tell their shape."""
+    return MOST_COUPLED if target.has_latents else MOST_PARAMETERS
 
 
 class Density(Protocol):
