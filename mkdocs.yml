@@ -45,6 +45,7 @@ nav:
       - reporting.md
       - saving.md
   - From R:
+      - r.md
       - coming-from-brms.md
       - brms-features.md
   - Examples:

@@ -8,6 +8,7 @@ import numpy as np
 from phyloformula.bound_model import from_parts, parts_of
 from phyloformula.design.design import Design
 from phyloformula.fit import Fit, assemble
+from phyloformula.inference.draws import Attempt, Draws
 from phyloformula.model import Model
 from phyloformula.posterior.covariances import is_related
 from phyloformula.posterior.selection import response_label
@@ -71,11 +72,8 @@ def contents(fit: Fit) -> dict[str, Any]:
         "reported": reported_names(fit),
         "chains": sampled.chains,
         "parts": len(fit.parts),
-        "statistics": {
-            name: sampled.statistics[ours].astype(float)
-            for name, ours in STATISTICS.items()
-            if ours in sampled.statistics
-        },
+        "statistics": _statistics(sampled),
+        "sampler": _sampler(attempts),
         "adapt_delta": max((each.adapt_delta for each in attempts), default=None),
         "seconds": fit.timings.get("sample", 0.0),
         "priors": fit.model.priors.to_dict("list"),
@@ -83,6 +81,19 @@ def contents(fit: Fit) -> dict[str, Any]:
         "has_exact_gp": bool(hidden),
         "nugget": NUGGET,
     }
+
+
+def _statistics(sampled: Draws) -> dict[str, np.ndarray]:
+    """brms's summary counts divergences even among independent draws from the prior, which have no statistics."""
+    if sampled.statistics:
+        return {name: sampled.statistics[ours].astype(float) for name, ours in STATISTICS.items()}
+    shape = sampled.chains, sampled.count // sampled.chains
+    return {name: np.full(shape, 0.0 if name == "divergent__" else np.nan) for name in STATISTICS if name != "lp__"}
+
+
+def _sampler(attempts: Sequence[Attempt]) -> str:
+    names = {"NUTS" if each.acceptance is None else "Metropolis" for each in attempts}
+    return " and ".join(sorted(names)) or "independent draws"
 
 
 def reference(fit: Fit, count: int, with_log_lik: bool) -> dict[str, Any]:

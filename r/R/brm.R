@@ -71,6 +71,7 @@ fit_model <- function(given, data_name, in_brms, several = FALSE, earlier_prior 
   reason <- unsupported_argument(given)
   stand_in <- if (is.null(reason)) with_shell(request) else stand_in(request$formula, request$data[[1]], request$data2[[1]])
   if (is.null(reason)) {
+    request$formula$cov_ranef <- used_matrices(request$formula$cov_ranef, stand_in$shell)
     if (isTRUE(given[["empty"]]) || isTRUE(request$settings$chains == 0)) return(empty_fit(request, stand_in))
     built <- tryCatch(python_model(request, stand_in), phyloformula_error = identity)
     if (inherits(built, "error")) reason <- conditionMessage(built)
@@ -110,6 +111,15 @@ make_request <- function(given, data_name, several, earlier_prior) {
     sample_prior = from_brms("validate_sample_prior")(given[["sample_prior"]] %||% "no"),
     settings = sampler_settings(given)
   )
+}
+
+# brms passes over an entry of `cov_ranef` that names no group, and fits the model without it.
+used_matrices <- function(cov_ranef, shell) {
+  is_used <- names(cov_ranef) %in% shell$ranef$group
+  for (name in names(cov_ranef)[!is_used]) {
+    warning("The model has no group '", name, "', so that matrix in `cov_ranef` is not used.", call. = FALSE)
+  }
+  if (any(is_used)) cov_ranef[is_used]
 }
 
 # Without `warmup`, the sampler warms up only as long as it needs to.

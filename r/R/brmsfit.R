@@ -76,7 +76,7 @@ mismatch <- function(...) {
 as_stanfit <- function(draws, columns, chains, contents = list(), settings = list()) {
   count <- nrow(draws) %/% chains
   statistics <- contents$statistics
-  names <- c(colnames(draws)[columns], if (length(statistics)) "lp__")
+  names <- c(colnames(draws)[columns], intersect("lp__", names(statistics)))
   control <- list(adapt_delta = contents$adapt_delta %||% 0.8, max_treedepth = settings$control$max_treedepth %||% 10)
   samples <- lapply(seq_len(chains), function(chain) {
     rows <- (chain - 1) * count + seq_len(count)
@@ -101,7 +101,7 @@ as_stanfit <- function(draws, columns, chains, contents = list(), settings = lis
     n_flatnames = length(names)
   ))
   arguments <- lapply(seq_len(chains), function(chain) {
-    c(run, list(chain_id = chain, seed = settings$seed, method = "sampling", algorithm = "NUTS", control = control))
+    c(run, list(chain_id = chain, seed = settings$seed, method = "sampling", algorithm = contents$sampler, control = control))
   })
   rstan_class <- function(name) methods::getClass(name, where = asNamespace("rstan"))
   model <- methods::new(

@@ -52,6 +52,11 @@ test_that("prior_summary() shows the priors that were used", {
   expect_equal(sd(prior_draws(fit)$b_x), 0.001, tolerance = 0.2)
 })
 
+test_that("draws from the prior alone have a summary", {
+  fit <- quick(cnt ~ x, family = poisson(), prior = prior(normal(3, 0.1), b), sample_prior = "only")
+  expect_equal(summary(fit)$fixed["x", "Estimate"], 3, tolerance = 0.02)
+})
+
 test_that("set.seed() and seed = repeat a fit", {
   draws <- function(...) as.matrix(quietly(brm(y ~ x, d, chains = 1, iter = 200, thin = 2, refresh = 0, ...)))
   expect_identical(draws(seed = 3), draws(seed = 3))

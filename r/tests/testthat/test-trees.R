@@ -16,6 +16,7 @@ test_that("a phylo, its matrix, a sparse matrix and cov_ranef give the same mode
   expect_equal(draws(model, data2 = list(A = Matrix::Matrix(A, sparse = TRUE))), from_matrix)
   expect_warning(old <- draws(y ~ x + (1 | phylo), cov_ranef = list(phylo = A)), "deprecated")
   expect_equal(old, from_matrix)
+  expect_match(capture_warnings(quick(y ~ x, cov_ranef = list(phylo = A))), "no group 'phylo'", all = FALSE)
   fit <- quick(model, data2 = list(A = tree))
   expect_equal(standata(fit)$Lcov_1, standata(phylo_fit)$Lcov_1, tolerance = 1e-6)
 })
