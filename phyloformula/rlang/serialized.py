@@ -16,8 +16,8 @@ def parse_r_data(content: bytes, origin: str) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):
             parsed = parse_data(content)
-        if (parsed.extra.encoding or "").startswith(("CP", "ISO")):
-            _recode(parsed.object, parsed.extra.encoding)
+        if (encoding := parsed.extra.encoding or "").startswith(("CP", "ISO")):
+            _recode(parsed.object, encoding)
         return parsed.object
     except Exception as error:  # the parser raises many kinds on a damaged file
         raise PhyloformulaError(
