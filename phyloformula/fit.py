@@ -17,12 +17,13 @@ from phyloformula.inference.settings import Settings
 from phyloformula.plots.methods import Plots
 from phyloformula.pooling.draws import pool
 from phyloformula.pooling.transfer import Packed, pack
-from phyloformula.prediction import ancestors, conditional, fitted, marginal_means, posterior_draws
+from phyloformula.prediction import ancestors, conditional, fitted, marginal_means, posterior_draws, true_effects
 from phyloformula.storage.archive import as_path
 from phyloformula.storage.files import SavedFit, write_fit
 from phyloformula.summaries import (
     convergence,
     group_effects,
+    heterogeneity,
     outliers,
     paths,
     prior_influence,
@@ -58,6 +59,8 @@ class Fit(Plots, FittedModel):
     hypothesis = hypothesis.hypothesis
     outliers = outliers.outliers
     paths = paths.paths
+    heterogeneity = heterogeneity.heterogeneity
+    prediction_interval = true_effects.prediction_interval
     variance_shares = signal.variance_shares
     signal = signal.signal
     ancestral_states = ancestors.ancestral_states

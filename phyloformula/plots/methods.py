@@ -1,6 +1,6 @@
 """The methods of `Fit` for: pictures."""
 
-from phyloformula.plots import checks, estimates, fitted_tree, groups, pairs, parameters, paths, ribbons
+from phyloformula.plots import checks, estimates, fitted_tree, groups, orchard, pairs, parameters, paths, ribbons
 from phyloformula.plots import residuals as residual_plots
 from phyloformula.posterior.posterior import Posterior
 
@@ -18,3 +18,4 @@ class Plots(Posterior):
     plot_pairs = pairs.plot_pairs
     plot_paths = paths.plot_paths
     plot_residuals = residual_plots.plot_residuals
+    plot_orchard = orchard.plot_orchard

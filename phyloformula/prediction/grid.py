@@ -41,7 +41,7 @@ def complete_grid(covariates: Covariates, settings: pd.DataFrame) -> pd.DataFram
     # Without its column, a group that is included stands for one new level.
     subset = covariates.names(filter(None, [covariates.response.plan.subset]))
     unset = set(covariates.groupings) - {*settings, *covariates.held, *subset}
-    still_read = unset.intersection(covariates.auxiliary)
+    still_read = unset.intersection([*covariates.auxiliary, *covariates.addition_columns()])
     return grid.drop(columns=unset - still_read).assign(**dict.fromkeys(still_read, UNNAMED_LEVEL))
 
 
@@ -68,7 +68,11 @@ def _with_separate_rows(design: Design, response: Response) -> Likelihood:
         name: replace(predictor, special=tuple(term for term in predictor.special if not term.relates_rows))
         for name, predictor in response.predictors.items()
     }
-    separate = replace(response, plan=replace(response.plan, predictors=plans), predictors=predictors)
+    # A made-up row has no place in a matrix of sampling errors either.
+    additions = tuple(addition for addition in response.additions if "cov" not in addition.arguments)
+    separate = replace(
+        response, plan=replace(response.plan, predictors=plans), predictors=predictors, additions=additions
+    )
     removed = [term for predictor in response.predictors.values() for term in predictor.special if term.relates_rows]
     plain = _WithoutNeighbours((separate,), removed) if removed else Likelihood((separate,))
     return as_unrelated(design.likelihood_for(response), separate) or plain
