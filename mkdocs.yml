@@ -40,6 +40,7 @@ nav:
       - residuals.md
       - comparison.md
       - signal.md
+      - meta-analysis.md
       - paths.md
       - plots.md
       - reporting.md
