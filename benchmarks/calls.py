@@ -77,6 +77,11 @@ AFTER_THE_FIT = {
     "report": (lambda s: s.fit.report(), None),
     "bayes_r2": (lambda s: s.fit.bayes_r2(), "bayes_R2(fit)"),
     "ancestral_states": (lambda s: s.fit.ancestral_states(), None),
+    "contrasts": (
+        lambda s: s.fit.contrasts("x", at={"x": [-1, 0, 1]}),
+        'summary(pairs(emmeans::emmeans(fit, "x", at = list(x = -1:1))))',
+    ),
+    "slopes": (lambda s: s.fit.slopes("x"), 'summary(emmeans::emtrends(fit, ~1, "x"))'),
     "plot": (lambda s: drawn(s.fit.plot()), "plot(fit, ask = FALSE)"),
     "plot_estimates": (lambda s: drawn(s.fit.plot_estimates()), "print(mcmc_plot(fit))"),
     "plot_prior_posterior": (lambda s: drawn(s.fit.plot_prior_posterior()), None),
@@ -85,6 +90,7 @@ AFTER_THE_FIT = {
     "plot_effects": (lambda s: drawn(s.fit.plot_effects()), None),
     "plot_pairs": (lambda s: drawn(s.fit.plot_pairs()), None),
     "Fit.plot_tree": (lambda s: drawn(s.fit.plot_tree(ancestral=True)), None),
+    "Fit.plot_tree, fan": (lambda s: drawn(s.fit.plot_tree(ancestral=True, layout="fan")), None),
     "save": (lambda s: s.fit.save(s.path), 'saveRDS(fit, path <- tempfile(fileext = ".rds"))'),
     "load": (lambda s: pf.load(s.path), "readRDS(path)"),
 }

@@ -11,6 +11,7 @@ from phyloformula.comparison.densities import log_mean_density, plan_integration
 from phyloformula.comparison.held_out import holding_out
 from phyloformula.comparison.psis import log_mean_exp
 from phyloformula.comparison.series import require_plain_series, with_series_held_out
+from phyloformula.design.design import build_design
 from phyloformula.design.propriety import require_posterior
 from phyloformula.errors import PhyloformulaError, listing, warn
 from phyloformula.executors import as_executor, run_fits
@@ -74,8 +75,8 @@ class Refit:
         from phyloformula.inference.sampling import sample
 
         whole, data = self.part.design, self.part.data
-        rows = data.iloc[whole.frame.rows[self.training]]
-        design = replace(self.part, data=rows, priors=as_priors(whole.priors.table)).design
+        priors, rows = as_priors(whole.priors.table), whole.frame.rows[self.training]
+        design = build_design(self.part.formula, data, self.part.family, priors, self.part.sources, rows=rows)
         refit = Posterior(design, sample(design, self.settings, self.cores, False))
         labels = [response_label(response_named(design, name)) for name in self.responses]
         held_out = data.iloc[whole.frame.rows[self.rows]]

@@ -22,7 +22,7 @@ from phyloformula.design.plan import ResponsePlan, plan_responses
 from phyloformula.design.response import Observed, Predictor, Response, extra_naming, subset_rows
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.formula.spec import Spec
-from phyloformula.ops import Array, Floats, Values
+from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.matching import Priors, match_priors
 from phyloformula.priors.parameter import Naming, Parameter
 from phyloformula.priors.user import Prior
@@ -30,7 +30,7 @@ from phyloformula.rlang.nodes import Node
 from phyloformula.terms.grouping import learn_blocks
 from phyloformula.terms.groups import Block, Loading
 from phyloformula.terms.imputation import Imputation
-from phyloformula.terms.latent import Latent, Randomness
+from phyloformula.terms.latent import Latent, Randomness, spread_over
 from phyloformula.terms.measurement import Measured, draw_true_values
 
 
@@ -99,9 +99,10 @@ class Design:
         imputed = {each.variable: each for each in used if isinstance(each, Imputation)}
         for each in (imputed[variable] for variable in self._causal_order() if variable in imputed):
             frame = each.rows_in(rows.frame)
-            is_missing = np.isnan(each.measurements(frame)[0])
-            predicted = self._predict_missing(each, rows, drawn, randomness) if is_missing.any() else np.array(np.nan)
-            drawn[each.new_key] = each.for_new_rows(frame, predicted, randomness)
+            true, errors = each.measurements(frame)
+            if np.isnan(true).any() or errors.any():
+                true = self._model_of(each).true_values(frame, self._assemble(rows, drawn), randomness)
+            drawn[each.new_key] = spread_over(frame, true)
         return drawn
 
     def _causal_order(self) -> list[Node]:
@@ -114,14 +115,14 @@ class Design:
                 "The mi() terms predict each other in a circle. For new data, pick one response with resp=."
             ) from None
 
-    def _predict_missing(self, imputation: Imputation, rows: Rows, values: Values, randomness: Randomness) -> Floats:
+    def _model_of(self, imputation: Imputation) -> Likelihood:
         response = next((each for each in self.responses if each.name == imputation.naming.resp), None)
         if response is None:
             raise PhyloformulaError(
-                f"{imputation.variable} is missing in new data. Fill it in, or add '{imputation.naming.resp}' to "
-                "resp= so that its model predicts it."
+                f"{imputation.variable} is missing or inexact in new data. Fill it in, or add "
+                f"'{imputation.naming.resp}' to resp= so that its model predicts it."
             )
-        return likelihood_of(response).simulate(self._assemble(rows, values), randomness.draws, randomness.rng)
+        return likelihood_of(response)
 
     def _assemble(self, rows: Rows, values: Values) -> State:
         linear = {}
@@ -153,10 +154,11 @@ def build_design(
     priors: Sequence[Prior],
     sources: Mapping[str, Source],
     bases: Mapping[str, Floats] | None = None,
+    rows: Indices | None = None,
 ) -> Design:
-    """`bases` are those of an earlier design of this formula and these data."""
+    """`bases` are those of an earlier design of this formula and these data. `rows` are the only ones to fit."""
     plans = plan_responses(spec, family, list(data.columns))
-    frame, dropped = complete_rows(plans, Frame.whole(data))
+    frame, dropped = complete_rows(plans, Frame.whole(data) if rows is None else Frame.whole(data).take(rows))
     rescor = has_rescor(plans, spec.rescor)
     imputations, latents = learn_latents(plans, frame, rescor, spec.mecor is not False)
     kept = dict(bases or {})

@@ -11,7 +11,6 @@ from phyloformula.columns.matrix import INTERCEPT
 from phyloformula.covariance.base import Covariance
 from phyloformula.design.correlated import Correlated
 from phyloformula.design.design import Design
-from phyloformula.design.residual_covariance import CorrelatedRows
 from phyloformula.design.response import Response
 from phyloformula.formula.spec import MAIN
 from phyloformula.ops import Indices
@@ -129,9 +128,9 @@ def _residual_variances(design: Design) -> Iterator[Variance]:
             effect = response.predictors[MAIN].naming, INTERCEPT
             rows = np.arange(len(design.rows.observed[response.name].frame))
             sigma = _additive_sigma(design, response)
-            if sigma and isinstance(likelihood, CorrelatedRows):
-                for relation, text in _parts(design, likelihood.term.covariance, sigma, True):
-                    yield Variance(effect, likelihood.term.codes, relation, text)
+            if sigma and likelihood.residual_term:
+                for relation, text in _parts(design, likelihood.residual_term.covariance, sigma, True):
+                    yield Variance(effect, likelihood.residual_term.codes, relation, text)
             elif sigma:
                 yield Variance(effect, rows, None, sigma)
             elif response.family.kind in ("binary", "category") and not response.additions:
@@ -149,7 +148,7 @@ def _additive_sigma(design: Design, response: Response) -> str | None:
 
 def _without_relatives(design: Design) -> Iterator[str]:
     owners = [block.covariance for block in design.blocks]
-    owners += [each.term.covariance for each in design.likelihoods if isinstance(each, CorrelatedRows)]
+    owners += [each.residual_term.covariance for each in design.likelihoods if each.residual_term]
     for covariance in owners:
         for parameter in covariance.parameters:
             if covariance.is_diagonal and _is_free(design, parameter):

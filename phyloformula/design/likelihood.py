@@ -8,12 +8,14 @@ import numpy as np
 from scipy import special
 
 from phyloformula import ops
+from phyloformula.columns.frame import Frame
 from phyloformula.design.missing import ERRORS
 from phyloformula.design.normal_form import NormalForm
 from phyloformula.design.response import Observed, Response
 from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.parameter import Naming, Parameter
 from phyloformula.terms.autoregression import Autoregression
+from phyloformula.terms.latent import Randomness
 
 if TYPE_CHECKING:
     from phyloformula.design.residual_term import Fcor
@@ -105,6 +107,22 @@ class Likelihood:
                 is_possible = ((true > bounds.lower) & (true < bounds.upper)) | (errors == 0)
                 total = np.logaddexp(total, np.where(is_possible, weight + self.pointwise(true, state), -np.inf))
         return np.where(np.isnan(y), np.nan, total)
+
+    def true_values(self, frame: Frame, state: State, randomness: Randomness) -> Floats:
+        """Draw the true values of an `mi()` response in new rows, given any measurements and the predictors."""
+        imputation, (rng, draws) = self.responses[0].imputation, randomness
+        assert imputation is not None
+        (y, errors), bounds = imputation.measurements(frame), imputation.bounds(frame)
+        true, best = np.where(np.isnan(y), self.simulate(state, draws, rng), y), np.array(-np.inf)
+        # Among candidates spread over the measurement's error, the largest weight plus Gumbel noise is a fair draw.
+        shift = (ERROR_GRID[1] - ERROR_GRID[0]) * rng.uniform(-0.5, 0.5, true.shape)
+        for step in ERROR_GRID if errors.any() else ():
+            candidate = y + (step + shift) * errors
+            with np.errstate(all="ignore"):
+                score = self.pointwise(candidate, state) - (step + shift) ** 2 / 2 + rng.gumbel(size=true.shape)
+            wins = (score > best) & (candidate > bounds.lower) & (candidate < bounds.upper)
+            true, best = np.where(wins, candidate, true), np.where(wins, score, best)
+        return true
 
     def simulate(self, state: State, draws: tuple[int, ...], rng: np.random.Generator) -> Floats:
         """Return random outcomes, with shape (*draws, rows) and then any axis that the outcome has."""

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from phyloformula import ops
 from phyloformula.columns.frame import Frame
@@ -17,7 +16,7 @@ from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.parameter import Naming, Parameter
 from phyloformula.rlang.nodes import Call, Node
 from phyloformula.rlang.values import as_logical, as_text
-from phyloformula.terms.latent import Latent, Randomness, indexed, spread_over, standard_normals
+from phyloformula.terms.latent import Latent, indexed, standard_normals
 
 
 def imputed_variable(term: Call) -> Node:
@@ -191,15 +190,6 @@ class Imputation(Latent):
 
     def without_error(self) -> "Imputation":
         return replace(self, error=None)
-
-    def for_new_rows(self, frame: Frame, predicted: Floats, randomness: Randomness) -> Floats:
-        """As in brms, a true value is its measurement plus its error, or without a measurement is `predicted`."""
-        y, errors = self.measurements(frame)
-        rng, draws = randomness
-        bounds, spread = self.bounds(frame), np.where(errors > 0, errors, 1)
-        low, high = (ops.ndtr(np.nan_to_num((each - y) / spread)) for each in (bounds.lower, bounds.upper))
-        shares = rng.uniform(low, high, (*draws, len(y)))
-        return spread_over(frame, np.where(np.isnan(y), predicted, y + errors * special.ndtri(shares).clip(-9, 9)))
 
     def rows_in(self, frame: Frame) -> Frame:
         """Return this response's rows among all of some new data."""

@@ -149,3 +149,11 @@ def test_a_predictive_ribbon_under_ar_has_the_variance_of_the_series():
     fit = model("y ~ x + ar(es)").from_draws(pd.DataFrame([values] * 1000))
     table = fit.conditional_table(method="posterior_predict", robust=False)
     assert table["se__"].mean() == pytest.approx(1 / 0.6, rel=0.02)
+
+
+def test_a_noisy_imputed_predictor_in_new_data_is_shrunk():
+    built = model(pf.bf("y ~ 0 + mi(x)") + pf.bf("x | mi(s) ~ 1") + pf.set_rescor(False))
+    values = {"bsp_y_mix": 1, "sigma_y": 1, "b_x_Intercept": 1, "sigma_x": 1}
+    fit = built.from_draws(pd.DataFrame([values | {f"Yl_x[{row}]": 0 for row in range(1, 14)}] * 4000))
+    true = flat(fit.posterior_epred({"x": [5, 5, np.nan], "s": [2.0, 0, 1]}, resp="y", seed=1))
+    assert_normal(true, np.array([1.8, 5, 1]), np.diag([0.8, 0, 1]))

@@ -111,7 +111,7 @@ def test_what_needs_no_effects_makes_none():
     fit = changed(slopes_fit(), deferred=Deferred(deferred.shapes, deferred.count, refuse))
     for call in (fit.__repr__, fit.summary, fit.signal, fit.var_corr, fit.diagnose, fit.prior_contraction):
         assert len(call())
-    assert len(fit.draws("^(b|r_site)", regex=True)) == 4000
+    assert len(fit.draws("^(b|sd_site)", regex=True)) == 4000
     assert fit.idata.posterior["r_phylo"].shape == (4, 1000, 40, 2)
     assert "r_phylo" in repr(fit.idata)
 
@@ -159,7 +159,7 @@ def test_a_fit_that_did_not_converge_says_so_first():
     )
     assert repr(apart).startswith("Warning: The model did not converge")
     assert apart.diagnose().loc["Rhat", ["ok", "where"]].tolist() == [False, "sigma"]
-    sites = fit.sampled.stored["r_site"].copy()
+    sites = fit.sampled.at(np.arange(4000))["r_site"]
     sites[:1000, 4] += 1
     assert (
         "r_site[s05,Intercept]" in repr(changed(fit, stored=fit.sampled.stored | {"r_site": sites})).split("Family")[0]
