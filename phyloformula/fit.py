@@ -17,11 +17,20 @@ from phyloformula.inference.settings import Settings
 from phyloformula.plots.methods import Plots
 from phyloformula.pooling.draws import pool
 from phyloformula.pooling.transfer import Packed, pack
-from phyloformula.prediction import ancestors, conditional, fitted, marginal_means, posterior_draws, true_effects
+from phyloformula.prediction import (
+    ancestors,
+    conditional,
+    fitted,
+    imputations,
+    marginal_means,
+    posterior_draws,
+    true_effects,
+)
 from phyloformula.storage.archive import as_path
 from phyloformula.storage.files import SavedFit, write_fit
 from phyloformula.summaries import (
     convergence,
+    correlations,
     group_effects,
     heterogeneity,
     outliers,
@@ -49,6 +58,7 @@ class Fit(Plots, FittedModel):
     fixef = summary.fixef
     var_corr = summary.var_corr
     summary = summary.summary
+    correlations = correlations.correlations
     ranef = group_effects.ranef
     coef = group_effects.coef
     draws = variables.draws
@@ -71,6 +81,7 @@ class Fit(Plots, FittedModel):
     posterior_epred = posterior_draws.posterior_epred
     posterior_predict = posterior_draws.posterior_predict
     log_lik = posterior_draws.log_lik
+    impute = imputations.impute
     predict = fitted.predict
     residuals = fitted.residuals
     fitted = fitted.fitted

@@ -1,5 +1,6 @@
 """`rescor`: normal or Student residuals that are correlated across the responses of one row."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -63,6 +64,23 @@ def has_rescor(plans: Sequence[ResponsePlan], choice: bool | None) -> bool:
     if any(each != weights[0] for each in weights):
         raise PhyloformulaError(f"With correlated residuals, each response needs the same weights(). {CURE}")
     return True
+
+
+def unseen_pairs(likelihoods: Sequence[Likelihood]) -> str:
+    """Describe the responses with correlated residuals that no row has together; blank if there are none."""
+    for likelihood in (own for own in likelihoods if isinstance(own, Correlated)):
+        gappy = {own.name: own.imputation for own in likelihood.responses if own.imputation}
+        pairs = [
+            f"{one} and {other}"
+            for one, other in itertools.combinations(gappy, 2)
+            if (np.isnan(gappy[one].y) | np.isnan(gappy[other].y)).all()
+        ]
+        if pairs:
+            return (
+                f"No row has both {listing(pairs, quote=False)}, so the data say nothing of their residual "
+                "correlation. It is the prior's, within what the other correlations allow."
+            )
+    return ""
 
 
 def correlate(responses: Sequence[Response]) -> "Correlated":

@@ -9,7 +9,7 @@ import pandas as pd
 
 from phyloformula.columns.matrix import INTERCEPT
 from phyloformula.covariance.base import Covariance
-from phyloformula.design.correlated import Correlated
+from phyloformula.design.correlated import Correlated, unseen_pairs
 from phyloformula.design.design import Design
 from phyloformula.design.response import Response
 from phyloformula.formula.spec import MAIN
@@ -41,7 +41,9 @@ def identification_warnings(design: Design) -> list[str]:
         if len(variances) > 1
     }
     messages = [_confounded(design, variances) for variances in reversed(by_terms.values())]
-    return list(dict.fromkeys([*messages, *_without_relatives(design)]))
+    return list(
+        dict.fromkeys([*messages, *_without_relatives(design), *filter(None, [unseen_pairs(design.likelihoods)])])
+    )
 
 
 def _confounded(design: Design, variances: list[Variance]) -> str:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from phyloformula.design.correlated import unseen_pairs
 from phyloformula.design.design import Design
 from phyloformula.design.exact_fit import refuse_exact_fits
 from phyloformula.design.likelihood import State
@@ -96,6 +97,11 @@ def require_posterior(design: Design) -> None:
             _refuse_free_coefficients(design)
         refuse_exact_fits(design)
         refuse_decisive_twins(design)
+    table = design.priors.table
+    if (unseen := unseen_pairs(design.likelihoods)) and "user" not in table.source[table["class"] == "rescor"].tolist():
+        raise PhyloformulaError(
+            f'{unseen} Add set_rescor(FALSE), or accept that by choosing the prior: pf.prior("lkj(1)", "rescor").'
+        )
 
 
 def _refuse_free_coefficients(design: Design) -> None:

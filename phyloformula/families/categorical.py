@@ -8,12 +8,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from phyloformula import limits, ops
 from phyloformula.errors import PhyloformulaError, listing, suggestion
 from phyloformula.families.base import COUNT, Dpar, Family, Given, Support, mu
 from phyloformula.families.beta import PHI
-from phyloformula.families.binomial import binomial_draws
+from phyloformula.families.binomial import binomial_draws, link_variance
 from phyloformula.ops import Array, Floats
 from phyloformula.rlang.values import Matrix, Vector, as_factor, as_text, is_missing, label, with_levels
 
@@ -59,6 +60,7 @@ class Categories(Family):
 class Categorical(Categories):
     name = "categorical"
     other_dpars: ClassVar[tuple[Dpar, ...]] = ()
+    latent_variance_source = "pi^2 / 3, the variance of the logistic noise between a category and the reference"
 
     refcat: str | None = ""  # blank for the first category; None if all are predicted
 
@@ -126,6 +128,18 @@ class Categorical(Categories):
     def mean(self, given: Given) -> Floats:
         return np.exp(ops.stack(self._log_shares(given)))
 
+    def latent_variance(self, given: Given) -> Floats | None:
+        """Each category has Gumbel noise, so its difference from the reference is logistic (McFadden 1974)."""
+        return link_variance("logit")
+
+    def _shares(self, given: Given) -> Floats:
+        return special.softmax(ops.stack(self._predictors(given)), axis=-1)
+
+    def derivatives(self, y: Floats, given: Given) -> tuple[Floats, Floats]:
+        """Return the log density's slope and expected curvature in each category's predictor (or reference)."""
+        shares = self._shares(given)
+        return (y[:, None] == np.arange(1, len(self.labels) + 1)) - shares, shares * (1 - shares)
+
 
 class Composition(Categorical):
     """The response has a column for each category."""
@@ -156,6 +170,10 @@ class Multinomial(Composition):
 
     def mean(self, given: Given) -> Floats:
         return super().mean(given) * given["trials"][..., None]
+
+    def derivatives(self, y: Floats, given: Given) -> tuple[Floats, Floats]:
+        shares, trials = self._shares(given), y.sum(axis=-1, keepdims=True)
+        return y - trials * shares, trials * shares * (1 - shares)
 
     def simulate(self, given: Given, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
         predictors, left, counts = self._predictors(given), given["trials"], []
@@ -188,6 +206,18 @@ class Dirichlet(Composition):
             (each - 1) * ops.log(y[..., k]) - ops.gammaln(each) for k, each in enumerate(self._concentrations(given))
         ]
         return sum(terms) + ops.gammaln(given["phi"])
+
+    def latent_variance(self, given: Given) -> None:
+        return None
+
+    def derivatives(self, y: Floats, given: Given) -> tuple[Floats, Floats]:
+        shares = self._shares(given)
+        alpha = shares * given["phi"][..., None]
+        # Written with alpha + 1, since the shifted functions stay finite as a share vanishes.
+        pulls = alpha * (np.log(y) - special.digamma(alpha + 1)) + 1
+        weights = alpha**2 * special.polygamma(1, alpha + 1) + 1
+        curvatures = weights * (1 - 2 * shares) + shares**2 * weights.sum(axis=-1, keepdims=True)
+        return pulls - shares * pulls.sum(axis=-1, keepdims=True), curvatures
 
     def simulate(self, given: Given, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
         # On the log scale, since gamma variates of small shape all round to 0.

@@ -1,6 +1,17 @@
 """The methods of `Fit` for: pictures."""
 
-from phyloformula.plots import checks, estimates, fitted_tree, groups, orchard, pairs, parameters, paths, ribbons
+from phyloformula.plots import (
+    checks,
+    correlations,
+    estimates,
+    fitted_tree,
+    groups,
+    orchard,
+    pairs,
+    parameters,
+    paths,
+    ribbons,
+)
 from phyloformula.plots import residuals as residual_plots
 from phyloformula.posterior.posterior import Posterior
 
@@ -15,6 +26,7 @@ class Plots(Posterior):
     plot_effects = groups.plot_effects
     plot_shrinkage = groups.plot_shrinkage
     plot_tree = fitted_tree.plot_tree
+    plot_correlations = correlations.plot_correlations
     plot_pairs = pairs.plot_pairs
     plot_paths = paths.plot_paths
     plot_residuals = residual_plots.plot_residuals

@@ -21,6 +21,8 @@ HOW = {
     "plain": "sampled in the non-centred form",
 }
 MOST_DECIMALS = 8
+MOST_CORRELATIONS = 45  # of one matrix, that are all listed
+STRONGEST = 10
 
 
 def _cells(row: list[float]) -> list[str]:
@@ -45,6 +47,14 @@ def _headings(fit: Posterior) -> dict[str, tuple[str, str, str]]:
     return found
 
 
+def _weaker_correlations(fit: Posterior, table: pd.DataFrame) -> list[str]:
+    matrices = [
+        own for own in fit.design.parameters if own.kind == "correlation" and len(own.names) > MOST_CORRELATIONS
+    ]
+    sizes = [table.iloc[:, 0].reindex(list(matrix.names)).dropna().abs() for matrix in matrices]
+    return [name for own in sizes for name in own.sort_values(ascending=False).index[STRONGEST:]]
+
+
 def parameter_tables(fit: Posterior, table: pd.DataFrame) -> Page:
     headings, rows = _headings(fit), dict[tuple[str, str], list[list[str]]]()
     for name, numbers in zip(table.index, table.to_numpy().tolist(), strict=True):
@@ -57,6 +67,16 @@ def parameter_tables(fit: Posterior, table: pd.DataFrame) -> Page:
         page.append(Table(title, ["", *table.columns], rows[section, line]))
         previous = section
     return page
+
+
+def _short_tables(fit: Posterior) -> Page:
+    table = summary(fit)
+    weaker = _weaker_correlations(fit, table)
+    remark = Remark(
+        f"Of a large matrix of correlations only the {STRONGEST} strongest are shown, leaving out {len(weaker):,}. "
+        "fit.correlations() and fit.plot_correlations() have them all."
+    )
+    return parameter_tables(fit, table.drop(index=weaker)) + [remark] * bool(weaker)
 
 
 def _draws(fit: Posterior) -> list[str]:
@@ -136,7 +156,7 @@ def fit_page(fit: Posterior) -> Page:
         *(Remark(problem, is_warning=True) for problem in convergence_problems(fit)),
         *model_warnings(fit.design),
         Facts(model_facts(fit.design) | {"Draws": _draws(fit)}),
-        *parameter_tables(fit, summary(fit)),
+        *_short_tables(fit),
         *_sampling(fit),
         *model_notes(fit.design),
         Remark(legend),

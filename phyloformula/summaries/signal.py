@@ -9,18 +9,20 @@ import pandas as pd
 from phyloformula.design.design import Design
 from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError, listing, warn
+from phyloformula.formula.spec import MAIN
 from phyloformula.latent.related import has_known_residuals, is_sampling_error
 from phyloformula.ops import Floats
 from phyloformula.posterior.covariances import is_related
 from phyloformula.posterior.estimates import PROBS, Estimator
 from phyloformula.posterior.posterior import Posterior
-from phyloformula.summaries.variance_components import RESIDUAL, Undefined, variance_components
+from phyloformula.priors.parameter import Naming
+from phyloformula.summaries.variance_components import RESIDUAL, Undefined, shared_predictors, variance_components
 
 MOST_INFINITE = 0.5
 
 
-def _shares(fit: Posterior, position: int, needs_tree: bool) -> dict[str, Floats]:
-    each = [variance_components(part, part.design.responses[position], needs_tree) for part in fit.parts]
+def _shares(fit: Posterior, position: int, dpar: str, needs_tree: bool) -> dict[str, Floats]:
+    each = [variance_components(part, part.design.responses[position], needs_tree, dpar) for part in fit.parts]
     variances = {name: np.concatenate([own[name] for own in each]) for name in each[0]}
     total = sum(variances.values())
     if not np.all(total > 0):
@@ -34,18 +36,23 @@ def _shares(fit: Posterior, position: int, needs_tree: bool) -> dict[str, Floats
 
 
 def _correlations(fit: Posterior, needs_tree: bool) -> dict[str, Floats]:
-    """Return the correlations between different responses' effects."""
+    """Return the correlations between the effects of different responses, or of different categories."""
     found: dict[str, Floats] = {}
+    shared = {response.name: shared_predictors(response) for response in fit.design.responses}
     for block in fit.design.blocks:
-        responses = np.array([naming.resp for naming, _ in block.columns])
+        responses = np.array(
+            [_suffix(naming.resp, naming.dpar * (naming.dpar in shared[naming.resp])) for naming, _ in block.columns]
+        )
         differs = np.not_equal(*responses[np.array(np.tril_indices(len(responses), -1))])
         for cor in block.cors if is_related(block.covariance) or not needs_tree else ():
             found |= {name: fit.columns[name] for name in itertools.compress(cor.names, differs)}
     return found
 
 
-def _row(name: str, response: Response) -> str:
-    return f"{name}__{response.name}" if response.name else name
+def _suffix(resp: str, dpar: str) -> str:
+    """Return how the names of a predictor's rows end."""
+    prefix = Naming(resp, dpar * (dpar != MAIN)).prefix
+    return f"__{prefix}" if prefix else ""
 
 
 def _residual_source(design: Design, response: Response) -> str:
@@ -58,10 +65,11 @@ def _residual_source(design: Design, response: Response) -> str:
 def _table(fit: Posterior, estimator: Estimator, summary: bool, needs_tree: bool) -> pd.DataFrame:
     found: dict[str, Floats] = {}
     sources, remarks = {}, []
-    for position, response in enumerate(fit.design.responses):
-        label = response.plan.spec.variable.text
+    wanted = [(i, own, dpar) for i, own in enumerate(fit.design.responses) for dpar in shared_predictors(own)]
+    for position, response, dpar in wanted:
+        label, suffix = response.plan.spec.variable.text + f" ({dpar})" * (dpar != MAIN), _suffix(response.name, dpar)
         try:
-            shares = _shares(fit, position, needs_tree)
+            shares = _shares(fit, position, dpar, needs_tree)
         except Undefined as reason:
             remarks.append(f"No share of variance is given for {label}: {reason}.")
             continue
@@ -70,8 +78,8 @@ def _table(fit: Posterior, estimator: Estimator, summary: bool, needs_tree: bool
                 f"The share of 1 for {label} is an assumption, not an estimate: the model has no other source of "
                 "variance. Add one, with pagel() in fcor() or with sigma = TRUE in se()."
             )
-        found |= {_row(name, response): share for name, share in shares.items()}
-        sources[_row(RESIDUAL, response)] = _residual_source(fit.design, response)
+        found |= {name + suffix: share for name, share in shares.items()}
+        sources[RESIDUAL + suffix] = _residual_source(fit.design, response)
     correlations = _correlations(fit, needs_tree)
     if not found and not correlations:
         raise PhyloformulaError(" ".join(remarks))
@@ -96,6 +104,7 @@ def signal(
     DataFrame
         A row for each group, the tree's first, and then `residual`; in each draw they add up to 1. With several
         responses the rows are named like `phylo__y`, and the phylogenetic correlations between responses follow.
+        A categorical response has rows such as `phylo__muB` for each category's odds against the reference.
         `attrs["sources"]` says how each residual variance is defined.
 
     Raises

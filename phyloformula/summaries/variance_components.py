@@ -8,6 +8,7 @@ import numpy as np
 
 from phyloformula.design.residual_term import Fcor
 from phyloformula.design.response import Response
+from phyloformula.families.categorical import Categorical
 from phyloformula.formula.spec import MAIN
 from phyloformula.latent.related import has_known_residuals, is_sampling_error
 from phyloformula.ops import Floats, Indices, Values
@@ -139,25 +140,31 @@ def _residual_variances(part: Posterior, response: Response, term: Fcor) -> dict
     return found
 
 
-def _main_blocks(part: Posterior, response: Response) -> list[Block]:
+def shared_predictors(response: Response) -> list[str]:
+    """Name the predictors that each have shares of their own: the mean, or each category against the reference."""
+    has_categories = isinstance(response.family, Categorical)
+    return [dpar.name for dpar in response.family.dpars if dpar.is_main] if has_categories else [MAIN]
+
+
+def _main_blocks(part: Posterior, response: Response, dpar: str) -> list[Block]:
     loaded = {block: {each for each, _ in block.columns if each.resp == response.name} for block in part.design.blocks}
     if any(each.nlpar for namings in loaded.values() for each in namings):
         raise Undefined("group effects on non-linear parameters do not add up to a variance of the response")
-    if MAIN in response.nonlinear.formulas:
+    if dpar in response.nonlinear.formulas:
         raise Undefined("its mean is non-linear, so it has no link scale on which variances add up")
-    if MAIN not in response.predictors:
+    if dpar not in response.predictors:
         raise Undefined(f"the family {response.family.name} has no single predictor whose variance could be shared")
-    blocks = [block for block, namings in loaded.items() if response.predictors[MAIN].naming in namings]
+    blocks = [block for block, namings in loaded.items() if response.predictors[dpar].naming in namings]
     blocks = [block for block in blocks if not is_sampling_error(part.design, block)]
     return sorted(blocks, key=lambda each: (not has_tree(each.covariance), not is_related(each.covariance)))
 
 
-def variance_components(part: Posterior, response: Response, needs_tree: bool) -> dict[str, Floats]:
+def variance_components(part: Posterior, response: Response, needs_tree: bool, dpar: str = MAIN) -> dict[str, Floats]:
     """Return the draws of each component, trees first and residuals last. `part` is one of a fit's `parts`.
 
     Known sampling error is no component, however it is written.
     """
-    blocks, are_residuals_known = _main_blocks(part, response), has_known_residuals(part.design, response)
+    blocks, are_residuals_known = _main_blocks(part, response, dpar), has_known_residuals(part.design, response)
     term = None if are_residuals_known else part.design.likelihood_for(response).residual_term
     if needs_tree and term is None and not any(is_related(block.covariance) for block in blocks):
         raise Undefined(
@@ -166,7 +173,7 @@ def variance_components(part: Posterior, response: Response, needs_tree: bool) -
         )
     found = _residual_variances(part, response, term) if term else {RESIDUAL: _residual_variance(part, response)}
     residual = found.pop(RESIDUAL) * (not are_residuals_known)
-    for special in response.predictors[MAIN].special:
+    for special in response.predictors[dpar].special:
         residual = residual * np.ravel(special.variance_ratio(part.sampled.stored))
     for block in blocks:
         name = block.name + "_group" * (block.name == RESIDUAL)
@@ -174,5 +181,5 @@ def variance_components(part: Posterior, response: Response, needs_tree: bool) -
         if block.covariance.has_own_variation:
             kinds[f"{name}_unrelated"] = unrelated_variances
         for label, kind in kinds.items():
-            found[label] = found.get(label, 0.0) + _block_variance(part, block, response.predictors[MAIN].naming, kind)
+            found[label] = found.get(label, 0.0) + _block_variance(part, block, response.predictors[dpar].naming, kind)
     return found | {RESIDUAL: residual}

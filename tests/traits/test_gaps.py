@@ -10,9 +10,10 @@ from scipy import stats
 
 import phyloformula as pf
 from phyloformula.design.gaps import draw_gaps, integrated_gaps, integrating_gaps
+from phyloformula.design.propriety import require_posterior
 from phyloformula.inference.sampling import prepare
 from tests import exactness
-from tests.terms.helpers import data, model, random_values
+from tests.terms.helpers import as_fit, data, model, random_values
 
 SHARED = "(1|p|gr(phylo, cov = A))"
 CHAIN = "bf(a | mi() ~ mi(b) * z + mi(c) + PHYLO) + bf(b | mi() ~ mi(c) + PHYLO) + bf(c | mi() ~ 1)"
@@ -175,6 +176,49 @@ def test_the_drawn_values_stay_with_a_fit_and_its_effects(tmp_path):
     assert set(fit.draws("Ymi_ybin").iloc[:, :-3].stack()) == {0, 1}
     for copy in (pf.load(tmp_path / "gaps.pf"), pickle.loads(pickle.dumps(fit))):
         pd.testing.assert_frame_equal(copy.draws(), fit.draws())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_impute_has_a_row_for_each_missing_cell_under_the_datas_index():
+    fit, d = mixed_fit(), gappy(3).rename(index="row{}".format)
+    table, is_missing = fit.impute(), d[["a", "ybin", "b"]].isna().stack()
+    assert set(table.index) == set(is_missing.index[is_missing])
+    row = np.flatnonzero(d.ybin.isna())[2]
+    assert table.loc[(f"row{row}", "ybin"), "Estimate"] == pytest.approx(
+        fit.draws(f"Ymi_ybin[{row + 1}]").iloc[:, 0].mean()
+    )
+    assert fit.impute(summary=False).shape == (200, len(table))
+
+
+def test_impute_reaches_the_trees_species_without_rows_and_gives_categories_their_probabilities():
+    d = gappy().query("phylo not in ['sp01', 'sp02']")
+    built = model("bf(a | mi() ~ PHYLO + (1|species)) + bf(ycat | mi() ~ 1, family = categorical)", d=d)
+    values = random_values(built.design) | {"Ymi_ycat": np.full(d.ycat.isna().sum(), 2.0)}
+    fit = as_fit(built, values, 50)
+    table = fit.impute(new_species=True, seed=1)
+    assert set(table.index) - set(fit.impute().index) == {(tip, y) for tip in ("sp01", "sp02") for y in ("a", "ycat")}
+    new = pd.DataFrame({"phylo": ["sp01", "sp02"], "species": ["sp01", "sp02"]})
+    expected = fit.posterior_predict(new, seed=1)[0, :, 1, 0].mean().item()
+    assert fit.impute(new.set_index("phylo", drop=False), seed=1).Estimate["sp02", "a"] == pytest.approx(expected)
+    own = fit.impute().xs("ycat", level="variable")
+    assert own.Estimate.isna().all()
+    assert (own.filter(like="P(Y").to_numpy() == [0, 1, 0]).all()
+    with pytest.raises(pf.PhyloformulaError, match="only a fit can learn from"):
+        fit.impute(new.assign(a=1.0))
+    with pytest.raises(pf.PhyloformulaError, match="lacks 'x'"):
+        as_fit(built := model("a | mi() ~ x + PHYLO", d=d), random_values(built.design)).impute(True)
+    with pytest.raises(pf.PhyloformulaError, match="No response is marked"):
+        as_fit(built := model("y ~ 1"), random_values(built.design)).impute()
+
+
+def test_traits_that_are_never_seen_together_need_a_chosen_prior_for_their_residual_correlation():
+    d = gappy().assign(b=lambda d: d.b.where(d.a.isna()))
+    with pytest.warns(pf.PhyloformulaWarning, match="No row has both a and b"):
+        default = model("mvbind(a, b, c) | mi() ~ 1", d=d)
+        chosen = model("mvbind(a, b, c) | mi() ~ 1", prior=pf.prior("lkj(1)", "rescor"), d=d)
+    with pytest.raises(pf.PhyloformulaError, match="It is the prior's"):
+        default.fit()
+    require_posterior(chosen.design)
 
 
 @pytest.mark.parametrize(
