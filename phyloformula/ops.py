@@ -192,6 +192,9 @@ def sum_by(values: Array, index: Indices, size: int) -> Array:
 
 def apply_matrix(matrix: Array, vectors: Array) -> Array:
     """Return `matrix @ v` for each vector `v` along the last axis of `vectors`."""
+    if matrix.ndim == 2 and vectors.ndim > 2 and not is_symbolic(matrix, vectors):
+        # NumPy would multiply a stack one vector at a time.
+        return (vectors.reshape(-1, vectors.shape[-1]) @ matrix.T).reshape(*vectors.shape[:-1], len(matrix))
     if matrix.ndim == 2:
         return vectors @ matrix.T
     return (matrix @ vectors[..., None])[..., 0]

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -63,10 +64,15 @@ class TreeField(Field):
     def no_sites(self) -> Sites:
         return Sites(np.zeros((*self.shape, self.shape[1])), np.zeros(self.shape), {})
 
+    @cached_property
+    def _squared_basis(self) -> Floats:
+        assert self.basis is not None
+        return self.basis**2
+
     def _to_nodes(self, rows: Array, places: Indices, power: int) -> Array:
         if self.basis is None:
             return ops.sum_by(rows, places, len(self.parent))
-        nodes = ops.sum_by(rows, places, len(self.basis)) @ (self.basis if power == 1 else self.basis**power)
+        nodes = ops.sum_by(rows, places, len(self.basis)) @ (self.basis if power == 1 else self._squared_basis)
         return ops.concatenate([np.zeros(1), nodes])
 
     def gather_information(self, rows: Mapping[Naming, Array]) -> Array:
@@ -192,7 +198,9 @@ class TreeField(Field):
     def _row_covariances(self, nodes: Floats) -> dict[Pair, Floats]:
         """`nodes` has each node's covariance: (..., nodes, k, k)."""
         if self.basis is not None:
-            nodes = np.moveaxis(np.moveaxis(nodes[..., 1:, :, :], -3, -1) @ self.basis.T**2, -1, -3)
+            nodes = np.moveaxis(
+                ops.apply_matrix(self._squared_basis, np.moveaxis(nodes[..., 1:, :, :], -3, -1)), -1, -3
+            )
         places, covariates = (
             np.zeros(len(self.design.frame), np.int64),
             np.zeros((len(self.slots), len(self.design.frame))),
