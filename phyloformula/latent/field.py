@@ -79,6 +79,11 @@ class Field:
         """The rough time of the factorisation that each evaluation needs, if it needs one."""
         return 0.0
 
+    @property
+    def integrated_part(self) -> "Field | None":
+        """The field, or a part of it, that is exactly Gaussian given everything else."""
+        return self if self.role == "integrated" else None
+
     def no_sites(self) -> Sites:
         return Sites(np.zeros(0), np.zeros(0), {})
 

@@ -1,12 +1,13 @@
 """Fits Gaussian sites to a likelihood: each row's slope and curvature, averaged over its predictor's posterior."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from phyloformula import ops
 from phyloformula.design.design import Design, add_effects
-from phyloformula.design.likelihood import State
+from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.latent.field import Field
 from phyloformula.latent.pseudo_observations import (
     Motion,
@@ -63,7 +64,11 @@ class SiteFitter:
         """Return each row's log-likelihood with one predictor moved, in that row alone, by each of `shifts`."""
         moved = at.state._replace(linear={**at.state.linear, naming: at.state.linear[naming] + shifts})
         likelihood = next(each for each in self.design.likelihoods if naming in each.predictors)
-        return likelihood.each_row_moved(at.state, moved)
+        densities = likelihood.each_row_moved(at.state, moved)
+        for part in filter(None, (field.integrated_part for field in self.fields)):
+            if any(likelihood is each for each in part.exact) and naming not in part.sizes:
+                densities = densities + _averaged_over_means(part, likelihood, at.state, moved)
+        return densities
 
     def _linearise(self, at: Approximation, naming: Naming) -> RowSites:
         mean = from_origin(self.design, at.state, naming)
@@ -181,6 +186,30 @@ class SiteFitter:
             for naming in (each.sizes if trust_effects else ())
         }
         return each.fixed_sites(self.marginal_precision(at), slopes, at.state.values)
+
+
+def _averaged_over_means(part: Field, likelihood: Likelihood, state: State, moved: State) -> Floats:
+    """Return what each row's log-likelihood at `moved` gains if its means are integrated over their posterior.
+
+    At the posterior means the residuals are too small, which would draw each sigma to zero.
+    """
+    before, after = likelihood.normal_form(state), likelihood.normal_form(moved)
+    assert before is not None and after is not None
+    namings, covariances = list(before.target), part.moments(state, part.no_sites()).covariances
+    rows = state.observed[namings[0].resp].positions
+    zeros = np.zeros(len(part.design.frame))
+
+    def matrices(entry: Callable[[Naming, Naming], Floats]) -> Floats:
+        return ops.stack([ops.stack([entry(one, other) for other in namings]) for one in namings], axis=-2)
+
+    variance = matrices(lambda *pair: covariances.get(pair, zeros)[rows])
+    change = matrices(lambda *pair: after.precision[pair] - before.precision[pair])
+    pull = change @ before.errors(state.linear)[..., None]
+    spread = np.nan_to_num(np.eye(len(namings)) + variance @ change)
+    sign, log_determinant = np.linalg.slogdet(spread)
+    spread[sign <= 0] = np.eye(len(namings))
+    gain = (pull * np.linalg.solve(spread, variance @ pull)).sum(axis=(-2, -1)) - log_determinant
+    return np.where(sign > 0, gain / 2, np.nan)
 
 
 def starting_precisions(design: Design, fields: Sequence[Field]) -> dict[str, dict[Naming, Floats]]:

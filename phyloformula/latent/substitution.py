@@ -9,7 +9,8 @@ from phyloformula.covariance.base import Covariance
 from phyloformula.design.design import Design
 from phyloformula.latent.error_effects import with_error_effects
 from phyloformula.latent.field import Field
-from phyloformula.latent.planning import MOST_EFFECTS, joint_fields, plan_fields
+from phyloformula.latent.location_scale import with_exact_means
+from phyloformula.latent.planning import MOST_EFFECTS, joint_fields, plan_fields, starting_state
 from phyloformula.latent.site_fitting import starting_precisions
 from phyloformula.latent.surrogate_covariance import StandIn
 from phyloformula.latent.tree_field import TreeField
@@ -25,7 +26,8 @@ def plan_sampling(design: Design) -> tuple[Design, list[Field]]:
     design = with_error_effects(design)
     joint = joint_fields(design, design.blocks)
     design = _with_stand_ins(design, joint)
-    fields = plan_fields(design, joint)
+    guess = starting_state(design)
+    fields = [with_exact_means(field, guess) for field in plan_fields(design, joint)]
     if not any(isinstance(field, TreeField) and field.can_rotate for field in fields):
         return design, fields
     weights = starting_precisions(design, fields)
