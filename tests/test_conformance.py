@@ -17,6 +17,9 @@ OWN_BASIS = [name for name, case in CASES.items() if re.search(r"\b(s|t2|gp)\(",
 TRUSTED = [name for name, case in CASES.items() if case["trusted"]]
 # One missing response makes brms forget the response's scale. We use the observed values, whose median this is.
 DEPARTURES = {"m108": {("Intercept", "", "", "", "", ""): ("student_t(3,1.9,2.5)", "", "", "default")}}
+# Cases that brms can fit and that do not converge at our defaults, with the reason.
+KNOWN_FAILURES = {}
+IN_CI = list(CASES)[::4]
 ADDRESS = ["class", "coef", "group", "resp", "dpar", "nlpar"]
 
 
@@ -104,8 +107,12 @@ def has_moments(name, variable):
     return not is_count_shape and variable not in ("hs_slab", "hs_global")
 
 
+def sliced(names):
+    return [pytest.param(name, marks=[pytest.mark.ci] * (name in IN_CI)) for name in names]
+
+
 @pytest.mark.long
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", sliced(CASES))
 def test_posterior_is_that_of_brms(name):
     summary, _ = outcome_of(name)
     reference = {
@@ -123,6 +130,8 @@ def test_posterior_is_that_of_brms(name):
 
 
 @pytest.mark.long
-def test_nearly_every_case_that_brms_can_fit_converges_at_our_defaults():
-    failed = [name for name in TRUSTED if not outcome_of(name)[1]]
-    assert len(failed) <= 0.05 * len(TRUSTED), failed
+@pytest.mark.parametrize("name", sliced(TRUSTED))
+def test_every_case_that_brms_can_fit_converges_at_our_defaults(name):
+    if not outcome_of(name)[1]:
+        assert name in KNOWN_FAILURES
+        pytest.xfail(KNOWN_FAILURES[name])

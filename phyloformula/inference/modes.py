@@ -27,8 +27,9 @@ from phyloformula.latent.site_fitting import SiteFitter
 from phyloformula.ops import Floats, Indices
 
 APPROACH = Tuning(warmup=150, draws=60, nuts={"maxdepth": 8})
-EXPLORATION = Tuning(warmup=150, draws=200)
+EXPLORATION = Tuning(warmup=150, draws=200, nuts={"maxdepth": 8})
 SCOUTING = Tuning(warmup=80, draws=30, nuts={"maxdepth": 6})
+REHEARSAL = Tuning(warmup=70, draws=130, nuts={"maxdepth": 6})
 WEIGHING = Tuning(warmup=100, draws=100, nuts={"maxdepth": 6})
 MOST_MODES = 8  # each costs a gradient at every step
 MOST_SCOUTS = 6
@@ -110,7 +111,16 @@ class ModeFinder:
             survey = Survey(home, self.fitter, rng)
             found = survey.search(*ruggedness)
             modes = self._weigh([Mode(each.target, final_whitening(each)) for each in found[: 3 * MOST_MODES]])
-        return replace(modes, is_complete=modes.is_complete and survey.is_complete)
+        modes = replace(modes, is_complete=modes.is_complete and survey.is_complete)
+        return self._rehearsed(modes) if self.target.is_curved else modes
+
+    def _rehearsed(self, modes: Modes) -> Modes:
+        """Learn the shape from short chains, which is cheaper than from a failed attempt."""
+        chains = modes.chains(REHEARSAL, np.empty((4, REHEARSAL.draws, len(self.target.guess))), "u")
+        with suppress(ChainError):
+            self.runner.run("Exploring", chains)
+            return self.reshaped(modes, np.concatenate([chain.heads for chain in chains]))
+        return modes
 
     def find_again(self, modes: Modes, ends: Sequence[tuple[int, Floats]]) -> Modes:
         """After chains that stayed apart, learn the posterior afresh around the mode and `u` at which each ended.
@@ -172,6 +182,8 @@ class ModeFinder:
         """Let a short chain go from `start`, and explore where it comes to unless that is known."""
         with suppress(ChainError, np.linalg.LinAlgError):
             reached = self._short_chain(mode, SCOUTING, start)
+            if found and _is_new(reached, found):  # it may only have been slow to arrive
+                reached = self._short_chain(reached, SCOUTING, np.zeros(len(self.target.guess)))
             if _is_new(reached, found):
                 explored = self._explore(reached, np.zeros(len(self.target.guess)))
                 found += [explored] * (_is_new(explored, found) and _has_width(explored))

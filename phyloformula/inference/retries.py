@@ -118,9 +118,9 @@ class Plan:
         plan = self
         if may_shorten and divergences:
             # Warm-up rarely visits the place that diverged, so a higher target alone may not shorten the step.
-            is_rare = divergences < MANY * self.stretch and not self.shortenings
+            is_rare = divergences < MANY * self.stretch and is_first
             step = float(np.median(outcome.statistics["step_size"])) / (1.7 if is_rare else 2.5)
-            plan = replace(self, shortenings=self.shortenings + 1, longest_step=step)
+            plan = replace(self, shortenings=min(self.shortenings + 1, len(ADAPT_DELTAS) - 1), longest_step=step)
         elif may_shorten and is_first and longer > 1:
             # Most often a chain has stuck in a tail, which shorter steps cure sooner than more of them.
             plan, longer = replace(self, shortenings=1), max(2, longer // 3)

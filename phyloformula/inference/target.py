@@ -44,6 +44,8 @@ class Target:
         The coordinates of standard deviations, residual or of a term.
     linked
         The intercepts that follow correlated group effects, and their coordinates.
+    is_curved
+        Whether a field says that the pilot's mode describes the posterior poorly.
     factorising
         About how many nanoseconds of each evaluation go to sparse factorisations.
     """
@@ -78,6 +80,7 @@ class Target:
         effects = {block.key for each in fields for block in each.blocks}
         shapes = zip(kept, self.program.shapes["values"], strict=True)
         self.named = sum(math.prod(shape) for key, shape in shapes if key not in effects)
+        self.is_curved = any(field.is_curved for field in fields)
         self.factorising = sum(field.nanoseconds for field in fields)
         self._coupling: Coupling | None = None
         self._machine = Machine(self.program)

@@ -39,6 +39,8 @@ class Field:
 
     can_lead: ClassVar[bool] = True
     can_trail: ClassVar[bool] = True
+    # Whether it leaves the parameters a curved posterior, which the pilot's mode describes poorly.
+    is_curved: ClassVar[bool] = False
 
     design: Design
     role: Role = "trailing"

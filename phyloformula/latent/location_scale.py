@@ -69,7 +69,7 @@ class ConditionalBlock(Block):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class JointField(TreeField):
-    """Its pseudo-observations of the means are the `normal` likelihoods themselves, with each row's sigma held fixed."""
+    """Its pseudo-observations of the means are the `normal` likelihoods, with each row's sigma held fixed."""
 
     normal: tuple[Likelihood, ...]
 
@@ -94,6 +94,8 @@ class JointField(TreeField):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LocationScaleField(Field):
+    is_curved = True
+
     joint: JointField
     means: TreeField  # of conditional blocks
 

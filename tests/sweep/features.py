@@ -124,6 +124,7 @@ def cumulative(case, linear):
     case.priors.append(pf.prior("normal(0, 1.5)", "Intercept"))
     case.truth |= {f"Intercept[{k}]": each for k, each in enumerate(thresholds, start=1)}
     codes = np.digitize(linear + case.rng.logistic(size=case.rows), thresholds)
+    case.is_calibrated &= len(set(codes)) == 4  # unused categories are dropped
     return pd.Categorical.from_codes(codes, list("abcd"), ordered=True)
 
 

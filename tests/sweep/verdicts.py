@@ -63,8 +63,8 @@ def far_truths(case, draws):
 def judge(case):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pf.PhyloformulaWarning)
-        model = case.model()
         try:
+            model = case.model()
             fit, problems = fit_quietly(model, case.seed)
         except pf.PhyloformulaError as error:
             # Under the true priors there is always a posterior.

@@ -22,6 +22,7 @@ FAR = 4.0  # the distance from a mode, likewise, at which the data or a prior ar
 SWITCHED_OFF = 3.0  # how far a standard deviation is lowered, on the log scale
 MOST_VARIANCES = 8
 MOST_STARTS = 100
+ROUNDS = 10  # of rescaling and climbing, after which a search that has not settled is given up
 MORE_SCATTERED = 12  # further starts after each new mode that matters
 MOST_EVALUATIONS = 40_000  # about twice what the shortest sampling takes
 IRRELEVANT = 30.0  # how far a mode's rough log mass may lie below the best
@@ -192,7 +193,7 @@ class Survey:
                 if self._is_known(search.head):
                     return None
                 search.target = search.target.copy()
-            if not settle(search, fitter, self.rng, self._is_known) or self._is_known(search.head):
+            if not settle(search, fitter, self.rng, self._is_known, ROUNDS) or self._is_known(search.head):
                 return None
             return search if _is_a_peak(search) else None
         except np.linalg.LinAlgError:  # a search that ran off to where nothing can be computed

@@ -51,13 +51,14 @@ def settle(
     fitter: SiteFitter | None,
     rng: np.random.Generator,
     is_done: Callable[[Floats], bool] = lambda _: False,
+    rounds: int = MOST_ROUNDS,
 ) -> bool:
     """Alternate between the sites and the parameters until neither moves, or up to a head that `is_done`.
 
     Tell whether there was any place to start from.
     """
     target, sites = search.target, None
-    for number in range(MOST_ROUNDS):
+    for number in range(rounds):
         if fitter is not None:
             sites = fit_sites(target, fitter, search.whitening.centre, trust_effects=number > 0)
             search.whitening.centre[target.parameters :] = 0
