@@ -78,7 +78,8 @@ def test_density_and_gradient_for_each_structure(formula):
     model = pf.Model(formula, rows(), data2={"A": covariance("not ultrametric")})
     assert [field.role for field in plan_fields(model.design)] == STRUCTURES[formula]
     # Laplace's method over the effects on sigma gives another answer once those on the mean are integrated out.
-    (assert_gradient_is_right if formula == IN_SIGMA else check)(model)
+    # test_location_scale.py integrates over them instead.
+    (assert_gradient_is_right if "sigma ~ (1|" in formula or formula == IN_SIGMA else check)(model)
 
 
 @pytest.mark.parametrize("formula", [f"y ~ x + (x|{PHYLO})", f"bf(count ~ (x|{PHYLO}) + (1|obs), family = poisson)"])

@@ -6,7 +6,9 @@ import pytest
 from scipy import special
 
 import phyloformula as pf
-from tests.exactness import assert_gradient_is_right, piloted
+from phyloformula.inference.pilot.run import fit_sites
+from phyloformula.inference.sampling import prepare
+from tests.exactness import assert_gradient_is_right
 from tests.support import AWKWARD_TREES, outside_data
 
 TERM = "(1|p|gr(sp, cov=A))"
@@ -35,17 +37,19 @@ def dense_posterior(values, responses, count=200_000):
 def test_the_noise_integrates_to_the_marginal_likelihood_and_gives_the_effects(responses):
     formula = " + ".join(f"bf({name} ~ {TERM}, sigma ~ {TERM})" for name in responses)
     model = pf.Model(formula + " + set_rescor(TRUE)" * (len(responses) > 1), DATA, data2={"A": TREE})
-    target, (field,) = piloted(model)
+    target, (field,), fitter = prepare(model.design, "auto")
     assert field.integrated_part is not None
     assert_gradient_is_right(model)
     rng, parameters = np.random.default_rng(2), np.zeros(target.parameters)
     is_bounded = target.is_bounded[: target.parameters]
     parameters[is_bounded] = rng.uniform(0.5, 1.5, is_bounded.sum())
     parameters[target.variances] = np.log(0.35)
+    fit_sites(target, fitter, np.pad(parameters, (0, len(target.guess) - len(parameters))), trust_effects=False)
     noises = rng.normal(size=(10_000, len(target.guess) - target.parameters))
     positions = np.hstack([np.tile(parameters, (len(noises), 1)), noises])
     log_weights = [target.density(position)[0] for position in positions] + (noises**2).sum(axis=1) / 2
     effects = np.tensordot(special.softmax(log_weights), [target.values(each)["r_sp"] for each in positions], 1)
+    assert (special.softmax(log_weights) ** 2).sum() < 1 / 1500  # so the pseudo-observations suit the posterior
     expected, expected_effects = dense_posterior(target.values(positions[0]), responses)
     found = special.logsumexp(log_weights) - np.log(len(noises)) - target.prior(positions[0])[0]
     assert found == pytest.approx(expected, abs=0.05)

@@ -15,6 +15,8 @@ def verdict_of(seed):
     return judge(generate(seed))
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_every_feature_is_reached_and_a_seed_repeats():
     cases = [generate(seed) for seed in range(SEEDS)]
     assert {pair for case in cases for pair in case.chosen.items()} == {
