@@ -31,6 +31,7 @@ nav:
   - Trees:
       - trees.md
       - evolution.md
+      - structures.md
       - space.md
       - many-fits.md
   - After the fit:
