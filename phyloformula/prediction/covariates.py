@@ -17,7 +17,7 @@ from phyloformula.ops import Floats, Indices
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.rlang.nodes import Call, Name, Node, walk
 from phyloformula.rlang.values import Dates, as_factor, as_text, is_text, label
-from phyloformula.terms.base import Term
+from phyloformula.terms.base import Term, computed_in_r
 
 # Functions that accept only values which they saw in the data.
 FACTOR_MAKERS = ("factor", "as.factor", "ordered", "as.ordered", "as.character", "interaction", "C")
@@ -131,6 +131,12 @@ class Covariates:
         self.table = self.table.loc[:, ~self.table.columns.duplicated()].reset_index(drop=True)
         self.groupings = self.names(node for b in fit.design.blocks for member in b.spec.members for node in member)
         self._columns: dict[str, Column] = {}
+        for name in self.names(response.plan.predictor_variables):
+            if computed_in_r(name) in fit.design.bases:
+                raise PhyloformulaError(
+                    f"Only R can compute {name}, so it cannot be followed over a grid of the predictors. "
+                    "In R, use emmeans() or conditional_effects()."
+                )
 
     def names(self, nodes: Iterable[Node]) -> list[str]:
         return columns_in(nodes, self.frame)

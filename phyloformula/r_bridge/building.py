@@ -15,9 +15,10 @@ from phyloformula.formula.spec import Spec, as_spec
 from phyloformula.model import Model
 from phyloformula.pooling.parts import Part, bind_parts, inputs_of
 from phyloformula.priors.user import as_priors
-from phyloformula.r_bridge.expressions import computes_alike, data_expressions, rewritten, with_computed
-from phyloformula.rlang.nodes import Name
+from phyloformula.r_bridge.expressions import columns_of, computes_alike, data_expressions, rewritten, with_computed
+from phyloformula.rlang.nodes import Call, Name
 from phyloformula.rlang.parser import parse
+from phyloformula.terms.base import computed_in_r
 from phyloformula.translation.arguments import with_cov_ranef
 from phyloformula.updating import inherited_priors
 
@@ -81,8 +82,11 @@ def build(
             with_computed(each["table"], [nodes[i].text for i in from_r], [each["values"][i] for i in from_r])
             for each in sets
         ]
-        spec = rewritten(written, {nodes[i]: sets[0]["values"][i] for i in from_r}, codings)
-        return _bind(spec, tables, data2, prior, earlier_prior, [each["bases"] or {} for each in sets]), from_r
+        computed = {nodes[i]: sets[0]["values"][i] for i in from_r}
+        calls = [name for node, value in computed.items() if isinstance(node, Call) for name in columns_of(node, value)]
+        marks = {computed_in_r(name): np.zeros(0) for name in calls}
+        bases = [dict(each["bases"] or {}) | marks for each in sets]
+        return _bind(rewritten(written, computed, codings), tables, data2, prior, earlier_prior, bases), from_r
 
     # With the dropped rows in hand, scale(x) means the same here as in R, and the model can say what was dropped.
     try:
@@ -109,7 +113,7 @@ def _bind(
     data2: Mapping[str, Any] | None,
     prior: pd.DataFrame,
     earlier_prior: pd.DataFrame,
-    bases: list[Mapping[str, Any]],
+    bases: Sequence[Mapping[str, Any]],
 ) -> tuple[Part, ...]:
     priors = as_priors(prior)
     parts = bind_parts(spec, tables[0] if len(tables) == 1 else tables, "gaussian", priors, data2, bases)

@@ -52,6 +52,11 @@ class Context:
     response: Floats | None = None
 
 
+def computed_in_r(column: str) -> str:
+    """Return the key in `bases` that marks a column as an expression's values, which the R package computed."""
+    return f"computed in R {column}"
+
+
 class Term:
     """All the terms of one kind in one predictor, after learning from the training data."""
 

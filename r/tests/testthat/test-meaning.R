@@ -34,6 +34,7 @@ test_that("the user's functions are computed by R, even one that has the name of
   expect_true("b_bendx:islandTRUE" %in% variables(fit))
   expect_equal(call_method(fit, "fitted", newdata = d[1:3, ])$Estimate, estimates(fitted(fit))[1:3])
   expect_error(predicted_by(in_python(fit), d), "bend(x)", fixed = TRUE)
+  expect_error(in_python(fit)$slopes("z"), "Only R can compute")
 })
 
 test_that("expressions that Python computes alike stay in the saved formula", {

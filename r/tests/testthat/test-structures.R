@@ -74,7 +74,7 @@ test_that("marginal means are emmeans's", {
   fit <- through_rds(phylo_fit)
   means <- emmeans::emmeans(fit, ~f, at = list(x = 1))
   expect_equal(marginal_means(fit, "f", at = list(x = 1))$Estimate, summary(means, point.est = mean)$emmean)
-  expect_equal(marginal_contrasts(fit, ~f)$Estimate, summary(pairs(means), point.est = mean)$estimate)
+  expect_equal(marginal_contrasts(fit, "f")$Estimate, summary(pairs(means), point.est = mean)$estimate)
   expect_equal(slopes(fit, "x")$Estimate, fixef(fit)["x", 1], tolerance = 1e-5)
 })
 
