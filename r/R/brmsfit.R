@@ -14,7 +14,7 @@ empty_fit <- function(request, stand_in) {
       # R loads a namespace when it reads a reference to it, so our methods are there after readRDS().
       namespace = asNamespace("phyloformula")
     ),
-    stand_in[c("is_native", "is_readable", "copies")]
+    stand_in[c("is_native", "is_readable", "copies", "gaps")]
   )
   if (stand_in$is_native) {
     fit$formula <- request$formula

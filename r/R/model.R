@@ -13,11 +13,14 @@ with_shell <- function(request) {
     # Python checks the priors too, and knows the classes that brms lacks.
     prior <- merged_priors(request)
     if (!model$is_native) attr(prior, "allow_invalid_prior") <- TRUE
+    filled <- data
+    for (name in model$gaps) filled[[name]][is.na(data[[name]])] <- data[[name]][which.min(xtfrm(data[[name]]))]
     model$shell <- brms::brm(
-      model$formula, with_copies(data, model$copies),
+      model$formula, with_copies(filled, model$copies),
       prior = prior, data2 = c(data2, model$placeholders), knots = request$knots, sample_prior = request$sample_prior, empty = TRUE,
       backend = "rstan", algorithm = "sampling", threads = NULL, opencl = NULL, file_refit = "never"
     )
+    for (name in model$gaps) model$shell$data[is.na(data[rownames(model$shell$data), name]), name] <- NA
     model
   }
   if (!length(groups_with_several_covariances(request$formula))) return(attempt(FALSE))

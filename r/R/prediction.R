@@ -1,9 +1,13 @@
 # Every prediction of brms's goes through prepare_predictions() and standata(). They are given the stand-in here, and
 # where that would give a wrong answer, prepare_predictions() returns a request for Python instead.
 
-standata.phyloformula_fit <- function(object, newdata = NULL, ..., internal = FALSE) {
-  if (!internal) return(standata(as_native(object, "standata"), newdata = newdata, ...))
-  standata(as_brms_reads(object), newdata = with_copies(newdata, object$phyloformula$copies), ..., internal = TRUE)
+standata.phyloformula_fit <- function(object, newdata = NULL, ..., internal = FALSE, check_response = TRUE) {
+  if (!internal) return(standata(as_native(object, "standata"), newdata = newdata, ..., check_response = check_response))
+  record <- object$phyloformula
+  standata(
+    as_brms_reads(object), newdata = with_copies(newdata, record$copies), ...,
+    internal = TRUE, check_response = check_response && !length(record$gaps)
+  )
 }
 
 stancode.phyloformula_fit <- function(object, ..., regenerate = NULL) {

@@ -17,9 +17,10 @@ ABSENT <- quote(see_summary)
 #   is_readable   whether brms's predictions from the stand-in are right
 #   copies        the grouping columns that the stand-in needs under another name
 #   placeholders  the entries that it needs in data2
+#   gaps          the responses with missing values that brms would not accept
 # With `rename`, terms that share a grouping column get the names that phyloformula gives them.
 stand_in <- function(formula, data, data2, rename = FALSE) {
-  found <- list2env(list(is_native = TRUE, copies = character(), placeholders = list()))
+  found <- list2env(list(is_native = TRUE, copies = character(), placeholders = list(), gaps = character()))
   shared <- if (rename) groups_with_several_covariances(formula)
   marked <- map_formulas(formula, function(x) {
     switch(call_name(x),
@@ -30,13 +31,15 @@ stand_in <- function(formula, data, data2, rename = FALSE) {
       x
     )
   })
-  marked <- map_responses(marked, function(form) with_trials(with_independent_errors(form), found))
+  marked <- map_responses(marked, function(form) {
+    with_gaps(with_trials(with_independent_errors(form), found), found)
+  })
   marked <- with_unused(marked, setdiff(intersect(formula_names(formula), names(data)), formula_names(marked)))
   relates_rows <- any(vapply(find_calls(marked, "fcor"), is_absent_fcor, NA))
   list(
     formula = unmarked(marked), marked = marked, is_native = found$is_native && !relates_rows,
-    is_readable = !relates_rows && !any(vapply(response_forms(formula), has_other_density_in_brms, NA)),
-    copies = found$copies, placeholders = found$placeholders
+    is_readable = !relates_rows && !length(found$gaps) && !any(vapply(response_forms(formula), has_other_density, NA)),
+    copies = found$copies, placeholders = found$placeholders, gaps = found$gaps
   )
 }
 
@@ -134,6 +137,15 @@ with_trials <- function(form, found) {
   form
 }
 
+# brms allows mi() only for continuous responses. The family itself lists what it allows.
+with_gaps <- function(form, found) {
+  if (is.null(additions(form)[["mi"]]) || "mi" %in% form$family$ad) return(form)
+  form$family$ad <- c(form$family$ad, "mi")
+  found$gaps <- c(found$gaps, all.vars(form$formula[[2]][[2]]))
+  found$is_native <- FALSE
+  form
+}
+
 additions <- function(form) {
   found <- list()
   if (call_name(form$formula[[2]]) == "|") map_calls(form$formula[[2]][[3]], function(x) found[[call_name(x)]] <<- x)
@@ -142,7 +154,7 @@ additions <- function(form) {
 
 # brms's R functions leave out the lower bound of a truncated count and the error in `mi(se)`, unlike its Stan model.
 # With both cens() and trunc(), its density is not normalised.
-has_other_density_in_brms <- function(form) {
+has_other_density <- function(form) {
   added <- additions(form)
   length(added[["mi"]]) > 1 ||
     (!is.null(added[["trunc"]]) && (!is.null(added[["cens"]]) || from_brms("use_int")(form$family)))

@@ -70,6 +70,37 @@ test_that("cbind(successes, failures) is the binomial model with trials()", {
   expect_equal(nrow(predict(fit, d[1:2, ])), 2)
 })
 
+test_that("discrete responses may have gaps, which impute() fills", {
+  data <- transform(d, ybin = replace(ybin, 1:4, NA), cnt = replace(cnt, 4:6, NA), yord = replace(yord, 7, NA))
+  fit <- through_rds(quick(
+    bf(ybin | mi() ~ x, family = bernoulli()) + bf(cnt | mi() ~ x, family = poisson()) +
+      bf(yord | mi() ~ x, family = cumulative()) + bf(ym | mi() ~ x) + set_rescor(FALSE),
+    data
+  ))
+  expect_equal(nobs(fit), 120)
+  expect_output(print(fit), "bernoulli, poisson")
+  expect_equal(as.vector(get_y(fit, "ybin")), data$ybin)
+  expect_equal(nrow(impute(fit)), 8 + sum(is.na(d$ym)))
+  expect_s3_class(suppressWarnings(pp_check(fit, resp = "cnt", ndraws = 2)), "ggplot")
+  expect_equal(nrow(suppressWarnings(loo(fit, resp = "cnt"))$pointwise), 117)
+  expect_equal(nobs(quietly(update(fit, refresh = 0))), 120)
+})
+
+test_that("rank = gives the correlations under brms's names", {
+  fit <- quick(bf(mvbind(y, y2, ywave) ~ (1 | p | gr(phylo, cov = A, rank = 1))) + set_rescor(FALSE), data2 = list(A = tree))
+  expect_equal(dim(VarCorr(fit)$phylo$cor), c(3, 4, 3))
+  expect_output(print(fit), "rank = 1.*cor\\(y_Intercept,y2_Intercept\\)")
+  expect_error(stancode(fit), "cannot write")
+})
+
+test_that("heterogeneity() is the share of variance beyond the sampling errors", {
+  fit <- through_rds(quick(y | se(sei) ~ 1 + (1 | g)))
+  weights <- d$sei^-2
+  typical <- 119 * sum(weights) / (sum(weights)^2 - sum(weights^2))
+  variance <- as.matrix(fit, variable = "sd_g__Intercept")^2
+  expect_equal(heterogeneity(fit)["total", "Estimate"], mean(variance / (variance + typical)), tolerance = 1e-6)
+})
+
 test_that("marginal means are emmeans's", {
   fit <- through_rds(phylo_fit)
   means <- emmeans::emmeans(fit, ~f, at = list(x = 1))
