@@ -22,7 +22,7 @@ import pandas as pd
 
 import phyloformula as pf
 
-AXES = ("family", "size", "units", "covariance", "term", "addition", "priors")
+AXES = ("family", "size", "units", "covariance", "term", "addition", "priors", "responses")
 
 
 class Feature(NamedTuple):
@@ -118,7 +118,7 @@ def generate(seed, **fixed):
 
     Features race by random numbers of their own, so a new one changes only the cases that it wins.
     """
-    from tests.sweep import features  # noqa: F401 (importing registers them)
+    from tests.sweep import features, many_responses  # noqa: F401 (importing registers them)
 
     case = Case(seed, np.random.default_rng(seed))
 
