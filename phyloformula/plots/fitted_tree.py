@@ -81,7 +81,8 @@ def _observed_response(fit: Posterior, response: Response, tips: Indices, count:
         if family.kind == "composition":
             rows = y / y.sum(axis=1, keepdims=True)
         elif categories:
-            rows = indicators(y.astype(int) - family.first_code * (family.kind == "category"), len(categories))
+            codes = y - family.first_code * (family.kind == "category")
+            rows = indicators(np.nan_to_num(codes, nan=-1).astype(int), len(categories))
         else:
             exposures = [key for key in ("trials", "rate") if key in observed.data]
             rows = (y / observed.data[exposures[0]] if exposures else y)[:, None]
