@@ -64,7 +64,7 @@ def toolchain() -> tuple[Any, ...]:
 def cached_callback(function: Any, signature: Any, options: dict[str, Any], key: Any) -> CFunc:
     """Return `function` as a C callback. `key` holds whatever else than its code the result depends on."""
     CACHED_SRC_FUNCTIONS[function] = fingerprint((function, str(signature), options, key, toolchain()))[:32]
-    callback = CFunc(function, sigutils.normalize_signature(signature), locals={}, options=options)
+    callback: Any = CFunc(function, sigutils.normalize_signature(signature), locals={}, options=options)
     with suppress(RuntimeError):  # the user has switched PyTensor's cache off
         callback._cache = _KernelCache(function)
     callback.compile()

@@ -81,7 +81,7 @@ class Program:
         firsts = [buffer.start for buffer in tape.buffers]
         starts = np.array(firsts)
 
-        def owners(cells: Indices) -> Indices:
+        def owners(cells: Any) -> Indices:
             return np.searchsorted(starts, cells, side="right") - 1
 
         def owner(cell: int) -> int:
@@ -102,7 +102,7 @@ class Program:
 
         moves = place - starts
 
-        def moved(cells: Indices) -> Indices:
+        def moved(cells: Any) -> Indices:
             return cells + moves[owners(cells)]
 
         def relocated(span: Any) -> Any:

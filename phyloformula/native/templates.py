@@ -55,7 +55,8 @@ def shared_program(
     if sum(leaf.data.size for leaf in outline.leaves if isinstance(leaf, Constant)) > MOST_NUMBERS:
         return Program(inputs, derive())
     key = outline.key, options
-    template = _TEMPLATES[key] = _TEMPLATES.pop(key, None) or _new_template(outline, derive)
+    template = _TEMPLATES[key] = _TEMPLATES.get(key) or _new_template(outline, derive)
+    _TEMPLATES.move_to_end(key)
     if len(_TEMPLATES) > MOST_TEMPLATES:
         _TEMPLATES.popitem(last=False)
     twins = dict(zip(outline.leaves, template.leaves, strict=True))
@@ -122,7 +123,8 @@ def _replaced(nodes: Sequence[Apply], replacements: dict[Any, Any]) -> Iterator[
 
 def _merged_copy(outputs: Outputs, leaves: dict[Any, Any]) -> Outputs:
     """Copy a graph onto other leaves. Nodes that repeat another are merged, so that each is lowered once."""
-    copies, found = dict(leaves), {}
+    copies = dict(leaves)
+    found: dict[Hashable, Any] = {}
 
     def copy_of(variable: Any) -> Any:
         if variable not in copies and isinstance(variable, Constant):

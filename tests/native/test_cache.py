@@ -121,11 +121,12 @@ def run(code, folder):
 
 
 @pytest.mark.long
-def test_a_fix_to_an_inlined_function_reaches_loo(tmp_path):
+def test_a_fix_to_an_inlined_function_reaches_its_kernel(tmp_path):
     shutil.copytree(ROOT / "phyloformula", tmp_path / "phyloformula")
     code = """
-import phyloformula as pf
-from phyloformula.comparison.other_levels import _ROW_DENSITIES as kernel
+import pytensor.scalar
+from phyloformula.native.primitives import elementwise
+kernel = elementwise(pytensor.scalar.log, ("float64",), (False,))
 print(kernel.address and kernel._entry.cache_hits)"""
     assert [run(code, tmp_path), run(code, tmp_path)] == ["0\n", "1\n"]
     path = tmp_path / "phyloformula" / "native" / "elementary.py"

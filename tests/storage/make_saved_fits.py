@@ -74,6 +74,7 @@ ANSWERS = {
     "means": lambda fit: fit.draws("^(b_|sd_|cor_|r_|sigma)", regex=True).filter(regex=r"^\w").mean().to_dict(),
     "log_lik": lambda fit: _averaged(fit.log_lik()),
     "new_rows": lambda fit: _averaged(fit.posterior_linpred(NEW_ROWS)),
+    "new_rows_without_groups": lambda fit: _averaged(fit.posterior_linpred(NEW_ROWS, re_formula="NA")),
 }
 
 
@@ -88,7 +89,7 @@ def main(folder_name=f"version{VERSION}", *names):
     for name in names or CASES:
         if not (path := folder / f"{name}.pfit").exists():
             fit = pf.brm(**SHARED | CASES[name])
-            asked = [each for each in ANSWERS if each != "new_rows" or name not in RANDOM_IN_NEW_ROWS]
+            asked = [each for each in ANSWERS if "new_rows" not in each or name not in RANDOM_IN_NEW_ROWS]
             path.with_suffix(".json").write_text(json.dumps({each: ANSWERS[each](fit) for each in asked}) + "\n")
             fit.save(path)
 
