@@ -121,7 +121,7 @@ class Covariates:
     """
 
     def __init__(self, fit: Posterior, response: Response) -> None:
-        self.response = response
+        self.response, self.latents = response, list(dict.fromkeys(fit.design.latents.values()))
         everywhere = [part.design.rows.observed[response.name] for part in fit.parts]
         tables = [each.frame.scope.data for each in everywhere]
         self.observed = [each for i, each in enumerate(everywhere) if not i or not tables[i].equals(tables[0])]
@@ -186,7 +186,8 @@ class Covariates:
         for plan in self.response.plan.predictors.values():
             found += [self.names(term) for term in plan.population.terms]
             for kind, terms in plan.special.items():
-                read = [self.names(kind.variables([term])) for term in terms if kind.has_effects]
+                nodes = [kind.imputed_variables([term]) + kind.variables([term]) for term in terms if kind.has_effects]
+                read = map(self.names, nodes)
                 found += [[name for name in names if name not in self.auxiliary] for names in read]
         return [*found, self._nonlinear, *map(list, combinations(self._nonlinear, 2))]
 
@@ -212,7 +213,7 @@ class Covariates:
     def held(self) -> dict[str, Any]:
         """The value of each column that is not varied."""
         plan = self.response.plan
-        read = [*self.names(plan.predictor_variables), *self.addition_columns()]
+        read = [*self.names(plan.predictor_variables), *self.predictors, *self.addition_columns()]
         relating = [node for kind, terms in self._special if kind.relates_rows for node in kind.variables(terms)]
         fixed = {*self.groupings, *self.auxiliary, *self.names(filter(None, [plan.subset, *relating]))}
         found = {name: self[name].typical for name in read if name in self.predictors or name not in fixed}

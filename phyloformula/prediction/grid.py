@@ -15,11 +15,11 @@ from phyloformula.formula.spec import MAIN
 from phyloformula.ops import Floats
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.prediction.covariates import Covariates
-from phyloformula.prediction.new_data import UNNAMED_LEVEL
 from phyloformula.prediction.residual_prediction import as_unrelated
 from phyloformula.terms.base import Term
 
 MOST_ROWS = 1_000_000
+UNUSED_LABEL = 10**12  # a number, since the column may also be a standard error
 
 
 def crossed(values: Mapping[str, pd.Series]) -> pd.DataFrame:
@@ -36,13 +36,20 @@ def complete_grid(covariates: Covariates, settings: pd.DataFrame) -> pd.DataFram
     grid = covariates.table.iloc[np.zeros(len(settings), int)].reset_index(drop=True)
     for name, value in covariates.held.items():
         grid[name] = value
+    # Each row is a unit of its own, since rows that shared one would share its true value.
+    units = [*covariates.auxiliary]
+    for latent in covariates.latents:
+        labels, selectors = map(covariates.names, latent.unit_variables)
+        units += labels
+        for name in selectors:
+            grid[name] = latent.frame.scope.data[name].iloc[latent.frame.rows[0]]
+    for name in set(units) - set(covariates.held):
+        grid[name] = UNUSED_LABEL + np.arange(len(grid))
     for name in settings:
         grid[name] = settings[name].array
     # Without its column, a group that is included stands for one new level.
     subset = covariates.names(filter(None, [covariates.response.plan.subset]))
-    unset = set(covariates.groupings) - {*settings, *covariates.held, *subset}
-    still_read = unset.intersection([*covariates.auxiliary, *covariates.addition_columns()])
-    return grid.drop(columns=unset - still_read).assign(**dict.fromkeys(still_read, UNNAMED_LEVEL))
+    return grid.drop(columns=set(covariates.groupings) - {*settings, *covariates.held, *subset, *units})
 
 
 @dataclass(frozen=True)

@@ -365,9 +365,10 @@ def slopes(fit: Posterior, variable: str, by: Terms = None, at: Any = None, **op
         # Each value of the variable has its own step, so it is averaged over last.
         order = list(dict.fromkeys([*grid.kept, name]))
         fine = replace(grid, kept=order, values={each: grid.values[each] for each in order} | grid.values)
-        rows, count = fine.rows, len(fine.cells)
+        rows, count = crossed(fine.values), len(fine.cells)
         steps = _steps(grid, name, rows[name].to_numpy() if _is_number(rows[name]) else np.zeros(1))
         both = pd.concat([rows.assign(**{name: rows[name] + side * steps}) for side in (-1, 1)], ignore_index=True)
+        both = complete_grid(grid.covariates, both)
         along = Frame.whole(both, dict(fit.design.frame.scope.memory)).numbers(node).reshape(2, count, -1)[..., :1]
         if not (np.abs(run := along[1] - along[0]) > 0).all():
             raise PhyloformulaError(f"'{variable}' does not change smoothly with '{name}' here. Use contrasts().")

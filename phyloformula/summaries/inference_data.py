@@ -154,8 +154,12 @@ def _outcome(fit: Posterior, response: Response) -> tuple[str, xarray.DataArray]
     coords: dict[str, Any] = {rows: _row_labels(fit)[observed.positions]}
     if np.asarray(observed.y).ndim == 2:
         coords[f"{name}_category"] = list(response.family.categories)
-    is_whole = response.family.support.is_whole or response.family.kind == "category"
-    return name, xarray.DataArray(np.array(observed.y, np.int64 if is_whole else float), coords, list(coords))
+    dtype = float if np.isnan(np.asarray(observed.y)).any() else _dtype(response)
+    return name, xarray.DataArray(np.array(observed.y, dtype), coords, list(coords))
+
+
+def _dtype(response: Response) -> type:
+    return np.int64 if response.family.support.is_whole or response.family.kind == "category" else float
 
 
 def _row_labels(fit: Posterior) -> np.ndarray:
@@ -189,7 +193,7 @@ def _data_groups(fit: Posterior, sample: dict[str, Any]) -> dict[str, xarray.Dat
         columns = slice(start, start := start + math.prod(outcome.shape[1:]))
         own = slice(None) if len(each.positions) == len(rows) else np.searchsorted(rows, each.positions)
         sizes = {str(dim): size for dim, size in outcome.sizes.items()}
-        dtype = outcome.dtype.type if outcome.dtype.kind == "i" else float
+        dtype = _dtype(response)
         replicates[name] = _made_once(fit, sizes, partial(_one_response, joint, own, columns, dtype), dtype)
         if len(outcomes) > 1:
             make = partial(log_lik, fit, resp=response_label(response))

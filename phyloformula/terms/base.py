@@ -77,6 +77,11 @@ class Term:
         raise NotImplementedError
 
     @staticmethod
+    def imputed_variables(terms: Sequence[algebra.Term]) -> list[Node]:
+        """Return the predictors that may be missing, and so are not among `variables`."""
+        return []
+
+    @staticmethod
     def auxiliary_variables(terms: Sequence[algebra.Term]) -> list[Node]:
         """Return those that only say how a predictor was measured, such as its standard error."""
         return []

@@ -188,6 +188,10 @@ class Imputation(Latent):
             raise term.error(f"The model of {self.variable} has no value for {frame.describe(found < 0)}. {cure}")
         return found if self.is_training(frame) else own.rows[found]
 
+    @property
+    def unit_variables(self) -> tuple[list[Node], list[Node]]:
+        return [*filter(None, [self.index])], [*filter(None, [self.subset])]
+
     def without_error(self) -> "Imputation":
         return replace(self, error=None)
 

@@ -44,6 +44,11 @@ class Latent:
         """Return the form in which new data hold the true values themselves."""
         raise NotImplementedError
 
+    @property
+    def unit_variables(self) -> tuple[list[Node], list[Node]]:
+        """Return any that label the rows with a true value of their own, and any that select those rows."""
+        return [], []
+
     def fitted(self, values: Values) -> Array:
         """Return the vector for the training data."""
         return values[self.key]

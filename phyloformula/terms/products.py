@@ -19,7 +19,7 @@ from phyloformula.rlang.values import as_factor, is_factor, is_labelled
 from phyloformula.terms import population
 from phyloformula.terms.arithmetic import Arithmetic, Covariates
 from phyloformula.terms.base import Context, Term, register
-from phyloformula.terms.imputation import imputed_index
+from phyloformula.terms.imputation import imputed_index, imputed_variable
 from phyloformula.terms.latent import Latent, indexed
 from phyloformula.terms.measurement import read_measurement
 from phyloformula.terms.placeholder_columns import StandIn, by_first_mention, learn_with_stand_ins
@@ -124,6 +124,10 @@ class Products(Term):
             for term in _calls(arithmetic) if arithmetic else ():
                 found += _variables_of_call(term)
         return found
+
+    @staticmethod
+    def imputed_variables(terms: Sequence[algebra.Term]) -> list[Node]:
+        return [imputed_variable(call) for call in _calls_of(terms, "mi")]
 
     @staticmethod
     def auxiliary_variables(terms: Sequence[algebra.Term]) -> list[Node]:

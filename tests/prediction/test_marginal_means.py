@@ -151,3 +151,20 @@ def test_every_model_has_a_mean_that_is_not_random(name):
 def test_refusals(call, message):
     with pytest.raises(pf.PhyloformulaError, match=message):
         call(count_fit())
+
+
+def test_a_predictor_with_one_true_value_for_each_species():
+    data = DATA.assign(first=~DATA.species.duplicated(keep="last"), size=DATA.x.groupby(DATA.species).transform("mean"))
+    formula = pf.bf("y ~ island + mi(size, idx = species)") + pf.bf("size | mi() + index(species) + subset(first) ~ 1")
+    fit = with_draws(pf.Model(formula + pf.set_rescor(False), data, prior=pf.prior("normal(0, 1)", "b", resp="y")))
+    slopes = fit.slopes("size", "island", resp="y", summary=False)
+    np.testing.assert_allclose(slopes, np.tile(fit.draws().filter(like="bsp_"), 2))
+
+
+def test_an_imputed_predictor_is_held_at_its_observed_mean():
+    formula = pf.bf("y ~ mi(xm)") + pf.bf("xm | mi() ~ 1") + pf.set_rescor(False)
+    fit = conformance_model(formula, prior=pf.prior("normal(0, 1)", "b", resp="y")).fit(sample_prior="only", iter=6)
+    b = fit.draws()
+    expected = b["b_y_Intercept"] + DATA.xm.mean() * b["bsp_y_mixm"]
+    np.testing.assert_allclose(fit.marginal_means(resp="y", summary=False)["overall"], expected)
+    assert len(fit.conditional_effects(resp="y").axes) == 1

@@ -71,3 +71,9 @@ def test_idata_keeps_counts_whole_pickles_and_has_each_responses_likelihood():
     np.testing.assert_allclose(idata["log_likelihood"]["y"], fit.log_lik(resp="y"))
     assert {name: each.size for name, each in az.loo_pit(idata).data_vars.items()} == {"y": 9, "n": 13}
     assert az.loo(idata).n_data_points == 13
+
+
+def test_idata_keeps_a_missing_count_missing():
+    data = tips_table().assign(n=[np.nan, *range(12)])
+    idata = pf.Model("n | mi() ~ 1", data, "poisson").from_draws(pd.DataFrame({"b_Intercept": [0.0, 1]})).idata
+    assert np.isnan(idata["observed_data"]["n"][0]) and idata["posterior_predictive"]["n"].dtype.kind == "i"
