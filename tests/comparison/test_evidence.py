@@ -132,6 +132,17 @@ def test_each_solver_keeps_every_constant(solver, formula, monkeypatch):
 
 
 @long
+@pytest.mark.filterwarnings("ignore::phyloformula.PhyloformulaWarning")
+@pytest.mark.parametrize("rank", [1, 2])
+def test_latent_factors_count_all_their_rotations(rank):
+    data, names = few_rows(3)[0], ("y", "y2", "x")
+    formula = f"bf(mvbind({', '.join(names)}) ~ (1|p|gr(phylo, cov = A, rank = {rank}))) + set_rescor(FALSE)"
+    priors = [f"{each[:-1]}, resp = {name})" for each in (SD, SIGMA, INTERCEPT) for name in names]
+    model, found = evidence(formula, "gaussian", priors, data)
+    assert_close(found, *mean_likelihood(model, 200_000))
+
+
+@long
 def test_missing_responses_add_nothing_and_known_errors_are_integrated_over():
     data = few_rows(20)[0]
     gappy = data.assign(ypos=data["ypos"].mask(data.index % 4 == 0))
