@@ -99,9 +99,10 @@ make_request <- function(given, data_name, several, earlier_prior) {
   if (is.null(given[["data"]])) refuse("Data must be specified using the 'data' argument.")
   if (!is.null(given[["prior"]]) && !is.brmsprior(given[["prior"]])) refuse("Argument 'prior' must be a 'brmsprior' object.")
   data <- lapply(if (several) given[["data"]] else list(given[["data"]]), as.data.frame)
+  family <- given[["family"]] %||% stats::gaussian()
   formula <- from_brms("validate_formula")(
-    given[["formula"]],
-    data = data[[1]], family = given[["family"]] %||% stats::gaussian(), autocor = given[["autocor"]],
+    allowing_gaps(given[["formula"]], family),
+    data = data[[1]], family = family, autocor = given[["autocor"]],
     sparse = given[["sparse"]], cov_ranef = given[["cov_ranef"]]
   )
   list(

@@ -137,12 +137,25 @@ with_trials <- function(form, found) {
   form
 }
 
-# brms allows mi() only for continuous responses. The family itself lists what it allows.
+# brms allows mi() only for continuous responses, and reads that from the family. This comes before it validates.
+allowing_gaps <- function(formula, family) {
+  formula <- if (inherits(formula, "bform")) formula else bf(formula)
+  families <- rep_len(if (identical(class(family), "list")) family else list(family), length(response_forms(formula)))
+  position <- 0
+  map_responses(formula, function(form) {
+    position <<- position + 1
+    if (length(form$formula) < 3 || is.null(additions(form)[["mi"]])) return(form)
+    form$family <- form$family %||% from_brms("validate_family")(families[[position]])
+    if (!"mi" %in% form$family$ad) form$family[c("ad", "has_gaps")] <- list(c(form$family$ad, "mi"), TRUE)
+    form
+  })
+}
+
 with_gaps <- function(form, found) {
-  if (is.null(additions(form)[["mi"]]) || "mi" %in% form$family$ad) return(form)
-  form$family$ad <- c(form$family$ad, "mi")
-  found$gaps <- c(found$gaps, all.vars(form$formula[[2]][[2]]))
-  found$is_native <- FALSE
+  if (isTRUE(form$family[["has_gaps"]]) && !is.null(additions(form)[["mi"]])) {
+    found$gaps <- c(found$gaps, all.vars(form$formula[[2]][[2]]))
+    found$is_native <- FALSE
+  }
   form
 }
 
