@@ -1,6 +1,6 @@
 """The symbolic part of a sparse Cholesky factorisation: the order of the unknowns, and where the factor has entries.
 
-The order is approximate minimum degree (Amestoy, Davis & Duff 1996), from CVXOPT. The entries of a row of the factor
+The order is approximate minimum degree (COLAMD; Davis and others 2004), from SciPy. The entries of a row of the factor
 are found by walking up the elimination tree (Liu 1990). Columns with nearly the same rows are stored side by side as
 one dense panel, a supernode, so that BLAS can work on them.
 """
@@ -84,6 +84,20 @@ def _walk_rows(
             return
 
 
+def _minimum_degree_ranks(size: int, edges: Indices) -> Indices:
+    """COLAMD orders the columns of `B` for `B'B`, so `B` has a row for each edge, and a column to make it square.
+
+    SciPy gives the order only with an incomplete factorisation, which costs nothing if all else is dropped.
+    """
+    from scipy.sparse import csc_array
+    from scipy.sparse.linalg import spilu
+
+    diagonal = np.arange(size + len(edges))
+    rows, columns = np.concatenate([diagonal, np.repeat(diagonal[size:], 2)]), np.concatenate([diagonal, edges.ravel()])
+    matrix = csc_array((np.where(rows == columns, 1, 1e-9), (rows, columns)))
+    return spilu(matrix, 1e-3, 1, permc_spec="COLAMD", diag_pivot_thresh=0, relax=1, panel_size=1).perm_c[:size]
+
+
 def ranges(starts: Indices, lengths: Indices) -> Indices:
     """Return `arange(start, start + length)` for each pair, joined."""
     return np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
@@ -99,11 +113,11 @@ class Elimination:
 
     @cached_property
     def order(self) -> Indices:
-        from cvxopt import amd, matrix, spmatrix
-
-        lower, upper = np.maximum(self.first, self.second), np.minimum(self.first, self.second)
-        pattern = spmatrix(1.0, matrix(lower), matrix(upper), (self.size, self.size))
-        return np.array(amd.order(pattern), np.int64).ravel()
+        """Unknowns with very many neighbours go last, as the ordering would be slow to find."""
+        edges = np.column_stack([self.first, self.second])[self.first != self.second]
+        is_dense = np.bincount(edges.ravel(), minlength=self.size) > max(16, 10 * np.sqrt(self.size))
+        ranks = _minimum_degree_ranks(self.size, edges[~is_dense[edges].any(axis=1)])
+        return np.lexsort([ranks, is_dense])
 
     @cached_property
     def _entries(self) -> tuple[Indices, Indices]:
