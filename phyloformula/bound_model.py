@@ -12,7 +12,7 @@ from phyloformula.design.identification import identification_warnings
 from phyloformula.errors import PhyloformulaError, suggestion, warn
 from phyloformula.formula.spec import Spec
 from phyloformula.inference.settings import Settings, whole_number
-from phyloformula.pooling.parts import Part, describe_pooling
+from phyloformula.pooling.parts import ModelPart, describe_pooling
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.priors.parameter import Naming
 from phyloformula.summaries.describe import model_html, model_text
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class BoundModel:
     """The base of `Model`, which adds the methods that return a `Fit`."""
 
-    _parts: tuple[Part, ...]
+    _parts: tuple[ModelPart, ...]
     fit_defaults: dict[str, Any]
     """The sampler settings of the R call, for a model from `from_r`."""
     fit: Callable[..., Any]
@@ -109,14 +109,14 @@ class FittedModel(Posterior):
     model: BoundModel
 
 
-def from_parts[M: BoundModel](kind: type[M], parts: Iterable[Part], fit_defaults: Mapping[str, Any]) -> M:
+def from_parts[M: BoundModel](kind: type[M], parts: Iterable[ModelPart], fit_defaults: Mapping[str, Any]) -> M:
     """Return the model whose inputs are already bound."""
     model = kind.__new__(kind)
     model._parts, model.fit_defaults = tuple(parts), dict(fit_defaults)
     return model
 
 
-def parts_of(model: BoundModel) -> tuple[Part, ...]:
+def parts_of(model: BoundModel) -> tuple[ModelPart, ...]:
     """Return the inputs and the design for each tree or data set."""
     return model._parts
 

@@ -9,19 +9,22 @@ from pathlib import Path
 
 
 def provide_cache_folders() -> None:
-    """Both read their variables on being imported. A place that the user has chosen is left alone."""
+    """Point unwritable caches at a temporary folder, unless the user has chosen their place.
+
+    PyTensor and matplotlib read their environment variables on import, so this must run first.
+    """
     home = Path(os.path.expanduser("~"))
     if not _is_writable(home / ".pytensor" / "numba") and not _has_chosen_compiledir():
         flags = f"base_compiledir={shlex.quote(str(_private_folder() / 'pytensor'))}"
         os.environ["PYTENSOR_FLAGS"] = ",".join(filter(None, [flags, os.environ.get("PYTENSOR_FLAGS")]))
     usual = [os.environ.get(f"XDG_{kind.upper()}_HOME") or home / f".{kind}" for kind in ("config", "cache")]
-    if not os.environ.get("MPLCONFIGDIR") and not all(_is_writable(Path(each, "matplotlib")) for each in usual):
+    if not os.environ.get("MPLCONFIGDIR") and not all(_is_writable(Path(base, "matplotlib")) for base in usual):
         os.environ["MPLCONFIGDIR"] = str(_private_folder() / "matplotlib")
 
 
 def _is_writable(folder: Path) -> bool:
     """Tell whether the folder can be written or made."""
-    existing = next(each for each in (folder, *folder.absolute().parents) if os.path.exists(each))
+    existing = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
     try:
         with tempfile.TemporaryFile(dir=existing) as file:
             file.write(b"0")  # at its quota, a folder still takes an empty file
@@ -37,7 +40,7 @@ def _has_chosen_compiledir() -> bool:
 
 
 def _private_folder() -> Path:
-    """The cache holds machine code, so a folder is reused only if no other user can write to it."""
+    """Return a temporary folder that no other user can write to, since the cache holds machine code."""
     if hasattr(os, "getuid"):
         folder = Path(tempfile.gettempdir(), f"phyloformula-{os.getuid()}")
         if not os.path.lexists(folder):

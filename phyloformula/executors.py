@@ -20,7 +20,7 @@ _THIS_THREAD = threading.local()
 
 
 def as_executor(executor: Any) -> Executor | None:
-    """Check what `executor=` was given. A Dask client stands for its executor."""
+    """Check the argument `executor`, and convert a Dask client to an Executor."""
     if executor is None or isinstance(executor, Executor):
         return executor
     if hasattr(executor, "get_executor"):
@@ -84,7 +84,7 @@ def run_fits[Job, Result](
 
 
 def on_a_free_core[Result](function: Callable[..., Result]) -> Callable[..., Result]:
-    """Return a function that waits its turn among the chains of all the fits that `run_fits` has started."""
+    """Wrap a function so that it waits for one of the cores that the fits of `run_fits` share."""
     free_cores = getattr(_THIS_THREAD, "free_cores", nullcontext())
 
     def run(*arguments: Any) -> Result:
@@ -95,13 +95,13 @@ def on_a_free_core[Result](function: Callable[..., Result]) -> Callable[..., Res
 
 
 def stop_if_abandoned() -> None:
-    """Ctrl-C reaches only the main thread, so a fit that `run_fits` has started in another must look for itself."""
+    """Raise in a worker thread of `run_fits` once its batch is cancelled. Ctrl-C reaches only the main thread."""
     if hasattr(_THIS_THREAD, "abandoned") and _THIS_THREAD.abandoned.is_set():
         raise InterruptedError
 
 
 def _start[Result](call: Callable[[], Result], executor: Executor | None) -> Future[Result]:
-    """A job that cannot be started, as on a pool that has lost a process, fails like one that was."""
+    """Submit a call, or run it here without an executor. An error in submitting is stored in the future too."""
     future: Future[Result] = Future()
     try:
         if executor is not None:
@@ -114,7 +114,7 @@ def _start[Result](call: Callable[[], Result], executor: Executor | None) -> Fut
 
 @lru_cache(maxsize=1)
 def _thread_pools(modules_imported: int) -> ThreadpoolController:
-    """Looking for the libraries takes 3 ms, and only an import can load another."""
+    """Find the BLAS and OpenMP libraries. That takes 3 ms, so it is repeated only after a new import."""
     return ThreadpoolController()
 
 

@@ -23,6 +23,7 @@ FILE_BYTES = 2**31
 
 
 def refuse_above(limit: int, size: float, what: str, cure: str) -> None:
+    """Raise an error that names `what` and its `cure` if `size` is above `limit`."""
     if size > limit:
         shown = f"{size:,.0f}" if size < 1e18 else "more than 1e18"
         raise PhyloformulaError(f"{what}: {shown} is above the limit of {limit:,}. {cure}")

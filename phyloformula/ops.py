@@ -19,6 +19,7 @@ type Indices = NDArray[np.int64]
 
 
 def is_symbolic(*arrays: Array) -> bool:
+    """Tell whether any array is a PyTensor variable, without importing PyTensor."""
     return any(hasattr(array, "owner") for array in arrays)
 
 
@@ -96,7 +97,7 @@ def logsumexp(arrays: Sequence[Array]) -> Array:
     if len(arrays) <= 2:
         return reduce(logaddexp, arrays)
     largest = maximum(_without_gradient(reduce(maximum, arrays)), np.finfo(float).min)
-    return largest + log(sum(exp(each - largest) for each in arrays))
+    return largest + log(sum(exp(array - largest) for array in arrays))
 
 
 def _without_gradient(array: Array) -> Array:
@@ -108,7 +109,10 @@ def _without_gradient(array: Array) -> Array:
 
 
 def log_rising(base: Array, count: Array) -> Array:
-    """Return `gammaln(base + count) - gammaln(base)`, also for a base so large that the two would cancel."""
+    """Return the log rising factorial, `gammaln(base + count) - gammaln(base)`.
+
+    For a base so large that the two terms would cancel, Stirling's approximation is used.
+    """
     if is_single(base) and not is_symbolic(count) and np.ndim(count) == 1:
         distinct, places = np.unique(count, return_inverse=True)
         if len(distinct) < len(count):
@@ -156,7 +160,10 @@ def stack(arrays: Sequence[Array], axis: int = -1) -> Array:
 
 
 def unstack(array: Array, count: int) -> list[Array]:
-    """Return the `count` entries of the last axis. Indexing each would make a gradient of the whole array for each."""
+    """Split the last axis into its `count` entries.
+
+    One split has a cheaper gradient than `count` indexings, each of which would fill an array of the whole size.
+    """
     if not is_symbolic(array) or count == 1:
         return [array[..., place] for place in range(count)]
     xp = namespace(array)

@@ -11,7 +11,7 @@ from phyloformula.fit_arguments import FIT_ARGUMENTS, refuse_unknown
 from phyloformula.formula.algebra import OPERATORS, expand
 from phyloformula.formula.groups import is_group_term
 from phyloformula.formula.spec import MAIN, Formula, ResponseSpec, Spec, as_spec
-from phyloformula.pooling.parts import Part, as_data2, bind_parts, inputs_of
+from phyloformula.pooling.parts import ModelPart, as_data2, bind_parts, inputs_of
 from phyloformula.priors.user import Prior, as_priors
 from phyloformula.rlang.nodes import Argument, Call, Name, Node, Number, call, is_call, walk
 from phyloformula.rlang.parser import parse
@@ -37,8 +37,8 @@ def updated_model(old: BoundModel, formula: Any, data: Any, family: Any, prior: 
 
 
 def _updated_parts(
-    parts: Sequence[Part], formula: Any, data: Any, family: Any, prior: Any, data2: Any
-) -> tuple[Part, ...]:
+    parts: Sequence[ModelPart], formula: Any, data: Any, family: Any, prior: Any, data2: Any
+) -> tuple[ModelPart, ...]:
     """Bind the model again. Arguments that are None keep their old value."""
     old, (old_data, old_data2) = parts[0], inputs_of(parts)
     spec = old.formula_as_written if family is None else _without_families(old.formula_as_written)

@@ -69,7 +69,7 @@ def with_coding(factor: Node, levels: list[str], contrasts: Contrasts) -> Call:
 
 def variable_label(node: Node) -> str:
     """Return what the names of a variable's columns start with. As in R, attached contrasts do not show in it."""
-    is_coded = isinstance(node, Call) and node.name == "C" and any(is_call(each, CODED) for each in node.operands)
+    is_coded = isinstance(node, Call) and node.name == "C" and any(is_call(operand, CODED) for operand in node.operands)
     return node.operands[0].text if isinstance(node, Call) and is_coded else node.text
 
 
@@ -79,7 +79,7 @@ def _coded(node: Call, levels: tuple[str, ...]) -> Contrasts:
     if not isinstance(written, list) or sorted(written) != sorted(levels):
         raise node.error(f"These contrasts are for other levels than {listing(levels)}. Use contr.sum or the like.")
     if not columns or any(
-        np.shape(each) != (len(levels),) or np.array(each).dtype != float for each in columns.values()
+        np.shape(column) != (len(levels),) or np.array(column).dtype != float for column in columns.values()
     ):
         raise node.error("Each contrast needs a name, and one number for each level.")
     return Contrasts(tuple(map(str, columns)), np.array(list(columns.values())).T[list(map(written.index, levels))])
@@ -96,7 +96,7 @@ def contrasts_of(node: Node, levels: tuple[str, ...], is_ordered: bool) -> Contr
         name = (chosen.name if isinstance(chosen, Call) else chosen.text).strip('"').removeprefix("contr.").lower()
         if name not in KINDS:
             raise chosen.error(
-                f"These contrasts are not known. {suggestion(name, (f'contr.{each}' for each in KINDS))}"
+                f"These contrasts are not known. {suggestion(name, (f'contr.{kind}' for kind in KINDS))}"
             )
         if isinstance(chosen, Call):
             base = chosen.bind(["reference"] if chosen.name == "Treatment" else [])[0].get("reference", base)

@@ -44,7 +44,7 @@ def as_data_frame(data: Any, argument: str = "data", used: Collection[str] | Non
 
 
 def _from_polars(column: Any) -> Any:
-    """Polars's own conversion needs pyarrow, and orders a Categorical's levels by when it first met them."""
+    """Convert a Polars column. Its own conversion needs pyarrow, and orders levels by their first appearance."""
     kind = type(column.dtype).__name__
     if kind == "Enum":
         return pd.Categorical(column.to_list(), column.dtype.categories.to_list(), ordered=True)
@@ -67,7 +67,7 @@ def text_column(data: pd.DataFrame, name: str) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Frame:
-    """As in R, an expression is evaluated on every row, and rows are dropped afterwards."""
+    """Some rows of a data frame. As in R, an expression is evaluated on every row, and rows are dropped afterwards."""
 
     scope: Scope
     rows: Indices  # positions in scope.data
@@ -84,13 +84,13 @@ class Frame:
 
     def has_columns_of(self, node: Node, columns: Iterable[str]) -> bool:
         """Tell whether these data have each of the training `columns` that the expression reads."""
-        used = {each.name for each in walk(node) if isinstance(each, Name)}.intersection(columns)
+        used = {part.name for part in walk(node) if isinstance(part, Name)}.intersection(columns)
         return used <= set(self.scope.data.columns)
 
     def describe(self, selection: np.ndarray) -> str:
         """Name rows for a message, by the data's index."""
         labels = self.scope.data.index[self.rows[selection]]
-        return f"row{'s' * (len(labels) > 1)} {listing(labels, quote=False)}"
+        return f"row{'s' if len(labels) > 1 else ''} {listing(labels, quote=False)}"
 
     def __getitem__(self, node: Node) -> Vector:
         """Return an expression's value in each row. A single value is repeated."""
@@ -129,10 +129,10 @@ class Frame:
         return {text: mask for text, mask in masks.items() if mask.any()}
 
     def _columns_needed(self, node: Node) -> list[Node]:
-        """As in brms, a row needs each column that is read, unless the expression asks whether it is missing."""
-        tested = {each for part in walk(node) if is_call(part, "is.na", "is.finite", "addNA") for each in _names(part)}
-        return [each for each in _names(node) if each not in tested and self.scope.has_read(each)]
+        """Return the columns that a row must have. As in brms, that is all that are read, bar those tested for NA."""
+        tested = {name for part in walk(node) if is_call(part, "is.na", "is.finite", "addNA") for name in _names(part)}
+        return [name for name in _names(node) if name not in tested and self.scope.has_read(name)]
 
 
 def _names(node: Node) -> list[Node]:
-    return list(dict.fromkeys(each for each in walk(node) if isinstance(each, Name)))
+    return list(dict.fromkeys(part for part in walk(node) if isinstance(part, Name)))

@@ -70,7 +70,7 @@ class ModelMatrix:
         """The terms in the order of their columns. The intercept is the product of no variables."""
         return [
             *self.terms[: self.intercept_position],
-            *[()] * self.has_intercept,
+            *([()] if self.has_intercept else []),
             *self.terms[self.intercept_position :],
         ]
 
@@ -79,7 +79,7 @@ class ModelMatrix:
         names = []
         for term in self._blocks:
             parts = [[variable_label(coding.node) + suffix for suffix in coding.suffixes] for coding in term]
-            names += [brms_name(":".join(each[::-1])) or INTERCEPT for each in itertools.product(*parts[::-1])]
+            names += [brms_name(":".join(factors[::-1])) or INTERCEPT for factors in itertools.product(*parts[::-1])]
         return names
 
     def encode(self, frame: Frame) -> Floats:
@@ -116,7 +116,7 @@ def learn_matrix(terms: Terms, frame: Frame) -> ModelMatrix:
         for node in term:
             earlier[node].add(position)
         learned.append(tuple(codings))
-        limits.refuse_large_matrix(len(frame), width := width + math.prod(len(each.suffixes) for each in codings))
+        limits.refuse_large_matrix(len(frame), width := width + math.prod(len(coding.suffixes) for coding in codings))
     return _with_distinct_names(ModelMatrix(terms.has_intercept, tuple(learned), terms.intercept_position))
 
 

@@ -19,7 +19,7 @@ from phyloformula.inference.progress import progress_bar
 from phyloformula.inference.settings import Settings, available_cores, whole_number
 from phyloformula.latent.error_effects import with_error_effects
 from phyloformula.ops import Floats, Indices
-from phyloformula.pooling.parts import Part
+from phyloformula.pooling.parts import ModelPart
 from phyloformula.posterior.arguments import refuse_unknown
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.posterior.selection import response_label, response_named
@@ -34,7 +34,7 @@ SAMPLER_SETTINGS = ("chains", "iter", "warmup", "thin", "control", "method")
 class Refit:
     """One tree or data set, and the positions in its frame of the rows to hold out."""
 
-    part: Part
+    part: ModelPart
     rows: Indices
     responses: list[str]
     settings: Settings

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from phyloformula.datasets.sources import RAW_FILES, TABLES, TREES, Derivation, Download, GitBlob, Source
+from phyloformula.datasets.sources import RAW_FILES, TABLES, TREES, DataFile, Derivation, Download, GitBlob
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.trees.read import read_tree
 from phyloformula.trees.tree import Tree
@@ -39,7 +39,7 @@ def fetch_tree(name: str) -> Tree:
     return _obtain(_source(name, TREES, "tree"), read_tree)
 
 
-def _source(name: str, sources: Mapping[str, Source], kind: str) -> Source:
+def _source(name: str, sources: Mapping[str, DataFile], kind: str) -> DataFile:
     if not isinstance(name, str) or name not in sources:
         raise PhyloformulaError(
             f"No {kind} to fetch is named '{name}'. Choose from {listing(sources)}, or use load for the bundled ones."
@@ -47,7 +47,7 @@ def _source(name: str, sources: Mapping[str, Source], kind: str) -> Source:
     return sources[name]
 
 
-def _obtain[T](source: Source, read: Callable[[Path], T]) -> T:
+def _obtain[T](source: DataFile, read: Callable[[Path], T]) -> T:
     folder = os.environ.get(VARIABLE)
     if folder and (path := Path(folder, source.file).expanduser()).is_file():
         return read(path)

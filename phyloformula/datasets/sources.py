@@ -45,7 +45,7 @@ class Pinned:
 
 @dataclass(frozen=True)
 class Download(Pinned):
-    """`sha256` is of what `convert` makes of the file's text, as UTF-8 with Unix line ends."""
+    """A text file that is converted on download. `sha256` is of the result, as UTF-8 with Unix line ends."""
 
     sha256: str
     convert: Callable[[str], str] = str
@@ -64,14 +64,14 @@ class GitBlob(Pinned):
 
 @dataclass(frozen=True)
 class Derivation:
-    """`derive` makes a table or a tree from the paths of the `inputs`, which are keys of `RAW_FILES`."""
+    """A table or tree that `derive` computes from the paths of the `inputs`, which are keys of `RAW_FILES`."""
 
     derive: Callable[..., Any]
     inputs: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Source:
+class DataFile:
     """A file's place in the data folder, and how to get it if it is not there."""
 
     file: str
@@ -86,7 +86,7 @@ def avonet_traits(text: str) -> str:
 
 
 def spiracle_tree(notebook: str) -> str:
-    """The authors' R notebook has a later tree than their Bayesian one: two tips have changed places."""
+    """Extract the tree from the authors' R notebook, and swap two tips back to match their Bayesian analysis."""
     found = re.search(r"(\(+Cyclocephala_borealis:[\w(),:.]+):1\.0;", notebook)
     if found is None:
         raise ValueError("The notebook has no tree.")
@@ -97,7 +97,7 @@ def spiracle_tree(notebook: str) -> str:
 _GLOTTOLOG_5 = "glottolog/glottolog-cldf", "1eae737024e03d9e32b3b50571ea9997537344ab"
 
 RAW_FILES = {
-    "segments": Source(
+    "segments": DataFile(
         "phoible/phoible.csv",
         GitBlob(
             "phoible/dev",
@@ -106,18 +106,18 @@ RAW_FILES = {
             "d1516fd7a7dc1af6d3fde18b848b92cb2121f6bd",
         ),
     ),
-    "languages": Source(
+    "languages": DataFile(
         "glottolog/languages.csv",
         GitBlob(*_GLOTTOLOG_5, "cldf/languages.csv", "6c016fe3d05242da29d219b31e5be38cf216be58"),
     ),
-    "classification": Source(
+    "classification": DataFile(
         "glottolog/classification.nex",
         GitBlob(*_GLOTTOLOG_5, "cldf/classification.nex", "eb46bdb688e518d86774c5c6fe6983e563aee546"),
     ),
 }
 
 TABLES = {
-    "avonet": Source(
+    "avonet": DataFile(
         "large/birds_traits.csv",
         Download(
             "rdinnager/phyf",
@@ -127,14 +127,14 @@ TABLES = {
             avonet_traits,
         ),
     ),
-    "phoible_africa": Source(
+    "phoible_africa": DataFile(
         "phoible_africa/languages.csv", Derivation(phoible.african_languages, ("segments", "languages"))
     ),
-    "phoible_africa_languoids": Source(
+    "phoible_africa_languoids": DataFile(
         "phoible_africa/languoids.csv",
         Derivation(phoible.african_languoids, ("segments", "languages", "classification")),
     ),
-    "spiracles": Source(
+    "spiracles": DataFile(
         "spiracles/20190322_supp_table_2.csv",
         Download(
             "julianmwagner/spiracle_scaling",
@@ -146,7 +146,7 @@ TABLES = {
 }
 
 TREES = {
-    "avonet": Source(
+    "avonet": DataFile(
         "large/birds_tree.nwk",
         Download(
             "jeetsukumaran/DendroPy",
@@ -155,10 +155,10 @@ TREES = {
             "3d1fa283092b072b1baaf9f95012d611c74f8ff60306889a8ac14dca5f17da8e",
         ),
     ),
-    "phoible_africa": Source(
+    "phoible_africa": DataFile(
         "phoible_africa/tree.nwk", Derivation(phoible.tutorial_tree, ("segments", "languages", "classification"))
     ),
-    "spiracles": Source(
+    "spiracles": DataFile(
         "spiracles/tree.nwk",
         Download(
             "julianmwagner/spiracle_scaling",

@@ -23,7 +23,7 @@ def one_column(node: Node, frame: Frame, allow_infinite: bool = False) -> Floats
 
 @dataclass(frozen=True)
 class Addition:
-    """Has the methods of a family, and by default hands each to `inner`, with `adjust` applied."""
+    """A wrapper with the methods of a family. By default each calls that of `inner`, on `adjust(given)`."""
 
     name: ClassVar[str]
     signature: ClassVar[tuple[str, ...]]  # R's argument names
@@ -54,7 +54,7 @@ class Addition:
         return {}
 
     def around(self, inner: Any, frame: Frame) -> "Addition":
-        """Return this addition wrapped around a distribution, having learned from the response's training rows."""
+        """Return this addition wrapped around a distribution. It may learn from the response's training rows."""
         return replace(self, inner=inner)
 
     def read(self, frame: Frame, y: Floats | None) -> dict[str, Floats]:
@@ -67,6 +67,7 @@ class Addition:
         return {self.name: numbers}
 
     def adjust(self, given: Given) -> Given:
+        """Return the parameters that the inner distribution sees."""
         return given
 
     def log_density(self, y: Array, given: Given) -> Array:
@@ -144,8 +145,8 @@ class StandardError(Addition):
         return data
 
     def adjust(self, given: Given) -> Given:
-        def widen(_: Family, each: Given) -> Given:
-            return each.with_value("sigma", ops.sqrt(ops.square(each["sigma"]) + ops.square(each["se"])))
+        def widen(_: Family, values: Given) -> Given:
+            return values.with_value("sigma", ops.sqrt(ops.square(values["sigma"]) + ops.square(values["se"])))
 
         return self.family.changed(widen, given)
 
@@ -164,7 +165,7 @@ class Rate(Addition):
     allowed = POSITIVE
 
     def adjust(self, given: Given) -> Given:
-        return self.family.changed(lambda family, each: family.exposed(each), given)  # type: ignore[attr-defined]
+        return self.family.changed(lambda family, values: family.exposed(values), given)  # type: ignore[attr-defined]
 
 
 @register

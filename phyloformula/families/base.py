@@ -195,16 +195,16 @@ class Family:
 
     def with_options(self, options: Mapping[str, Any]) -> "Family":
         """Apply arguments other than links, such as `threshold` or `refcat`."""
-        for name in options:
-            raise PhyloformulaError(f"The family {self.name} has no argument '{name}'. Remove it.")
+        if options:
+            raise PhyloformulaError(f"The family {self.name} has no argument '{next(iter(options))}'. Remove it.")
         return self
 
     def learn(self, response: Vector) -> "Family":
-        """Return the family as the training response shapes it, for instance with its categories."""
+        """Return the family with what it learns from the training response, such as its categories."""
         return self
 
     def with_formulas(self, predicted: Collection[str], fixed: Collection[str]) -> "Family":
-        """Return the family as it is when these parameters have a formula, and those a fixed value."""
+        """Return the family for a model in which `predicted` parameters have a formula and `fixed` ones a value."""
         return self
 
     def encode(self, response: Vector) -> Floats:
@@ -244,7 +244,10 @@ class Family:
         raise PhyloformulaError(f"The family {self.name} must define simulate() to predict responses.")
 
     def normal_form(self, y: Array, given: Given) -> tuple[Array, Array] | None:
-        """If the log density is `-precision * (target - linear mu)^2 / 2` plus terms free of `mu`, return both."""
+        """Return `(target, precision)` if the log density is Gaussian in the linear predictor of `mu`, else None.
+
+        That is, if it is `-precision * (target - predictor)^2 / 2` plus terms that are free of `mu`.
+        """
         return None
 
     def latent_variance(self, given: Given) -> Floats | None:
@@ -259,7 +262,7 @@ class Family:
         """Return the mean of Y given that lower < Y <= upper."""
         return (ranges.summed_mean if self.support.is_whole else ranges.integrated_mean)(self, lower, upper, given)
 
-    # A mixture overrides these, to hand each question to its components.
+    # A mixture overrides the methods below, and delegates to its components.
 
     def owner(self, name: str) -> "Family":
         """Return the family whose response scale sets a parameter's default prior."""
@@ -278,7 +281,7 @@ class Family:
         return [name]
 
     def changed(self, change: Callable[["Family", Given], Given], given: Given) -> Given:
-        """Return `given` after an addition has changed its parameters."""
+        """Return `given` after an addition's `change`, which a mixture applies to each component."""
         return change(self, given)
 
     def for_truncation(self, lower: Floats, upper: Floats, given: Given) -> dict[str, Array]:

@@ -22,6 +22,7 @@ def _log_shapes(given: Given) -> tuple[Array, Array]:
 
 
 def _after_a_success(given: Given) -> Given:
+    """Return the parameters of beta(a + 1, b), the size-biased form of beta(a, b)."""
     phi = given["phi"]
     return given.with_value("mu", (given["mu"] * phi + 1) / (phi + 1)).with_value("phi", phi + 1)
 
@@ -44,7 +45,7 @@ class Beta(Family):
         return ranges.tilted_mean(self, lower, upper, given, _after_a_success(given))
 
     def simulate(self, given: Given, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
-        a, b = (np.maximum(each, 1e-300) for each in _shapes(given))
+        a, b = (np.maximum(value, 1e-300) for value in _shapes(given))
         is_usable = np.isfinite(a + b)
         return np.where(is_usable, rng.beta(np.where(is_usable, a, 1), np.where(is_usable, b, 1), shape), np.nan)
 

@@ -15,7 +15,7 @@ from phyloformula.rlang.values import Vector, as_factor, as_numeric, is_factor, 
 
 
 def log_outcomes(given: Given, name: str, successes: Array, failures: Array) -> Array:
-    """Return `successes * log(p) + failures * log(1 - p)` for the probability `name`."""
+    """Return `successes * log(p) + failures * log(1 - p)`, where `p` is the parameter `name`."""
     link, linear = given.link(name), given.linear[name]
     if link == "logit":
         return successes * linear - (successes + failures) * ops.softplus(linear)

@@ -68,7 +68,7 @@ class Categorical(Categories):
     def category_dpars(self) -> list[str | None]:
         """The parameter of each category, spelled as brms does; None for the reference."""
         reference = self.labels[0] if self.refcat == "" else self.refcat
-        return [None if each == reference else "mu" + re.sub(r"[\W_]", "", each) for each in self.labels]
+        return [None if name == reference else "mu" + re.sub(r"[\W_]", "", name) for name in self.labels]
 
     @cached_property
     def dpars(self) -> tuple[Dpar, ...]:  # type: ignore[override]
@@ -119,7 +119,7 @@ class Categorical(Categories):
     def _log_shares(self, given: Given) -> list[Array]:
         predictors = self._predictors(given)
         total = ops.logsumexp(predictors)
-        return [each - total for each in predictors]
+        return [predictor - total for predictor in predictors]
 
     def log_density(self, y: Array, given: Given) -> Array:
         predictors = self._predictors(given)
@@ -166,7 +166,11 @@ class Multinomial(Composition):
     def log_density(self, y: Array, given: Given) -> Array:
         predictors, trials = self._predictors(given), y.sum(axis=-1)
         ways = ops.gammaln(trials + 1) - ops.gammaln(y + 1).sum(axis=-1)
-        return sum(y[..., k] * each for k, each in enumerate(predictors)) - trials * ops.logsumexp(predictors) + ways
+        return (
+            sum(y[..., k] * predictor for k, predictor in enumerate(predictors))
+            - trials * ops.logsumexp(predictors)
+            + ways
+        )
 
     def mean(self, given: Given) -> Floats:
         return super().mean(given) * given["trials"][..., None]
@@ -199,11 +203,11 @@ class Dirichlet(Composition):
         return y
 
     def _concentrations(self, given: Given) -> list[Array]:
-        return [ops.exp(each + given.log("phi")) for each in self._log_shares(given)]
+        return [ops.exp(log_share + given.log("phi")) for log_share in self._log_shares(given)]
 
     def log_density(self, y: Array, given: Given) -> Array:
         terms = [
-            (each - 1) * ops.log(y[..., k]) - ops.gammaln(each) for k, each in enumerate(self._concentrations(given))
+            (alpha - 1) * ops.log(y[..., k]) - ops.gammaln(alpha) for k, alpha in enumerate(self._concentrations(given))
         ]
         return sum(terms) + ops.gammaln(given["phi"])
 
@@ -222,7 +226,7 @@ class Dirichlet(Composition):
     def simulate(self, given: Given, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
         # On the log scale, since gamma variates of small shape all round to 0.
         logs = [
-            np.log(rng.standard_gamma(each + 1, shape)) - rng.standard_exponential(shape) / np.maximum(each, 1e-300)
-            for each in self._concentrations(given)
+            np.log(rng.standard_gamma(alpha + 1, shape)) - rng.standard_exponential(shape) / np.maximum(alpha, 1e-300)
+            for alpha in self._concentrations(given)
         ]
         return np.exp(ops.stack(logs) - ops.logsumexp(logs)[..., None])

@@ -21,7 +21,7 @@ CODES |= {word[:length]: code for word, code in WORDS.items() for length in rang
 
 @register
 class Truncation(Addition):
-    """The bounds themselves are possible values."""
+    """`trunc(lb, ub)`: the response is seen only from `lb` to `ub`, both included."""
 
     name, signature, required, order = "trunc", ("lb", "ub"), 0, 5
     columns = ("lb", "ub")

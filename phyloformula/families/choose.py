@@ -68,7 +68,7 @@ def mixture(*families: Any, nmix: int | Sequence[int] = 1, order: str | bool | N
     limits.refuse_above(MOST_COMPONENTS, counts.sum(), "Components of a mixture", "Use fewer.")
     if counts.sum() < 2 or (counts < 1).any():
         raise PhyloformulaError("A mixture needs at least two components. Give several families, or nmix=2.")
-    parts = tuple(as_family(each) for each, count in zip(families, counts, strict=True) for _ in range(int(count)))
+    parts = tuple(as_family(choice) for choice, count in zip(families, counts, strict=True) for _ in range(int(count)))
     for part in parts:
         if part.kind in ("category", "composition") or isinstance(part, Mixture):
             raise PhyloformulaError(f"The family {part.name} is not supported in a mixture.")
@@ -103,7 +103,7 @@ def as_family(choice: Any) -> Family:
 
 
 def _word(node: Node) -> Any:
-    """R lets a link be written bare, as in `binomial(probit)`."""
+    """Return an argument's value. A bare name is text, since R lets a link be written as in `binomial(probit)`."""
     if node.text.replace(" ", "") == "1/mu^2":
         return "1/mu^2"
     if node.text == "NA":
@@ -120,7 +120,7 @@ def _from_call(node: Call) -> Family:
         positional.insert(0, node.name)
     elif "family" in named:
         positional.insert(0, named.pop("family"))
-    if not 1 <= len(positional) <= 2 - ("link" in named) or "name" in named:
+    if not 1 <= len(positional) <= (1 if "link" in named else 2) or "name" in named:
         raise node.error("A family takes its link first, and other arguments by name.")
     if len(positional) == 1:
         named.setdefault("link", R_LINKS.get(node.name))

@@ -12,7 +12,7 @@ from phyloformula.ops import Array, Indices
 
 @dataclass(frozen=True)
 class Given:
-    """What a distribution is given in each row: its parameters, and the data of additions such as `trials`.
+    """A distribution's parameters in each row, and the data of additions such as `trials`.
 
     `given["mu"]` is a parameter on its natural scale. Every array broadcasts to (*draws, rows).
     """
@@ -67,10 +67,12 @@ class Given:
         return Given({**self.linear, name: linear}, {**self.links, name: link})
 
     def at_rows(self, rows: Indices) -> "Given":
-        taken = {name: each if ops.is_single(each) else ops.take(each, rows) for name, each in self.linear.items()}
+        taken = {
+            name: values if ops.is_single(values) else ops.take(values, rows) for name, values in self.linear.items()
+        }
         return Given(taken, self.links)
 
     def at_cells(self, is_wanted: np.ndarray) -> "Given":
         """Return the cells that a mask of shape (*draws, rows) selects, as rows."""
-        taken = {name: np.broadcast_to(each, is_wanted.shape)[is_wanted] for name, each in self.linear.items()}
+        taken = {name: np.broadcast_to(values, is_wanted.shape)[is_wanted] for name, values in self.linear.items()}
         return Given(taken, self.links)

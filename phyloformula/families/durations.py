@@ -107,7 +107,7 @@ class InverseGaussian(Family):
         return ops.logdiffexp(ops.log_ndtr(-z), reflected) if upper else ops.logaddexp(ops.log_ndtr(z), reflected)
 
     def mean_between(self, lower: Floats, upper: Floats, given: Given) -> Floats:
-        """`y * density(y) / mu` is the density of mu^2 / Y."""
+        """Use the size-biased distribution: `y * density(y) / mu` is the density of mu^2 / Y."""
 
         def log_tail(y: Floats, side: bool) -> Floats:
             is_inside = (y > 0) & (y < np.inf)
@@ -118,7 +118,7 @@ class InverseGaussian(Family):
         return given["mu"] * np.exp(log_share)
 
     def simulate(self, given: Given, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
-        """Michael, Schucany & Haas (1976), with the root that does not cancel."""
+        """Draw by the method of Michael, Schucany & Haas (1976), with the root that avoids cancellation."""
         mean = given.positive("mu")
         half = mean * rng.standard_normal(shape) ** 2 / (2 * given.positive("shape"))
         factor = 1 + half + np.sqrt(half) * np.sqrt(half + 2)

@@ -42,8 +42,8 @@ class Mixture(Family):
     @property
     def support(self) -> Support:  # type: ignore[override]
         supports = [part.support for part in self.components]
-        low = max(supports, key=lambda each: (each.lb, not each.includes_lb))
-        high = min(supports, key=lambda each: (each.ub, each.includes_ub))
+        low = max(supports, key=lambda support: (support.lb, not support.includes_lb))
+        high = min(supports, key=lambda support: (support.ub, support.includes_ub))
         description = " that are also ".join(dict.fromkeys([low.description, high.description]))
         return replace(low, description=description, ub=high.ub, includes_ub=high.includes_ub)
 
@@ -101,7 +101,7 @@ class Mixture(Family):
 
     def _ordered_intercepts(self, resp: str, populations: Mapping[str, Any]) -> Parameter:
         keys = [Naming(resp, f"mu{k}").name("Intercept") for k, _ in self._numbered]
-        found = {each.key: each for population in populations.values() for each in population.parameters}
+        found = {parameter.key: parameter for population in populations.values() for parameter in population.parameters}
         if not set(keys) <= set(found):
             raise PhyloformulaError(
                 'Ordering the components of a mixture needs a centred intercept in each. Add order = "none" to it.'
@@ -118,14 +118,14 @@ class Mixture(Family):
         )
 
     def owner(self, name: str) -> Family:
-        return next((part for k, part in self._numbered if name in [f"{each.name}{k}" for each in part.dpars]), self)
+        return next((part for k, part in self._numbered if name in [f"{dpar.name}{k}" for dpar in part.dpars]), self)
 
     def parameter(self, name: str, given: Given) -> Floats:
         thetas = self.names_for("theta")
         return np.exp(self._log_shares(given)[thetas.index(name)]) if name in thetas else given[name]
 
     def constants(self, fixed: Mapping[str, float]) -> Mapping[str, float]:
-        """Fixed shares are scaled to add up to 1. The reference of a softmax is no constant share."""
+        """Return the fixed values, with fixed shares scaled to sum to 1. A softmax's reference is left out."""
         thetas = {name: value for name, value in fixed.items() if name in self.names_for("theta")}
         others = {name: value for name, value in fixed.items() if name not in thetas}
         if self.theta == "predicted":
@@ -135,15 +135,15 @@ class Mixture(Family):
     def names_for(self, name: str) -> list[str]:
         return [f"{name}{k}" for k, _ in self._numbered]
 
-    def _view(self, k: int, given: Given) -> Given:
-        """Return what one component is given, under its own names for the parameters."""
+    def _component_values(self, k: int, given: Given) -> Given:
+        """Return `given` with the parameters of component `k` under their plain names: `mu2` as `mu`."""
         for name in [name for name in given.linear if name.removeprefix(name.rstrip("0123456789")) == str(k)]:
             given = given.with_value(name.removesuffix(str(k)), given.linear[name], given.link(name))
         return given
 
     def changed(self, change: Callable[[Family, Given], Given], given: Given) -> Given:
         for k, part in self._numbered:
-            before = self._view(k, given)
+            before = self._component_values(k, given)
             after = change(part, before)
             for name, linear in after.linear.items():
                 if linear is not before.linear.get(name):
@@ -152,7 +152,10 @@ class Mixture(Family):
 
     def for_truncation(self, lower: Floats, upper: Floats, given: Given) -> dict[str, Array]:
         """As in brms each component is truncated, so theta is its share of the responses within the bounds."""
-        return {f"log_mass{k}": part.log_between(lower, upper, self._view(k, given)) for k, part in self._numbered}
+        return {
+            f"log_mass{k}": part.log_between(lower, upper, self._component_values(k, given))
+            for k, part in self._numbered
+        }
 
     def _log_shares(self, given: Given) -> list[Array]:
         logs = [
@@ -161,13 +164,16 @@ class Mixture(Family):
             for k, _ in self._numbered
         ]
         total = ops.logsumexp(logs)
-        return [each - total for each in logs]
+        return [log_share - total for log_share in logs]
 
-    def _each(self, ask: Callable[[Family, Given], Array], given: Given) -> list[Array]:
-        return [ask(part, self._view(k, given)) for k, part in self._numbered]
+    def _ask_components(self, ask: Callable[[Family, Given], Array], given: Given) -> list[Array]:
+        return [ask(part, self._component_values(k, given)) for k, part in self._numbered]
 
     def _weighted_logs(self, ask: Callable[[Family, Given], Array], given: Given) -> list[Array]:
-        return [share + each for share, each in zip(self._log_shares(given), self._each(ask, given), strict=True)]
+        return [
+            share + log_value
+            for share, log_value in zip(self._log_shares(given), self._ask_components(ask, given), strict=True)
+        ]
 
     def log_density(self, y: Array, given: Given) -> Array:
         return ops.logsumexp(self._weighted_logs(lambda part, view: part.log_density(y, view), given))
@@ -179,18 +185,23 @@ class Mixture(Family):
         return ops.logsumexp(self._weighted_logs(lambda part, view: part.log_between(lower, upper, view), given))
 
     def mean(self, given: Given) -> Floats:
-        means = self._each(lambda part, view: part.mean(view), given)
+        means = self._ask_components(lambda part, view: part.mean(view), given)
         return sum(np.exp(share) * mean for share, mean in zip(self._log_shares(given), means, strict=True))  # type: ignore[return-value]
 
     def mean_between(self, lower: Floats, upper: Floats, given: Given) -> Floats:
         logs = self._weighted_logs(lambda part, view: part.log_between(lower, upper, view), given)
-        means, total = self._each(lambda part, view: part.mean_between(lower, upper, view), given), ops.logsumexp(logs)
-        return sum(np.exp(each - total) * mean for each, mean in zip(logs, means, strict=True))  # type: ignore[return-value]
+        means, total = (
+            self._ask_components(lambda part, view: part.mean_between(lower, upper, view), given),
+            ops.logsumexp(logs),
+        )
+        return sum(np.exp(log_mass - total) * mean for log_mass, mean in zip(logs, means, strict=True))  # type: ignore[return-value]
 
     def simulate(self, given: Given, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
         shares = np.exp(ops.stack(self._log_shares(given)))
         chosen = (rng.random(shape)[..., None] >= shares[..., :-1].cumsum(axis=-1)).sum(axis=-1)
-        return ops.pick(ops.stack(self._each(lambda part, view: part.simulate(view, shape, rng), given)), chosen)
+        return ops.pick(
+            ops.stack(self._ask_components(lambda part, view: part.simulate(view, shape, rng), given)), chosen
+        )
 
 
 # Set afterwards, since a mixture cannot be made from its name alone.

@@ -70,7 +70,7 @@ class Ordinal(Categories):
         return np.zeros(self.threshold_count)
 
     def own_parameters(self, resp: str, populations: Mapping[str, Any]) -> dict[str, Parameter]:
-        """As in brms, priors are for the thresholds at the columns' means."""
+        """Return the thresholds. As in brms, their priors apply with the predictors at their means."""
         naming, population, size = Naming(resp), populations["mu"], self.threshold_count
         if not population.is_centered:
             raise PhyloformulaError(
@@ -117,7 +117,7 @@ class Ordinal(Categories):
 
         centred = Parameter(key, (size,), "derived", names=_numbered(key, size), derive=spaced)
         parts = {"first": first, "delta": delta, "centred": centred}
-        return {name: replace(each, is_needed=False) for name, each in parts.items()}
+        return {name: replace(parameter, is_needed=False) for name, parameter in parts.items()}
 
     def _cuts(self, given: Given) -> Array:
         """Return each row's thresholds, with shape (*draws, rows or 1, thresholds)."""
@@ -203,10 +203,10 @@ class StoppingRatio(Ordinal):
     def log_density(self, y: Array, given: Given) -> Array:
         steps, y = np.arange(1.0, self.threshold_count + 1), y[..., None]
         is_event = (y <= steps if self.threshold_sign > 0 else y > steps) * np.float64(1)
-        each = log_outcome(
+        log_steps = log_outcome(
             given.with_value("mu", self.threshold_sign * self._margins(given), given.link("mu")), "mu", is_event
         )
-        return ops.where(y < steps, 0.0, each).sum(axis=-1)
+        return ops.where(y < steps, 0.0, log_steps).sum(axis=-1)
 
     def mean(self, given: Given) -> Floats:
         link, margins = LINKS[given.link("mu")], self._margins(given)

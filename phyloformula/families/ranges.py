@@ -20,7 +20,10 @@ BISECTIONS, SMALLEST, LARGEST = 52, 1e-50, 1e100
 
 
 def log_between(family: Any, lower: Floats, upper: Floats, given: Given) -> Array:
-    """Each row evaluates only the tails that it needs, so a bound outside the support never reaches a gradient."""
+    """Return log P(lower < Y <= upper).
+
+    Each row evaluates only the tails that it needs, so a bound outside the support never reaches a gradient.
+    """
     support = family.support
     if support.is_whole:
         lower, upper = np.floor(lower), np.floor(upper)
@@ -29,7 +32,8 @@ def log_between(family: Any, lower: Floats, upper: Floats, given: Given) -> Arra
     def is_under_all(bound: Floats) -> np.ndarray:
         return (bound < support.lb) | (bound == -np.inf) | ((bound == support.lb) & (not support.includes_lb))
 
-    cases = ABOVE * ~is_under_all(lower) + BELOW * (upper < top)
+    has_lower, has_upper = ~is_under_all(lower), upper < top
+    cases = np.select([has_lower & has_upper, has_lower, has_upper], [BETWEEN, ABOVE, BELOW], EVERYTHING)
     cases[(lower >= upper) | (lower >= top) | is_under_all(upper)] = NOTHING
 
     def compute(case: int, rows: Indices) -> Array:
@@ -48,7 +52,7 @@ def log_between(family: Any, lower: Floats, upper: Floats, given: Given) -> Arra
 
 
 def log_difference(log_tail: Callable[[Array, bool], Array], lower: Array, upper: Array) -> Array:
-    """Subtract the tails on the side where they are small, and so have not been rounded to 1."""
+    """Return log P(lower < Y <= upper) from `log_tail(y, upper)`, on the side where the tails are not near 1."""
     below, above = log_tail(upper, False), log_tail(lower, True)
     is_left = below < above
     smaller = ops.where(is_left, log_tail(lower, False), log_tail(upper, True))
@@ -65,13 +69,17 @@ def height(family: Any, bound: Floats, given: Given, log_mass: Floats) -> Floats
 
 
 def tilted_mean(family: Any, lower: Floats, upper: Floats, given: Given, tilted: Given) -> Floats:
-    """Return the mean in a range, if `y * density(y) / mean` is the density at `tilted` (for counts, of y - 1)."""
+    """Return the mean within a range, from the size-biased distribution `y * density(y) / mean`.
+
+    `tilted` holds the parameters at which the family is that distribution (for counts, the distribution of y - 1).
+    """
     shift = float(family.support.is_whole)
     share = family.log_between(lower - shift, upper - shift, tilted) - family.log_between(lower, upper, given)
     return family.mean(given) * np.exp(share)
 
 
 def summed_mean(family: Any, lower: Floats, upper: Floats, given: Given) -> Floats:
+    """Return the mean of a count within a range, by summing until the range's probability is used up."""
     log_mass = family.log_between(lower, upper, given)
     first = np.maximum(np.floor(lower) + 1, family.support.lb)
     upper = np.minimum(upper, given.linear.get("trials", family.support.ub))
@@ -86,7 +94,7 @@ def summed_mean(family: Any, lower: Floats, upper: Floats, given: Given) -> Floa
 
 
 def integrated_mean(family: Any, lower: Floats, upper: Floats, given: Given) -> Floats:
-    """Integrate outwards from the mean of the whole distribution, where the density is high."""
+    """Return the mean within a range by the trapezoid rule, working outwards from the distribution's own mean."""
     lower, upper = np.maximum(lower, family.support.lb), np.minimum(upper, family.support.ub)
     centre = np.clip(family.mean(given), lower, upper)
     log_mass = family.log_between(lower, upper, given)
@@ -112,7 +120,7 @@ def integrated_mean(family: Any, lower: Floats, upper: Floats, given: Given) -> 
 def simulate_between(
     distribution: Any, lower: Floats, upper: Floats, given: Given, shape: tuple[int, ...], rng: np.random.Generator
 ) -> Floats:
-    """Draw again until inside the range; where that seldom succeeds, invert the distribution function."""
+    """Draw from a truncated distribution by rejection or, where that seldom succeeds, by inverting its CDF."""
     y = np.array(distribution.simulate(given, shape, rng))
     is_outside = (y <= lower) | (y > upper)
     places, given = np.flatnonzero(is_outside), given.at_cells(is_outside)
@@ -121,7 +129,8 @@ def simulate_between(
     while len(places) and failures < 20:
         y.flat[places] = drawn = distribution.simulate(given, (len(places),), rng)
         again = np.flatnonzero((drawn <= lower) | (drawn > upper))
-        failures += len(again) > (1 - LEAST_ACCEPTANCE) * len(places)
+        if len(again) > (1 - LEAST_ACCEPTANCE) * len(places):
+            failures += 1
         places, lower, upper, given = places[again], lower[again], upper[again], given.at_rows(again)
     if len(places):
         y.flat[places] = _quantile(distribution, lower, upper, given, rng.random(len(places)))
@@ -129,7 +138,7 @@ def simulate_between(
 
 
 def _quantile(distribution: Any, lower: Floats, upper: Floats, given: Given, shares: Floats) -> Floats:
-    """Bisect on a scale that is logarithmic on both sides of 0, so that the units of the response do not matter."""
+    """Invert the truncated CDF by bisection, on an arcsinh scale so that the response's units do not matter."""
     with np.errstate(all="ignore"):
         wanted = np.log(shares) + distribution.log_between(lower, upper, given)
         low, high = (np.arcsinh(bound.clip(-LARGEST, LARGEST) / SMALLEST) for bound in (lower, upper))

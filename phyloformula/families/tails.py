@@ -13,7 +13,7 @@ import numpy as np
 
 from phyloformula import ops
 from phyloformula.gaussian.passes import run
-from phyloformula.native.kernel import Kernel, helper, kernel
+from phyloformula.native.kernel import NativeKernel, helper, kernel
 from phyloformula.ops import Array, Floats
 
 STEP = 1e-5
@@ -197,7 +197,7 @@ def _beta_binomial(out: Floats, log_a: Floats, log_b: Floats, last: Floats, tria
 
 
 @cache
-def _differences(function: Kernel, smooth: int) -> Callable[..., list[Any]]:
+def _differences(function: NativeKernel, smooth: int) -> Callable[..., list[Any]]:
     """Return the adjoint of an elementwise kernel for its first `smooth` arguments; the rest are data."""
 
     def adjoint(inputs: Sequence[Array], outputs: Sequence[Array], cotangents: Sequence[Array]) -> list[Any]:
@@ -212,10 +212,10 @@ def _differences(function: Kernel, smooth: int) -> Callable[..., list[Any]]:
     return adjoint
 
 
-def _apply(function: Kernel, smooth: Sequence[Array], data: Sequence[Array] = ()) -> Array:
+def _apply(function: NativeKernel, smooth: Sequence[Array], data: Sequence[Array] = ()) -> Array:
     xp = ops.namespace(*smooth, *data)
-    arrays = xp.broadcast_arrays(*(each + np.zeros(1) for each in (*smooth, *data)))
-    flat = run(function, (0,), [each.ravel() for each in arrays], _differences(function, len(smooth)))[0]
+    arrays = xp.broadcast_arrays(*(argument + np.zeros(1) for argument in (*smooth, *data)))
+    flat = run(function, (0,), [array.ravel() for array in arrays], _differences(function, len(smooth)))[0]
     return flat if arrays[0].ndim == 1 else flat.reshape(arrays[0].shape)
 
 

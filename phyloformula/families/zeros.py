@@ -1,4 +1,4 @@
-"""Families in which a second process makes zeros: besides those of the base family, or all of them (a hurdle)."""
+"""Zero-inflated and hurdle families. A second process adds zeros to the base family's, or makes all of them."""
 
 from dataclasses import replace
 from typing import ClassVar
@@ -32,7 +32,7 @@ class WithZeros(Family):
             support = cls.base.support
             cls.dpars = (*cls.base.dpars, probability(cls.zero))
             cls.support = replace(support, description=support.description.replace("above", "from"), includes_lb=True)
-            cls.additions = tuple(each for each in cls.base.additions if each not in ("rate", "mi"))
+            cls.additions = tuple(addition for addition in cls.base.additions if addition not in ("rate", "mi"))
             cls.required_additions, cls.kind = cls.base.required_additions, cls.base.kind
             cls.has_log_scale = cls.base.has_log_scale
 
@@ -43,14 +43,14 @@ class WithZeros(Family):
         """Return the log probability of the part of `base` that is used."""
         return 0.0
 
-    def _used(self, lower: Floats) -> Floats:
+    def _base_lower_bound(self, lower: Floats) -> Floats:
         """Return a lower bound, raised to where the part of `base` that is used begins."""
         return lower
 
     def _log_rest(self, lower: Floats, upper: Floats, given: Given) -> Array:
         """Return the log probability that `base` makes the response, and it is in this range."""
         log_share = given.log_complement(self.zero) - self._log_base_mass(given)
-        return log_share + self.base.log_between(self._used(lower), upper, given)
+        return log_share + self.base.log_between(self._base_lower_bound(lower), upper, given)
 
     def log_tail(self, y: Array, given: Given, upper: bool) -> Array:
         if upper:
@@ -68,7 +68,7 @@ class WithZeros(Family):
     def mean_between(self, lower: Floats, upper: Floats, given: Given) -> Floats:
         share = np.exp(self._log_rest(lower, upper, given) - self.log_between(lower, upper, given))
         with np.errstate(invalid="ignore"):
-            return np.where(share == 0, 0, share * self.base.mean_between(self._used(lower), upper, given))
+            return np.where(share == 0, 0, share * self.base.mean_between(self._base_lower_bound(lower), upper, given))
 
     def _simulate_rest(self, given: Given, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
         return self.base.simulate(given, shape, rng)
@@ -91,13 +91,13 @@ class Hurdle(WithZeros):
     def _log_base_mass(self, given: Given) -> Array:
         return ops.log1mexp(self.base.log_density(np.zeros(1), given)) if self.support.is_whole else 0.0
 
-    def _used(self, lower: Floats) -> Floats:
+    def _base_lower_bound(self, lower: Floats) -> Floats:
         return np.maximum(lower, 0)
 
     def log_density(self, y: Array, given: Given) -> Array:
         # The base density is not used at zeros, but must be finite there for its gradient to vanish.
-        stand_in = ops.where(y > 0, y, 1.0 if self.support.is_whole else 0.5)
-        rest = self.base.log_density(stand_in, given) - self._log_base_mass(given)
+        positive_y = ops.where(y > 0, y, 1.0 if self.support.is_whole else 0.5)
+        rest = self.base.log_density(positive_y, given) - self._log_base_mass(given)
         return log_outcome(given, self.zero, _indicator(y, 0)) + ops.where(ops.equal(y, 0), 0.0, rest)
 
     def _simulate_rest(self, given: Given, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:

@@ -68,7 +68,7 @@ class _Expansion:
                 terms = self.power(terms, link.operands[1])
                 continue
             right = self.terms(link.operands[1], adds != (link.name == "-"))
-            if link.name not in "+-" and not (terms and right):
+            if link.name not in ("+", "-") and not (terms and right):
                 raise link.error(f"Both sides of '{link.name}' must be variables. Use I() for arithmetic.")
             terms = self.combine(link.name, terms, right)
         return terms

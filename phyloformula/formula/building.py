@@ -22,10 +22,10 @@ def _read(name: str, formulas: tuple[Any, ...], options: dict[str, Any]) -> Spec
             return Name(str(value).upper())
         return Number(float(value)) if isinstance(value, Real) else Text(str(value))
 
-    for each in formulas:
-        if not isinstance(each, str | Spec):
-            raise PhyloformulaError(f'{name}() takes formulas as text, such as "y ~ x", not {type(each).__name__}.')
-    arguments = [Argument(None, parse(str(each))) for each in formulas]
+    for formula in formulas:
+        if not isinstance(formula, str | Spec):
+            raise PhyloformulaError(f'{name}() takes formulas as text, such as "y ~ x", not {type(formula).__name__}.')
+    arguments = [Argument(None, parse(str(formula))) for formula in formulas]
     arguments += [Argument(key, literal(value)) for key, value in options.items() if value is not None]
     return read_spec(Call(Name(name), tuple(arguments)))
 
@@ -46,13 +46,13 @@ def bf(formula: str | Spec, *formulas: str | Spec, family: Any = None, nl: bool 
     options
         `center=False` puts the intercept in class `b`. Any other keyword fixes a parameter, as in `nu=4`.
     """
-    texts = tuple(each for each in formulas if not isinstance(each, Spec))
+    texts = tuple(formula for formula in formulas if not isinstance(formula, Spec))
     spec = _read("bf", (formula, *texts), {"nl": nl, **options})
     if family is not None:
         # As in R, the text "Gamma" and the bare function Gamma have different default links.
         family = Text(family) if isinstance(family, str) else family
-        spec = replace(spec, responses=tuple(replace(each, family=family) for each in spec.responses))
-    return reduce(Spec.__add__, [each for each in formulas if isinstance(each, Spec)], spec)
+        spec = replace(spec, responses=tuple(replace(response, family=family) for response in spec.responses))
+    return reduce(Spec.__add__, [formula for formula in formulas if isinstance(formula, Spec)], spec)
 
 
 def lf(*formulas: str, resp: str | None = None, center: bool | None = None) -> Spec:

@@ -27,7 +27,8 @@ class GroupSpec:
     @property
     def name(self) -> str:
         labels = [
-            ":".join(each.name if isinstance(each, Name) else each.text for each in term) for term in self.members
+            ":".join(variable.name if isinstance(variable, Name) else variable.text for variable in term)
+            for term in self.members
         ]
         return labels[0] if len(labels) == 1 else "mm" + "".join(labels)
 
@@ -62,7 +63,7 @@ def read_group_term(node: Node) -> list[GroupSpec]:
 
 
 def _read_grouping(grouping: Term) -> tuple[tuple[Term, ...], dict[str, Node]]:
-    wrappers = [each for each in grouping if isinstance(each, Call) and each.name in GROUP_OPTIONS]
+    wrappers = [variable for variable in grouping if isinstance(variable, Call) and variable.name in GROUP_OPTIONS]
     if not wrappers:
         return (grouping,), {}
     wrapper = wrappers[0]

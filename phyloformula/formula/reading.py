@@ -84,20 +84,20 @@ def _read_bf(node: Call) -> Spec:
     # Any other name is a parameter's, which is given a formula, a value or another parameter's name.
     options = ("formula", "...", "family", "nl", "center", "cmc", "autocor", "flist", "unused", *STAN_ONLY)
     named = {name: value for name, value in node.arguments if name is not None and name not in options}
-    rest = replace(node, arguments=tuple(each for each in node.arguments if each.name not in named))
+    rest = replace(node, arguments=tuple(argument for argument in node.arguments if argument.name not in named))
     arguments, others = _given(rest, list(options), required=1)
     others += [value for value in named.values() if is_call(value, "~")]
     values = {name: value for name, value in named.items() if not is_call(value, "~")}
     nonlinear, center = option(arguments, "nl", None, bool), option(arguments, "center", None, bool)
     change = Change(
         node.text,
-        _parameter_formulas([each for each in others if not is_call(each, *READERS)]),
+        _parameter_formulas([other for other in others if not is_call(other, *READERS)]),
         arguments.get("family"),
         None if nonlinear is None else (MAIN, nonlinear),
     )
     spec = _read_responses(arguments.get("formula", Name("NULL")))
-    responses = tuple(change.apply(_with_settings(each, values, center)) for each in spec.responses)
-    added = [read_spec(each) for each in others if is_call(each, *READERS)]
+    responses = tuple(change.apply(_with_settings(response, values, center)) for response in spec.responses)
+    added = [read_spec(other) for other in others if is_call(other, *READERS)]
     added += [_read_acformula(call("acformula", arguments["autocor"]))] if "autocor" in arguments else []
     return reduce(Spec.__add__, added, replace(spec, responses=responses))
 
@@ -107,7 +107,7 @@ def _read_responses(node: Node) -> Spec:
     if is_call(split(node, "+")[0], *READERS):
         return read_spec(node)
     left, right = _sides(node)
-    return Spec(tuple(ResponseSpec(each, {MAIN: Formula(right)}) for each in _each_response(left)))
+    return Spec(tuple(ResponseSpec(side, {MAIN: Formula(right)}) for side in _each_response(left)))
 
 
 def _with_settings(response: ResponseSpec, values: dict[str, Node], center: bool | None) -> ResponseSpec:
@@ -132,15 +132,15 @@ def _each_response(left: Node) -> list[Node]:
     if len(additions) > 1:
         raise additions[1].error("Join the additions to a response with '+', as in `y | se(s) + weights(w)`.")
     variables = variable.operands if isinstance(variable, Call) and variable.name == "mvbind" else [variable]
-    return [call("|", each, *additions) if additions else each for each in variables]
+    return [call("|", variable, *additions) if additions else variable for variable in variables]
 
 
 def _read_lf(node: Call) -> Spec:
     arguments, nodes = _given(node, ["...", "flist", "resp", "center", "cmc", *STAN_ONLY])
     # As in brms, the formulas after the first of nlf() are linear ones for its parameters.
-    count = int(node.name == "nlf")
-    formulas = _parameter_formulas(nodes[:count], is_nonlinear=True)
-    formulas += _parameter_formulas(nodes[count:], is_centered=option(arguments, "center", None, bool))
+    nonlinear_count = 1 if node.name == "nlf" else 0
+    formulas = _parameter_formulas(nodes[:nonlinear_count], is_nonlinear=True)
+    formulas += _parameter_formulas(nodes[nonlinear_count:], is_centered=option(arguments, "center", None, bool))
     return Spec(pending=(Change(node.text, formulas, resp=option(arguments, "resp", None, str)),))
 
 

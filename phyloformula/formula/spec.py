@@ -21,7 +21,7 @@ class Formula:
 
     right: Node
     is_nonlinear: bool = False
-    is_centered: bool | None = None  # by default, all but non-linear parameters are
+    is_centered: bool | None = None  # None centres every predictor but those of non-linear parameters
 
     @property
     def options(self) -> str:
@@ -42,17 +42,19 @@ class ResponseSpec:
 
     @property
     def additions(self) -> list[Node]:
-        return [each for added in split(self.left, "|")[1:] for each in split(unwrap(added), "+")]
+        return [addition for added in split(self.left, "|")[1:] for addition in split(unwrap(added), "+")]
 
     def __str__(self) -> str:
         main = self.formulas[MAIN]
         parts = [f"{self.left} ~ {main.right}", *(f"{name} = {value!r}" for name, value in self.fixed.items())]
         parts += [f"{name} = {Text(other)}" for name, other in self.equated.items()]
-        parts += ["nl = TRUE"] * main.is_nonlinear
-        parts += [f"family = {self.family}"] * (self.family is not None)
+        if main.is_nonlinear:
+            parts.append("nl = TRUE")
+        if self.family is not None:
+            parts.append(f"family = {self.family}")
         others = [
-            f"{'nlf' if each.is_nonlinear else 'lf'}({Name(name)} ~ {each.right}{each.options})"
-            for name, each in self.formulas.items()
+            f"{'nlf' if formula.is_nonlinear else 'lf'}({Name(name)} ~ {formula.right}{formula.options})"
+            for name, formula in self.formulas.items()
             if name != MAIN
         ]
         return " + ".join([f"bf({', '.join(parts)}{main.options})", *others])
@@ -72,10 +74,10 @@ class Spec:
         other = as_spec(other)
         settings = {name: getattr(other, name) for name in SETTINGS if getattr(other, name) is not None}
         if not self.responses:
-            return _settle(
+            return _apply_pending(
                 replace(self, responses=other.responses, pending=self.pending + other.pending, **settings), 0
             )
-        joined = _settle(replace(self, pending=other.pending, **settings), len(self.responses) - 1)
+        joined = _apply_pending(replace(self, pending=other.pending, **settings), len(self.responses) - 1)
         return replace(joined, responses=joined.responses + other.responses)
 
     def __radd__(self, other: Any) -> "Spec":
@@ -91,12 +93,12 @@ class Spec:
 
 @dataclass(frozen=True)
 class Change:
-    """A change to a response that is named by `resp`, or else stands to the left of the `+`."""
+    """What `lf()`, `set_nl()` or a family adds to a response: the one named `resp`, or the one before the `+`."""
 
     text: str
     formulas: tuple[tuple[str, Formula], ...] = ()
     family: Any = None
-    nonlinear: tuple[str, bool] | None = None  # a parameter, and whether its formula is
+    nonlinear: tuple[str, bool] | None = None  # a parameter, and whether its formula is non-linear
     autocor: Node | None = None
     resp: str | None = None
 
@@ -121,7 +123,8 @@ def response_name(variable: Node | str) -> str:
     return "".join(character for character in str(variable) if character.isalnum())
 
 
-def _settle(spec: Spec, last: int) -> Spec:
+def _apply_pending(spec: Spec, last: int) -> Spec:
+    """Apply the pending changes. `last` is the position of the response to the left of the `+`."""
     if not spec.responses:
         return spec
     responses = list(spec.responses)
@@ -132,19 +135,20 @@ def _settle(spec: Spec, last: int) -> Spec:
 
 
 def _targets(change: Change, responses: list[ResponseSpec], last: int) -> list[int]:
+    """Return the positions of the responses that a change applies to."""
     if change.resp:
-        names = [response_name(each.variable) for each in responses]
+        names = [response_name(response.variable) for response in responses]
         if response_name(change.resp) not in names:
             raise PhyloformulaError(
                 f"resp = '{change.resp}' names no response before it. {suggestion(change.resp, names)}"
             )
         return [names.index(response_name(change.resp))]
     # The responses of one mvbind() share their formula, and so share what is added to it.
-    written = [split(each.formulas[MAIN].right, "+")[0] for each in responses]
-    targets = [position for position, each in enumerate(written) if each is written[last]]
+    written = [split(response.formulas[MAIN].right, "+")[0] for response in responses]
+    targets = [position for position, first_term in enumerate(written) if first_term is written[last]]
     if change.family is None or len(targets) == len(responses):
         return targets
-    if any(each.family is not None and str(each.family) != str(change.family) for each in responses):
+    if any(response.family is not None and str(response.family) != str(change.family) for response in responses):
         raise PhyloformulaError(
             f"As in brms, `+ {change.family}` would replace the family of every response before it. "
             "Give each response its own, as in bf(y ~ x, family = poisson)."

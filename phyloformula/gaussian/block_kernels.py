@@ -10,7 +10,7 @@ batch. `saved` keeps each batch's P, G, B and D, and `kept` its h, a and e, in l
 from collections.abc import Callable
 from functools import cache
 
-from phyloformula.native.kernel import Kernel
+from phyloformula.native.kernel import NativeKernel
 from phyloformula.ops import Floats, Indices
 
 # Up to this k, a kernel is compiled for its own size, so that the loops unroll. All larger sizes share one.
@@ -215,18 +215,18 @@ def _make_variances(unrolled: int) -> Callable[..., None]:
 
 
 @cache
-def _kernel(make_body: Callable[[int], Callable[..., None]], layout: str, unrolled: int) -> Kernel:
-    return Kernel(lambda: make_body(unrolled), layout)
+def _kernel(make_body: Callable[[int], Callable[..., None]], layout: str, unrolled: int) -> NativeKernel:
+    return NativeKernel(lambda: make_body(unrolled), layout)
 
 
-def transport(k: int) -> Kernel:
+def transport(k: int) -> NativeKernel:
     return _kernel(_make_transport, "f2 f1 f2 f2 f3 f2 i2 i2 f2 f3 f1 f3 f2 f2", k * (k <= MOST_UNROLLED))
 
 
-def transport_adjoint(k: int) -> Kernel:
+def transport_adjoint(k: int) -> NativeKernel:
     return _kernel(_make_adjoint, "f3 f1 f3 f2 f2 f2 f2 f2 f1 i2 i2 f2 f1 f2 f2 f2 f2", k * (k <= MOST_UNROLLED))
 
 
-def variances(k: int) -> Kernel:
+def variances(k: int) -> NativeKernel:
     """Only the pilot and the results need it, so one kernel serves all sizes."""
     return _kernel(_make_variances, "f3 f2 i2 i2 f1 f2", 0)

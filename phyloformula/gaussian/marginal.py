@@ -16,7 +16,7 @@ from phyloformula.gaussian import passes
 from phyloformula.gaussian.process import Process
 from phyloformula.gaussian.products import product
 from phyloformula.gaussian.row_matrices import RowMatrices
-from phyloformula.native.kernel import LANES, Kernel, kernel
+from phyloformula.native.kernel import LANES, NativeKernel, kernel
 from phyloformula.ops import Array, Floats, Indices
 
 
@@ -109,7 +109,7 @@ def _make_marginal() -> Callable[..., None]:
     return marginal
 
 
-_MARGINAL = Kernel(_make_marginal, "f2 f1 f3 f1 f1 f3 f2 f2 f2 i2 i2 f2 f1 f1 f3 i1 f2")
+_MARGINAL = NativeKernel(_make_marginal, "f2 f1 f3 f1 f1 f3 f2 f2 f2 i2 i2 f2 f1 f1 f3 i1 f2")
 
 
 def _envelope(inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:

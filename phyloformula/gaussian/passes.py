@@ -18,7 +18,7 @@ import numpy as np
 from phyloformula import ops
 from phyloformula.gaussian import block_kernels, scalar_kernels
 from phyloformula.gaussian.batches import by_depth
-from phyloformula.native.kernel import LANES, Kernel, Like
+from phyloformula.native.kernel import LANES, Like, NativeKernel
 from phyloformula.ops import Array, Indices
 
 # The shapes of the scalar kernels' outputs.
@@ -44,7 +44,7 @@ class Field(NamedTuple):
 
 
 def run(
-    kernel: Kernel, like: Like, arrays: Sequence[Array], adjoint: Any = None, wanted: int | None = None
+    kernel: NativeKernel, like: Like, arrays: Sequence[Array], adjoint: Any = None, wanted: int | None = None
 ) -> list[Array]:
     """Return a kernel's outputs: numbers for each draw, or a graph."""
     if ops.is_symbolic(*arrays):

@@ -14,7 +14,7 @@ from phyloformula import ops
 from phyloformula.gaussian.batches import in_batches
 from phyloformula.gaussian.passes import run
 from phyloformula.gaussian.products import product
-from phyloformula.native.kernel import LANES, Kernel, kernel
+from phyloformula.native.kernel import LANES, NativeKernel, kernel
 from phyloformula.ops import Array, Floats, Indices
 
 
@@ -166,8 +166,8 @@ def _make_sandwich() -> Callable[..., None]:
     return sandwich
 
 
-_INVERT = Kernel(_make_invert, "f3 f1 f2 i2 f3")
-_SANDWICH = Kernel(_make_sandwich, "f3 f2 i2 f3 f3")
+_INVERT = NativeKernel(_make_invert, "f3 f1 f2 i2 f3")
+_SANDWICH = NativeKernel(_make_sandwich, "f3 f2 i2 f3 f3")
 
 
 def _invert_adjoint(inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:

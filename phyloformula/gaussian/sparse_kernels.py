@@ -24,7 +24,7 @@ from phyloformula.native.blas import (
     TRMM,
     TRSM,
 )  # fmt: skip
-from phyloformula.native.kernel import Kernel, helper, kernel
+from phyloformula.native.kernel import NativeKernel, helper, kernel
 from phyloformula.ops import Floats, Indices
 
 # A pivot that is a smaller share of its diagonal is mostly round-off, and counts as a failure.
@@ -99,7 +99,7 @@ def _make_factorise() -> Callable[..., None]:
     return factorise
 
 
-factorise = Kernel(_make_factorise, f"f1 f1 f1 f1 i1 {LAYOUT}")
+factorise = NativeKernel(_make_factorise, f"f1 f1 f1 f1 i1 {LAYOUT}")
 
 
 @kernel("f1 f1 f2 f1 f1 f1 i1 i2 i1")
@@ -222,7 +222,7 @@ def _make_factorise_adjoint() -> Callable[..., None]:
     return factorise_adjoint
 
 
-factorise_adjoint = Kernel(_make_factorise_adjoint, f"f1 f1 f1 f1 f1 i1 {LAYOUT}")
+factorise_adjoint = NativeKernel(_make_factorise_adjoint, f"f1 f1 f1 f1 f1 i1 {LAYOUT}")
 
 
 @kernel("f1 f1 f1 i1 i1")

@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from phyloformula.native.kernel import RUNNER, Kernel, call_kernel
+from phyloformula.native.kernel import RUNNER, NativeKernel, call_kernel
 from phyloformula.ops import Indices
 
 
 class Calls:
-    """Keeps its arrays alive. `runner_words` lets machine code run it."""
+    """Kernel calls to run in order. It keeps their arrays alive; machine code can run it through `runner_words`."""
 
     def __init__(self) -> None:
         self._calls: list[Indices] = []
         self._alive: list[object] = []
         self.runner_words = np.zeros(4, np.int64)
 
-    def add(self, function: Kernel, *arrays: np.ndarray) -> None:
+    def add(self, function: NativeKernel, *arrays: np.ndarray) -> None:
         self._append(function.calls(*arrays)[0], arrays)
 
     def add_list(self, runner_words: Indices) -> None:

@@ -1,4 +1,4 @@
-"""The few things kernels need that numba has no name for."""
+"""Low-level operations that numba lacks: raw pointers, calls by address, bit casts and fused multiply-add."""
 
 from typing import Any
 
@@ -34,18 +34,6 @@ def call(typing_context: Any, kernel: Any, words: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(types.int64, types.int64), generate
-
-
-@intrinsic(prefer_literal=True)
-def scratch(typing_context: Any, size: Any) -> Any:
-    """Return a pointer to `size` floats on the stack, which the compiler can keep in registers."""
-    if not isinstance(size, types.IntegerLiteral):
-        return None
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return cgutils.alloca_once(builder, ir.DoubleType(), size=size.literal_value)
-
-    return types.CPointer(types.float64)(size), generate
 
 
 def _reinterpret(source: Any, target: Any) -> Any:

@@ -57,7 +57,7 @@ def compile_entry(source: str, names: dict[str, Any], signature: Any, key: str) 
         return cached_callback(function, signature, {"fastmath": FASTMATH, "error_model": "numpy"}, (key, INLINED))
 
 
-class Kernel:
+class NativeKernel:
     """Wraps the function that `make_body` returns.
 
     Parameters
@@ -108,11 +108,14 @@ class Kernel:
         Outputs after the first `wanted` are working space, which all draws share.
         """
         layout = self.layout[len(like) :]
-        arrays = [np.ascontiguousarray(each, DTYPES[kind]) for each, (kind, _) in zip(inputs, layout, strict=True)]
-        cores = [array.shape[array.ndim - ndim :] for array, (_, ndim) in zip(arrays, layout, strict=True)]
-        draws = np.broadcast_shapes(*(array.shape[: -len(core)] for array, core in zip(arrays, cores, strict=True)))
-        shapes = output_shapes(like, cores)
-        outputs = [np.empty(draws * (i < (wanted or len(like))) + shape) for i, shape in enumerate(shapes)]
+        arrays = [np.ascontiguousarray(array, DTYPES[kind]) for array, (kind, _) in zip(inputs, layout, strict=True)]
+        core_shapes = [array.shape[array.ndim - ndim :] for array, (_, ndim) in zip(arrays, layout, strict=True)]
+        draws = np.broadcast_shapes(
+            *(array.shape[: -len(core)] for array, core in zip(arrays, core_shapes, strict=True))
+        )
+        shapes = output_shapes(like, core_shapes)
+        wanted = wanted or len(like)
+        outputs = [np.empty((*draws, *shape) if i < wanted else shape) for i, shape in enumerate(shapes)]
         self(*outputs, *arrays)
         return outputs
 
@@ -129,12 +132,13 @@ class Kernel:
 
 
 def output_shapes(like: Like, shapes: Sequence[Any]) -> list[Any]:
+    """Return the shape of each output of a kernel, given the `shapes` of its inputs."""
     return [shapes[entry] if isinstance(entry, int) else entry or (1,) for entry in like]
 
 
-def kernel(layout: str) -> Callable[[Callable[..., None]], Kernel]:
-    """Decorate a function of arrays to make it a `Kernel`."""
-    return lambda body: Kernel(lambda: body, layout)
+def kernel(layout: str) -> Callable[[Callable[..., None]], NativeKernel]:
+    """Decorate a function of arrays to make it a `NativeKernel`."""
+    return lambda body: NativeKernel(lambda: body, layout)
 
 
 def _make_runner() -> Callable[..., None]:
@@ -147,7 +151,7 @@ def _make_runner() -> Callable[..., None]:
     return run
 
 
-RUNNER = Kernel(_make_runner, "i1 i1")
+RUNNER = NativeKernel(_make_runner, "i1 i1")
 
 
 def run_calls(words: Indices, starts: Indices) -> None:

@@ -8,7 +8,7 @@ from pytensor.gradient import DisconnectedType, disconnected_type
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 
-from phyloformula.native.kernel import Kernel, Like, output_shapes
+from phyloformula.native.kernel import Like, NativeKernel, output_shapes
 
 
 class KernelOp(Op):
@@ -24,11 +24,11 @@ class KernelOp(Op):
 
     __props__ = ("kernel", "like", "adjoint")
 
-    def __init__(self, kernel: Kernel, like: Like, adjoint: Callable[..., Any] | None = None) -> None:
+    def __init__(self, kernel: NativeKernel, like: Like, adjoint: Callable[..., Any] | None = None) -> None:
         self.kernel, self.like, self.adjoint = kernel, tuple(like), adjoint
 
     def make_node(self, *inputs: Any) -> Apply:
-        tensors = [pt.as_tensor(each) for each in inputs]
+        tensors = [pt.as_tensor(value) for value in inputs]
         shapes = output_shapes(self.like, [tensor.type.shape for tensor in tensors])
         return Apply(self, tensors, [pt.tensor(dtype="float64", shape=shape) for shape in shapes])
 
@@ -47,6 +47,6 @@ class KernelOp(Op):
             for output, cotangent in zip(outputs, cotangents, strict=True)
         ]
         return [
-            result if result is not None else disconnected_type() if "int" in each.dtype else each.zeros_like()
-            for each, result in zip(inputs, self.adjoint(inputs, outputs, filled), strict=True)
+            result if result is not None else disconnected_type() if "int" in variable.dtype else variable.zeros_like()
+            for variable, result in zip(inputs, self.adjoint(inputs, outputs, filled), strict=True)
         ]

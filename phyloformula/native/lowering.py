@@ -42,7 +42,7 @@ def lower(tape: Tape, inputs: dict[Any, Value], outputs: Sequence[Any]) -> list[
 
 
 def lower_node(tape: Tape, node: Apply, operands: list[Value]) -> list[Value]:
-    """The results depend on nothing but the operands, and the places that the tape gives to the calls."""
+    """Record one node's calls. Its results depend only on the operands and on where the tape puts the outputs."""
     if isinstance(node.op, OpFromGraph):
         return lower(tape, dict(zip(node.op.inner_inputs, operands, strict=True)), node.op.inner_outputs)
     if any(isinstance(operand, Cells) for operand in operands):
@@ -63,6 +63,7 @@ def value_of(leaf: Any) -> np.ndarray:
 
 
 def _perform(node: Apply, operands: Sequence[Any]) -> list[Any]:
+    """Evaluate a node now, on NumPy arrays."""
     storage: list[list[Any]] = [[None] for _ in node.outputs]
     typed = [
         operand[()] if isinstance(variable.type, ps.ScalarType) else operand
@@ -79,7 +80,7 @@ def _perform(node: Apply, operands: Sequence[Any]) -> list[Any]:
 
 @singledispatch
 def _lower(op: Op, node: Apply, tape: Tape, operands: list[Value]) -> list[Value]:
-    """Any other Op runs whole, in PyTensor's numba form. A trial on harmless input gives its shapes."""
+    """Record one Op. This fallback calls PyTensor's numba form of it, and finds its shapes from a trial run."""
     trial = [
         (
             1 + np.eye(value.shape[-2], value.shape[-1]) * np.ones(value.shape)
@@ -91,9 +92,9 @@ def _lower(op: Op, node: Apply, tape: Tape, operands: list[Value]) -> list[Value
         for value in operands
     ]
     shapes = [result.shape for result in _perform(node, trial)]
-    flat: list[tuple[int, ...]] = [(math.prod(each),) for each in shapes]
+    flat: list[tuple[int, ...]] = [(math.prod(shape),) for shape in shapes]
     results = tape.call(primitives.whole_node(node), flat, [rearrange(value, np.atleast_1d) for value in operands])
-    return [Cells(result.at.reshape(each)) for result, each in zip(results, shapes, strict=True)]
+    return [Cells(result.at.reshape(shape)) for result, shape in zip(results, shapes, strict=True)]
 
 
 @_lower.register
@@ -117,7 +118,7 @@ def _unchanged(
 
 
 def _move(node: Apply, tape: Tape, operands: list[Value], data: slice) -> list[Value]:
-    """Run an Op that only moves the elements of `operands[data]` on their positions instead."""
+    """Lower an Op that only rearranges `operands[data]`, by applying it to their positions in memory."""
     moved: list[Any] = list(operands)
     moved[data] = [tape.cells(value).at for value in operands[data]]
     if any(isinstance(value, Cells) for value in moved):
@@ -157,7 +158,7 @@ def _increment(
         return _move(node, tape, operands, slice(2))
     base, addend, *indices = operands
     size = math.prod(base.shape)
-    index = subtensor.unflatten_index_variables([np.asarray(each)[()] for each in indices], op.idx_list)
+    index = subtensor.unflatten_index_variables([np.asarray(entry)[()] for entry in indices], op.idx_list)
     places = np.asarray(np.arange(size).reshape(base.shape)[index])
     added = np.broadcast_to(tape.cells(addend).at, places.shape).ravel()
     if np.bincount(places.ravel(), minlength=1).max() <= 1:
@@ -189,11 +190,12 @@ def _compact(value: Value) -> Value:
     """Undo broadcasting, so that nothing is computed more than once."""
     array = value.at if isinstance(value, Cells) else value
     if array.size > 1 and array.flat[0] == array.flat[-1] and (array == array.flat[0]).all():
-        return rearrange(value, lambda each: each[(slice(1),) * each.ndim])
+        return rearrange(value, lambda array: array[(slice(1),) * array.ndim])
     return value
 
 
 def _loop(tape: Tape, scalar_op: Any, dtypes: tuple[str, ...], operands: list[Value]) -> Cells:
+    """Record an elementwise kernel over the broadcast operands."""
     whole = np.broadcast_shapes(*(operand.shape for operand in operands))
     operands = [_compact(operand) for operand in operands]
     computed = np.broadcast_shapes(*(operand.shape for operand in operands))

@@ -9,7 +9,7 @@ import pytensor
 from pytensor.link.numba.cache import compile_numba_function_src
 
 from phyloformula.native import elementary
-from phyloformula.native.kernel import Kernel, kernel
+from phyloformula.native.kernel import NativeKernel, kernel
 from phyloformula.ops import Floats, Indices
 
 VECTORISED = ("exp", "log", "log1p", "sigmoid", "softplus")
@@ -62,11 +62,11 @@ def _numba_form(node: Any) -> tuple[Any, str]:
     return function, f"{key} {pytensor.config.numba__fastmath}"
 
 
-def _generated(source: str, function: Any, layout: str, key: str) -> Kernel:
+def _generated(source: str, function: Any, layout: str, key: str) -> NativeKernel:
     def make_body() -> Callable[..., None]:
         return compile_numba_function_src(source, "body", {"np": np, "function": function})
 
-    return Kernel(make_body, layout, key)
+    return NativeKernel(make_body, layout, key)
 
 
 def _as(dtype: str) -> str:
@@ -74,7 +74,7 @@ def _as(dtype: str) -> str:
 
 
 @cache
-def elementwise(scalar_op: Any, dtypes: tuple[str, ...], is_single: tuple[bool, ...]) -> Kernel:
+def elementwise(scalar_op: Any, dtypes: tuple[str, ...], is_single: tuple[bool, ...]) -> NativeKernel:
     """Return a loop of a PyTensor scalar Op. Inputs marked `is_single` have one element, used throughout."""
     function, key = _numba_form(scalar_op.make_node(*(pytensor.scalar.get_scalar_type(dtype)() for dtype in dtypes)))
     if (name := type(scalar_op).__name__.lower()) in VECTORISED:
@@ -91,10 +91,10 @@ def elementwise(scalar_op: Any, dtypes: tuple[str, ...], is_single: tuple[bool, 
     return _generated(source, function, "f1 " * (1 + len(names)), key)
 
 
-_WHOLE_NODES: dict[str, Kernel] = {}
+_WHOLE_NODES: dict[str, NativeKernel] = {}
 
 
-def whole_node(node: Any) -> Kernel:
+def whole_node(node: Any) -> NativeKernel:
     """Return a kernel for any other node, such as a Cholesky factorisation. Its outputs are flat."""
     function, key = _numba_form(node)
     outputs = [f"out{i}" for i in range(len(node.outputs))]

@@ -13,19 +13,19 @@ import pytensor
 from phyloformula.native import primitives
 from phyloformula.native.kernel import RUNNER, call_kernel
 from phyloformula.native.relowering import Lowerer
-from phyloformula.native.tape import Call, Cells, Span, Tape
+from phyloformula.native.tape import Cells, KernelCall, Span, Tape
 from phyloformula.ops import Floats, Indices
 
 type Inputs = dict[str, dict[Any, tuple[int, ...]]]
 type Outputs = dict[str, Sequence[Any]]
 
-CACHE_LINE = 8
+CACHE_LINE = 8  # floats; buffers start at multiples of it
 _GRAPH_LOCK = threading.RLock()
 
 
 @contextmanager
 def building_graphs() -> Iterator[None]:
-    """PyTensor's settings and caches belong to the whole process. Its tracebacks take an eighth of the time."""
+    """Hold the lock on PyTensor's global state, and turn off its tracebacks, which take an eighth of the time."""
     with _GRAPH_LOCK, pytensor.config.change_flags(traceback__limit=0):
         yield
 
@@ -42,7 +42,7 @@ class Program:
     data
         The value of any other variable that the outputs depend on.
     lowerer
-        That of earlier programs with the same inputs and outputs, which then takes less time.
+        The `Lowerer` of earlier programs with the same inputs and outputs. Reusing it saves time.
     """
 
     def __init__(
@@ -66,8 +66,8 @@ class Program:
         self.shapes: dict[str, list[tuple[int, ...]]] = {}
         for name, group in outputs.items():
             cells = [tape.cells(next(results)).at for _ in group]
-            self.shapes[name] = [each.shape for each in cells]
-            joined = np.concatenate([np.zeros(0, np.int64), *(each.ravel() for each in cells)])
+            self.shapes[name] = [positions.shape for positions in cells]
+            joined = np.concatenate([np.zeros(0, np.int64), *(positions.ravel() for positions in cells)])
             self.spans[name] = tape.gather(Cells(joined))
         self._lay_out(tape, list(outputs))
 
@@ -87,7 +87,7 @@ class Program:
         def owner(cell: int) -> int:
             return bisect.bisect(firsts, cell) - 1
 
-        def reads(call: Call) -> set[int]:
+        def reads(call: KernelCall) -> set[int]:
             if call.kernel is primitives.gather:
                 return set(np.flatnonzero(np.bincount(owners(call.inputs[1]))).tolist())
             return {owner(span.start) for span in call.inputs if isinstance(span, Span)}
@@ -111,7 +111,7 @@ class Program:
         arguments = {
             call: [relocated(call.outputs[0]), Span(0, (self.size,)), moved(call.inputs[1])]
             if call.kernel is primitives.gather
-            else [relocated(each) for each in call.outputs + call.inputs]
+            else [relocated(argument) for argument in call.outputs + call.inputs]
             for call in calls
         }
         self.calls = {name: [(call.kernel, arguments[call]) for call in needed[name]] for name in outputs}
@@ -146,7 +146,9 @@ class CallTable(NamedTuple):
         return words, self.starts
 
 
-def _calls_behind(buffer: int, written: dict[Call, list[int]], read: dict[Call, set[int]]) -> list[Call]:
+def _calls_behind(
+    buffer: int, written: dict[KernelCall, list[int]], read: dict[KernelCall, set[int]]
+) -> list[KernelCall]:
     """Return, in order, the calls that a buffer's value depends on."""
     live, found = {buffer}, []
     for call in reversed(written):
@@ -169,7 +171,7 @@ def _share_memory(buffers: list[Span], fixed: set[int], uses: list[tuple[list[in
             if free.get(length):
                 place[buffer] = free[length].pop()
             else:
-                place[buffer], size = size, size + -(-length // CACHE_LINE) * CACHE_LINE
+                place[buffer], size = size, size + math.ceil(length / CACHE_LINE) * CACHE_LINE
         for buffer in {*writes, *reads} - fixed:
             if last_use[buffer] == step:
                 free.setdefault(buffers[buffer].size, []).append(int(place[buffer]))

@@ -1,4 +1,4 @@
-"""Lowers one graph for many sets of data, and does again only the nodes whose operands have changed.
+"""Lowers one graph for many sets of data, repeating the work only for nodes whose operands have changed.
 
 The tape comes out as `lowering.lower` would write it. A node with the same operands as the first time makes the same
 requests of the tape, so these are repeated; and if they get the same places, its results are the same too.
@@ -12,14 +12,14 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.traversal import toposort
 
 from phyloformula.native.lowering import Values, lower_node
-from phyloformula.native.tape import Cells, Request, Tape, Value
+from phyloformula.native.tape import Cells, Tape, TapeRequest, Value
 
 MOST_CELLS = 2**18  # in a tape that is remembered
 
 
 class LoweredNode(NamedTuple):
     operands: list[Value]
-    requests: list[Request]
+    requests: list[TapeRequest]
     results: list[Value]
 
 
@@ -54,7 +54,7 @@ class Lowerer:
 
 
 def _is_same(one: Value, other: Value) -> bool:
-    """An array's strides count, since they choose between kernels that round differently."""
+    """Tell whether two values are identical. Strides count: they choose between kernels that round differently."""
     if one is other:
         return True
     if isinstance(one, Cells) and isinstance(other, Cells):

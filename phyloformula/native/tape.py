@@ -13,14 +13,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phyloformula.native import primitives
-from phyloformula.native.kernel import Kernel
+from phyloformula.native.kernel import NativeKernel
 from phyloformula.ops import Floats, Indices
 
-NARROW = 16
+NARROW = 16  # a matrix with a side this short is multiplied by our own loops, without BLAS
 
 
 @dataclass(frozen=True, eq=False)
 class Cells:
+    """A value that is computed at run time: the position in memory of each of its elements."""
+
     at: Indices
 
     @property
@@ -43,8 +45,8 @@ class Span(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
-    kernel: Kernel
+class KernelCall:
+    kernel: NativeKernel
     outputs: tuple[Span, ...]
     inputs: tuple[Span | np.ndarray, ...]
 
@@ -53,6 +55,7 @@ type Value = Cells | np.ndarray
 
 
 def rearrange(value: Value, function: Any) -> Value:
+    """Apply a function that only moves elements: to a known value itself, or else to its positions."""
     return Cells(function(value.at)) if isinstance(value, Cells) else function(value)
 
 
@@ -63,24 +66,24 @@ def is_contiguous(value: Value) -> bool:
     return flat.size < 2 or (flat[-1] - flat[0] == flat.size - 1 and bool((flat[1:] > flat[:-1]).all()))
 
 
-class Request(NamedTuple):
-    """A call that was asked of a tape, and where its outputs went. Without a kernel, it stores its one input."""
+class TapeRequest(NamedTuple):
+    """One request to a tape, and the places of its outputs. With no kernel, it asks to store its one input."""
 
-    kernel: Kernel | None
+    kernel: NativeKernel | None
     shapes: tuple[tuple[int, ...], ...]
     inputs: tuple[Span | np.ndarray, ...]
     outputs: tuple[Span, ...]
 
 
 class Tape:
-    """`earlier` is a tape whose requests may be repeated on this one."""
+    """The kernel calls, buffers and constants recorded so far. It may repeat the requests of an `earlier` tape."""
 
     def __init__(self, earlier: "Tape | None" = None) -> None:
         self.size = 0
         self.buffers: list[Span] = []
-        self.calls: list[Call] = []
+        self.calls: list[KernelCall] = []
         self.stored: dict[Span, Floats] = {}
-        self.requests: list[Request] = []
+        self.requests: list[TapeRequest] = []
         self._recorded: dict[Any, tuple[Span, ...]] = {}
         self._constants: dict[Any, np.ndarray] = dict(earlier._constants) if earlier else {}
 
@@ -97,7 +100,7 @@ class Tape:
         return self._constants.setdefault((dtype, array.shape, hashlib.sha1(array.data).digest()), array)
 
     def cells(self, value: Value) -> Cells:
-        """Return a value's positions, giving a known value some."""
+        """Return a value's positions in memory. A known value is stored there first."""
         if isinstance(value, Cells):
             return value
         uniform = value.size > 0 and (value == value.flat[0]).all()
@@ -116,22 +119,24 @@ class Tape:
         cells = self.constant(value.at.ravel(), np.int64)
         return self._record(primitives.gather, (cells.shape,), (Span(0, (0,)), cells))[0]
 
-    def _record(self, kernel: Kernel | None, shapes: tuple[Any, ...], inputs: tuple[Any, ...]) -> tuple[Span, ...]:
+    def _record(
+        self, kernel: NativeKernel | None, shapes: tuple[Any, ...], inputs: tuple[Any, ...]
+    ) -> tuple[Span, ...]:
         key = (kernel, shapes, tuple(item if isinstance(item, Span) else id(item) for item in inputs))
         if key not in self._recorded:
             self._recorded[key] = tuple(self.allocate(shape) for shape in shapes)
             if kernel is None:
                 self.stored[self._recorded[key][0]] = inputs[0]
             else:
-                self.calls.append(Call(kernel, self._recorded[key], inputs))
-        self.requests.append(Request(kernel, shapes, inputs, self._recorded[key]))
+                self.calls.append(KernelCall(kernel, self._recorded[key], inputs))
+        self.requests.append(TapeRequest(kernel, shapes, inputs, self._recorded[key]))
         return self._recorded[key]
 
-    def repeat(self, request: Request) -> bool:
+    def repeat(self, request: TapeRequest) -> bool:
         """Record a request of the earlier tape, and tell whether its outputs go to the same places here."""
         return self._record(request.kernel, request.shapes, request.inputs) == request.outputs
 
-    def call(self, kernel: Kernel, shapes: list[tuple[int, ...]], inputs: list[Value]) -> list[Cells]:
+    def call(self, kernel: NativeKernel, shapes: list[tuple[int, ...]], inputs: list[Value]) -> list[Cells]:
         """Record a call, unless the same one is on the tape already, and return its outputs."""
         kinds = [kind for kind, _ in kernel.layout[len(shapes) :]]
         operands = tuple(self._operand(value, kind) for value, kind in zip(inputs, kinds, strict=True))

@@ -110,7 +110,7 @@ def _new_template(outline: Outline, derive: Callable[[], Outputs]) -> Template:
 
 @contextmanager
 def _replaced(nodes: Sequence[Apply], replacements: dict[Any, Any]) -> Iterator[None]:
-    """Change the nodes in place, since a PyMC model knows its variables by identity."""
+    """Swap the nodes' inputs for a while. It is done in place, since a PyMC model knows its variables by identity."""
     originals = [node.inputs for node in nodes]
     try:
         for node in nodes:

@@ -12,10 +12,10 @@ from phyloformula.ops import Floats, Indices
 from phyloformula.pooling.transfer import LookedUp
 
 
-class _Forgetful(Deferred):
-    """Keeps its last chunk only until another part is read, since the effects of all parts are too many to keep."""
+class _SharingOneCache(Deferred):
+    """Deferred effects that drop their cached chunk when another part is read, to bound the memory of all parts."""
 
-    def __init__(self, deferred: Deferred, last_read: list["_Forgetful"]) -> None:
+    def __init__(self, deferred: Deferred, last_read: list["_SharingOneCache"]) -> None:
         super().__init__(deferred.shapes, deferred.count, deferred.make)
         self._keeps_all, self._last_read = False, last_read
 
@@ -36,7 +36,7 @@ def pool(parts: Sequence[Draws], settings: Settings | None) -> tuple[Draws, list
     shapes |= first.deferred.shapes if first.deferred else {}
     is_large = count * sum(map(math.prod, shapes.values())) > CACHED_NUMBERS
     statistics, prior = _joined([part.statistics for part in parts]), _joined([part.prior for part in parts])
-    last_read: list[_Forgetful] = []
+    last_read: list[_SharingOneCache] = []
     views = []
     for number, part in enumerate(parts):
         # In place, since a part's deferred effects are drawn from the same dict.
@@ -44,7 +44,7 @@ def pool(parts: Sequence[Draws], settings: Settings | None) -> tuple[Draws, list
             own |= {key: array.reshape(len(parts), *own[key].shape)[number] for key, array in joined.items()}
         forgets = is_large and not isinstance(part.deferred, LookedUp)
         views.append(
-            replace(part, deferred=_Forgetful(part.deferred, last_read)) if part.deferred and forgets else part
+            replace(part, deferred=_SharingOneCache(part.deferred, last_read)) if part.deferred and forgets else part
         )
     pooled = replace(
         max(parts, key=lambda part: len(part.attempts)),

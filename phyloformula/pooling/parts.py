@@ -23,7 +23,7 @@ _ENDED = object()
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class ModelPart:
     """The inputs of a model with one data set and one value for each name in `data2`, and their design."""
 
     formula: Spec
@@ -49,13 +49,13 @@ class Part:
         object.__setattr__(self, "build_seconds", time.perf_counter() - start)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """An executor's worker is sent the inputs, and builds the design again."""
+        """Pickle only the inputs. An executor's worker builds the design again."""
         inputs = self.formula, self.data, self.family, self.priors, self.sources
-        return Part, (*inputs, self.design.bases, self.pinned, self.is_misread)
+        return ModelPart, (*inputs, self.design.bases, self.pinned, self.is_misread)
 
-    def for_worker(self) -> "Part":
+    def for_worker(self) -> "ModelPart":
         """Return a copy to be pickled, without the columns and covariances that the model does not use."""
-        names, lean = mentioned_names(self.formula), object.__new__(Part)
+        names, lean = mentioned_names(self.formula), object.__new__(ModelPart)
         sources = {name: source for name, source in self.sources.items() if name in names}
         vars(lean).update(vars(self), data=self.data[self.used_columns], sources=sources)
         return lean
@@ -71,44 +71,48 @@ class Part:
     def formula_as_written(self) -> Spec:
         return as_spec(str(self.formula)) if self.is_misread else self.formula
 
-    def as_written(self) -> "Part":
+    def as_written(self) -> "ModelPart":
         return replace(self, formula=self.formula_as_written, pinned=(), is_misread=False)
 
-    def with_defaults(self, table: pd.DataFrame) -> "Part":
+    def with_defaults(self, table: pd.DataFrame) -> "ModelPart":
         """Return this part with the default priors in `table`, wherever it would have chosen others."""
         if table.equals(self.design.priors.table):
             return self
-        own = {each.slot: each.dist for each in as_priors(self.design.priors.table)}
-        user = {each.slot: each for each in self.priors}
+        own = {prior.slot: prior.dist for prior in as_priors(self.design.priors.table)}
+        user = {prior.slot: prior for prior in self.priors}
         pinned = tuple(
-            replace(user.get(each.slot, Prior("", each.slot)), dist=each.dist)
-            for each in as_priors(table)
-            if each.dist != own.get(each.slot, each.dist)
-            and not any(user[slot].dist for slot in each.slot.lineage() if slot in user)
+            replace(user.get(prior.slot, Prior("", prior.slot)), dist=prior.dist)
+            for prior in as_priors(table)
+            if prior.dist != own.get(prior.slot, prior.dist)
+            and not any(user[slot].dist for slot in prior.slot.lineage() if slot in user)
         )
         return replace(self, pinned=self.pinned + pinned, bases=self.design.bases) if pinned else self
 
 
 def _in_effect(priors: Sequence[Prior], table: pd.DataFrame) -> list[Prior]:
     """Drop the rows of a table of priors that only repeat the defaults, which other data would not share."""
-    if not any(each.is_from_table for each in priors):
+    if not any(prior.is_from_table for prior in priors):
         return list(priors)
-    chosen = {each.slot: each.dist for each in as_priors(table[table["source"] == "user"])}
-    rows = {each.slot: each for each in priors if each.is_from_table and chosen.get(each.slot) == each.dist}
-    others = {each.slot: each for each in priors if not each.is_from_table}
-    return [replace(each, is_from_table=False) for each in (rows | others).values()]
+    chosen = {prior.slot: prior.dist for prior in as_priors(table[table["source"] == "user"])}
+    rows = {prior.slot: prior for prior in priors if prior.is_from_table and chosen.get(prior.slot) == prior.dist}
+    others = {prior.slot: prior for prior in priors if not prior.is_from_table}
+    return [replace(prior, is_from_table=False) for prior in (rows | others).values()]
 
 
 def mentioned_names(formula: Spec) -> set[str]:
     """Return every word of the formula that may name a column or an entry of `data2`."""
-    sides = [side for each in formula.responses for side in (each.left, *(one.right for one in each.formulas.values()))]
+    sides = [
+        side
+        for response in formula.responses
+        for side in (response.left, *(written.right for written in response.formulas.values()))
+    ]
     nodes = [node for side in sides for node in walk(side)]
     return {node.name if isinstance(node, Name) else node.value for node in nodes if isinstance(node, Name | Text)}
 
 
 def bind_parts(
     formula: Spec, data: Any, family: Any, priors: list[Prior], data2: Any, bases: Sequence[Mapping[str, Floats]] = ()
-) -> tuple[Part, ...]:
+) -> tuple[ModelPart, ...]:
     """Build and check every part. A stream of trees is read once, a tree at a time. `bases` go with the data sets."""
     values, names = as_data2(data2), mentioned_names(formula)
     shared = {name: as_source(name, value) for name, value in values.items() if not _is_sample(value)}
@@ -117,13 +121,15 @@ def bind_parts(
     has_several = isinstance(data, list | tuple | Iterator)
     streams = {f"data2['{name}']": value for name, value in samples.items()} | ({"data": data} if has_several else {})
     table = None if has_several else as_data_frame(data, used=None if "." in names else names)
-    parts: list[Part] = []
-    for items in _in_step(streams):
+    parts: list[ModelPart] = []
+    for items in _zip_streams(streams):
         try:
             sources = shared | {name: as_source(name, item) for name, item in zip(samples, items, strict=False)}
-            own = bases[len(parts) * has_several] if bases else None
-            part = Part(formula, as_data_frame(items[-1]) if table is None else table, family, priors, sources, own)
-            parts.append(_like(parts[0], part) if parts else part)
+            own = bases[len(parts) if has_several else 0] if bases else None
+            part = ModelPart(
+                formula, as_data_frame(items[-1]) if table is None else table, family, priors, sources, own
+            )
+            parts.append(_poolable_with(parts[0], part) if parts else part)
             priors = parts[0].priors
         except PhyloformulaError as error:
             if not streams:
@@ -134,32 +140,32 @@ def bind_parts(
 
 
 def as_data2(data2: Any) -> dict[str, Any]:
-    """brm_multiple's list of dicts, one for each data set, becomes one list for each name."""
-    if isinstance(data2, list | tuple) and data2 and all(isinstance(each, Mapping) for each in data2):
-        if any(each.keys() != data2[0].keys() for each in data2):
+    """Return `data2` as a dict. brm_multiple's list of dicts, one for each data set, becomes a dict of lists."""
+    if isinstance(data2, list | tuple) and data2 and all(isinstance(item, Mapping) for item in data2):
+        if any(item.keys() != data2[0].keys() for item in data2):
             raise PhyloformulaError("The dicts in `data2` hold different names. Give each the same ones.")
-        return {name: [each[name] for each in data2] for name in data2[0]}
+        return {name: [item[name] for item in data2] for name in data2[0]}
     if not isinstance(data2, Mapping | None):
         raise PhyloformulaError('`data2` must be a dict, such as {"A": pf.vcv(tree)} or {"A": trees}.')
     return dict(data2 or {})
 
 
-def inputs_of(parts: Sequence[Part]) -> tuple[Any, dict[str, Any]]:
+def inputs_of(parts: Sequence[ModelPart]) -> tuple[Any, dict[str, Any]]:
     """Return the `data` and `data2` from which `bind_parts` makes these parts."""
 
     def one_or_all(values: list[Any]) -> Any:
-        return values[0] if all(each is values[0] for each in values) else values
+        return values[0] if all(value is values[0] for value in values) else values
 
     data2 = {name: one_or_all([part.sources[name] for part in parts]) for name in parts[0].sources}
     return one_or_all([part.data for part in parts]), data2
 
 
-def describe_pooling(parts: Sequence[Part]) -> str:
+def describe_pooling(parts: Sequence[ModelPart]) -> str:
     """Return a sentence on what differs between the parts; blank if there is only one."""
     data, data2 = inputs_of(parts)
-    varying = ["data sets"] * isinstance(data, list)
+    varying = ["data sets"] if isinstance(data, list) else []
     varying += [f"values of {name}" for name, value in data2.items() if isinstance(value, list)]
-    return f"Pools {len(parts):,} fits, over the {' and '.join(varying or ['parts'])}." * (len(parts) > 1)
+    return f"Pools {len(parts):,} fits, over the {' and '.join(varying or ['parts'])}." if len(parts) > 1 else ""
 
 
 def _is_sample(value: Any) -> bool:
@@ -170,7 +176,7 @@ def _is_sample(value: Any) -> bool:
     return isinstance(value, Iterable) and not is_one and not is_tree_object(value)
 
 
-def _in_step(streams: Mapping[str, Iterable[Any]]) -> Iterator[tuple[Any, ...]]:
+def _zip_streams(streams: Mapping[str, Iterable[Any]]) -> Iterator[tuple[Any, ...]]:
     """Yield one item of each stream at a time; with no streams, one empty tuple."""
     count = 0
     for items in zip_longest(*streams.values(), fillvalue=_ENDED) if streams else [()]:
@@ -186,7 +192,7 @@ def _in_step(streams: Mapping[str, Iterable[Any]]) -> Iterator[tuple[Any, ...]]:
         raise PhyloformulaError(f"{next(iter(streams))} is empty. An iterator can be used only once; make it a list.")
 
 
-def _like(first: Part, part: Part) -> Part:
+def _poolable_with(first: ModelPart, part: ModelPart) -> ModelPart:
     """Check that a part's draws can be pooled with the first's. As in brms, the first sets the default priors."""
     for (what, theirs), ours in zip(_outline(first.design).items(), _outline(part.design).values(), strict=False):
         if theirs != ours:
@@ -202,7 +208,7 @@ def _outline(design: Design) -> dict[str, Sequence[str]]:
     frame = design.frame
     return {
         "parameters": [name for parameter in design.parameters for name in parameter.names],
-        "response categories": [each for response in design.responses for each in response.family.categories],
+        "response categories": [category for response in design.responses for category in response.family.categories],
         **{f"levels of {block.key.removeprefix('r_')}": block.levels for block in design.blocks},
         "complete rows": [f"{len(frame):,} rows"],
     }

@@ -16,12 +16,12 @@ from phyloformula.executors import run_fits
 from phyloformula.inference.draws import Draws
 from phyloformula.inference.progress import progress_bar
 from phyloformula.inference.settings import Settings, available_cores, whole_number
-from phyloformula.pooling.parts import Part
+from phyloformula.pooling.parts import ModelPart
 from phyloformula.pooling.transfer import Packed, pack
 
 
 class Job(NamedTuple):
-    part: Part
+    part: ModelPart
     settings: Settings
     cores: int
     progress: bool | None = False
@@ -52,18 +52,19 @@ def with_seed(settings: Settings) -> Settings:
 
 
 def cores_for_a_job(cores: int | None, executor: Executor | None) -> int:
-    """An executor's workers already occupy the cores."""
+    """Return the cores for one fit. On an executor the default is 1, since its workers already occupy the cores."""
     return whole_number("cores", cores, 1) if cores is not None else 1 if executor else available_cores()
 
 
-def plan_jobs(parts: Sequence[Part], settings: Settings, cores: int) -> list[Job]:
+def plan_jobs(parts: Sequence[ModelPart], settings: Settings, cores: int) -> list[Job]:
     """Check that each part can be sampled, and give it a seed of its own, which follows from `settings.seed`."""
-    for part in parts if settings.sample_prior != "only" else ():
-        require_posterior(part.design)
+    if settings.sample_prior != "only":
+        for part in parts:
+            require_posterior(part.design)
     # Seeds are cut to 52 bits, which any reader of JSON keeps exactly.
     seeds = np.random.SeedSequence(settings.seed).generate_state(len(parts), np.uint64).tolist()
-    each = [settings] if len(parts) == 1 else [replace(settings, seed=seed >> 12) for seed in seeds]
-    return [Job(part, own, cores) for part, own in zip(parts, each, strict=True)]
+    part_settings = [settings] if len(parts) == 1 else [replace(settings, seed=seed >> 12) for seed in seeds]
+    return [Job(part, own, cores) for part, own in zip(parts, part_settings, strict=True)]
 
 
 def run_jobs(jobs: Sequence[Job], executor: Executor | None, progress: bool | None) -> list[Draws]:

@@ -31,7 +31,7 @@ class LookedUp(Deferred):
 
 @dataclass(frozen=True)
 class Packed:
-    """Draws without their deferred effects, and those of the effects that could not be drawn again."""
+    """Draws ready to pickle. Deferred effects are left out, and `effects` holds those that cannot be drawn again."""
 
     draws: Draws
     effects: dict[str, Floats]

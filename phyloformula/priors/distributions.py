@@ -24,7 +24,7 @@ def _positive(*_: float) -> tuple[float, float]:
 
 
 def _von_mises(stats: Any, mu: float, kappa: float) -> Any:
-    """SciPy's distribution function counts from `mu - pi`, so it leaves [0, 1] between -pi and pi."""
+    """Return the von Mises distribution on [-pi, pi]. SciPy's own CDF starts at `mu - pi` instead."""
 
     class FromMinusPi(stats.rv_continuous):
         def _pdf(self, x: Floats) -> Floats:
@@ -46,7 +46,7 @@ class Form:
     Attributes
     ----------
     arguments
-        Their names; one that ends in `+` must be positive, and in `%` between 0 and 1.
+        Their names, separated by spaces. A name that ends in `+` must be positive, and one in `%` between 0 and 1.
     pymc
         Maps the arguments to the name of a PyMC distribution and its keywords.
     scipy
@@ -177,6 +177,8 @@ RANGES = {"+": (0, np.inf, "a positive number"), "%": (0, 1, "between 0 and 1")}
 
 @dataclass(frozen=True)
 class Distribution:
+    """A prior distribution with its arguments, truncated to `lb` and `ub`."""
+
     name: str
     arguments: tuple[float, ...] = ()
     lb: float = -np.inf
@@ -238,8 +240,8 @@ def read_distribution(text: str) -> Distribution:
     if node.name in SHRINKAGE:
         return Distribution(node.name, text=text)
     if node.name == "dirichlet":
-        vectors = node.bind(["...", "alpha"])
-        parts = [_numbers(each, "alpha+", node.name) for each in (*vectors[1], *vectors[0].values())]
+        named, unnamed = node.bind(["...", "alpha"])
+        parts = [_numbers(argument, "alpha+", node.name) for argument in (*unnamed, *named.values())]
     elif node.name == CONSTANT:
         parts = [_numbers(node.bind(["const", "broadcast"], required=1)[0]["const"], "const", node.name)]
     else:
@@ -256,6 +258,6 @@ def _numbers(argument: Node, name: str, function: str) -> list[float]:
         raise argument.error(f"{problem} Write the value of {argument} in its place.")
     value = constant(argument)
     numbers = value if isinstance(value, list) and function in ("dirichlet", CONSTANT) else [value]
-    if not all(isinstance(each, float) and low < each < high for each in numbers):
+    if not all(isinstance(number, float) and low < number < high for number in numbers):
         raise argument.error(problem)
     return numbers

@@ -11,7 +11,7 @@ from phyloformula.errors import PhyloformulaError, listing, nearest
 from phyloformula.ops import Floats
 from phyloformula.priors.distributions import CONSTANT, FORMS, SHRINKAGE, WHOLE, Distribution, read_distribution
 from phyloformula.priors.parameter import Element, Parameter, Slot, part_of
-from phyloformula.priors.shrinkage import SCALE_CLASSES, Matched, with_shrinkage
+from phyloformula.priors.shrinkage import SCALE_CLASSES, WithPriors, with_shrinkage
 from phyloformula.priors.table import Row, default_rows, default_slot, prior_table, row_of
 from phyloformula.priors.user import Prior
 from phyloformula.rlang.nodes import format_number
@@ -25,14 +25,17 @@ class Priors:
 
 
 def match_priors(parameters: Sequence[Parameter], given: Sequence[Prior], nobs: Mapping[str, int]) -> Priors:
-    """`nobs` counts each response's rows."""
-    parameters = _with_stand_ins(parameters)
+    """Return the prior of every element of every parameter. `nobs` counts each response's rows."""
+    parameters = _with_joint_parameters(parameters)
     elements = [element for parameter in parameters for element in parameter.elements]
     defaults = default_rows(elements)
     user = _by_slot(given, defaults)
     _refuse_unmatched(elements, user)
-    matched = [(each, tuple(_distribution(each, element, user) for element in each.elements)) for each in parameters]
-    matched = [_settled(*each) for each in with_shrinkage(matched, nobs)]
+    matched = [
+        (parameter, tuple(_distribution(parameter, element, user) for element in parameter.elements))
+        for parameter in parameters
+    ]
+    matched = [_settled(parameter, priors) for parameter, priors in with_shrinkage(matched, nobs)]
     return Priors(
         tuple(parameter for parameter, _ in matched),
         prior_table(defaults, user),
@@ -40,27 +43,29 @@ def match_priors(parameters: Sequence[Parameter], given: Sequence[Prior], nobs: 
     )
 
 
-def _with_stand_ins(parameters: Sequence[Parameter]) -> list[Parameter]:
-    """Put first each parameter that stands for others, and derive those from it."""
-    parts = {key: part_of(each.key, i) for each in parameters for i, key in enumerate(each.stands_for)}
-    return [replace(each, names=each.stands_for) for each in parameters if each.stands_for] + [
-        replace(each, kind="derived", elements=(), names=(), derive=parts[each.key]) if each.key in parts else each
-        for each in parameters
-        if not each.stands_for
+def _with_joint_parameters(parameters: Sequence[Parameter]) -> list[Parameter]:
+    """Put first each parameter that samples several others jointly (`stands_for`), and derive those from it."""
+    parts = {key: part_of(parameter.key, i) for parameter in parameters for i, key in enumerate(parameter.stands_for)}
+    return [replace(parameter, names=parameter.stands_for) for parameter in parameters if parameter.stands_for] + [
+        replace(parameter, kind="derived", elements=(), names=(), derive=parts[parameter.key])
+        if parameter.key in parts
+        else parameter
+        for parameter in parameters
+        if not parameter.stands_for
     ]
 
 
 def _by_slot(given: Sequence[Prior], defaults: Mapping[Slot, Row]) -> dict[Slot, Prior]:
-    """The rows of a table that were left as they are say nothing, so other priors may accompany the table."""
+    """Index the user's priors by slot. Unchanged rows of a prior table are dropped, so other priors may join it."""
     changed = [
-        each
-        for each in given
-        if not each.is_from_table or row_of(each, default := defaults.get(each.slot, Row())) != default
+        prior
+        for prior in given
+        if not prior.is_from_table or row_of(prior, default := defaults.get(prior.slot, Row())) != default
     ]
-    for slot, count in Counter(each.slot for each in changed).items():
+    for slot, count in Counter(prior.slot for prior in changed).items():
         if count > 1:
             raise PhyloformulaError(f"There are {count} priors for ({slot}). Keep one.")
-    return {each.slot: each for each in changed}
+    return {prior.slot: prior for prior in changed}
 
 
 def _refuse_unmatched(elements: Sequence[Element], user: Mapping[Slot, Prior]) -> None:
@@ -69,7 +74,7 @@ def _refuse_unmatched(elements: Sequence[Element], user: Mapping[Slot, Prior]) -
         if slot in slots:
             continue
         intercept = replace(slot, class_="Intercept", coef="")
-        alike = [each for each in slots if each.class_ == slot.class_] or slots
+        alike = [other for other in slots if other.class_ == slot.class_] or slots
         closest = nearest(str(slot), map(str, sorted(alike)))
         if (slot.class_, slot.coef) == ("b", "Intercept") and intercept in slots:
             closest = str(intercept)
@@ -86,9 +91,9 @@ def _distribution(parameter: Parameter, element: Element, user: Mapping[Slot, Pr
     lineage = [user[slot] for slot in element.slot.lineage() if slot in user]
     # As in brms, a blank prior in the row that held the default makes it flat.
     default = "" if default_slot(element) in user and parameter.kind not in WHOLE else element.default
-    text = next((each.dist for each in lineage if each.dist), default)
+    text = next((prior.dist for prior in lineage if prior.dist), default)
     distribution = read_distribution(text)
-    if any(read_distribution(each.dist).name in SHRINKAGE for each in lineage):
+    if any(read_distribution(prior.dist).name in SHRINKAGE for prior in lineage):
         _check_shrinkage(element, lineage)
         return distribution
     allowed = WHOLE.get(parameter.kind, tuple(FORMS))
@@ -110,8 +115,8 @@ def _distribution(parameter: Parameter, element: Element, user: Mapping[Slot, Pr
 
 
 def _bounds(parameter: Parameter, element: Element, lineage: Sequence[Prior]) -> tuple[float, float]:
-    lb = next((each.lb for each in lineage if each.lb is not None), element.lb)
-    ub = next((each.ub for each in lineage if each.ub is not None), element.ub)
+    lb = next((prior.lb for prior in lineage if prior.lb is not None), element.lb)
+    ub = next((prior.ub for prior in lineage if prior.ub is not None), element.ub)
     if parameter.kind in WHOLE and (lb, ub) != (element.lb, element.ub):
         raise PhyloformulaError(f"({element.slot}) cannot be given bounds. Remove lb and ub.")
     lowest = element.lb if element.lowest_lb is None else element.lowest_lb
@@ -126,16 +131,16 @@ def _bounds(parameter: Parameter, element: Element, lineage: Sequence[Prior]) ->
 def _check_shrinkage(element: Element, lineage: Sequence[Prior]) -> None:
     *specific, general = lineage
     slot = general.slot
-    if slot.class_ not in ("b", *SCALE_CLASSES) or slot.coef or slot.group or any(each.dist for each in specific):
+    if slot.class_ not in ("b", *SCALE_CLASSES) or slot.coef or slot.group or any(prior.dist for prior in specific):
         raise PhyloformulaError(
             f"horseshoe() and R2D2() are priors for the whole of class b, {', '.join(SCALE_CLASSES)}, so "
             f"({lineage[0].slot}) cannot have {lineage[0].dist or 'its own prior'}. Change that prior."
         )
-    if any(each.lb not in (None, element.lb) or each.ub not in (None, element.ub) for each in lineage):
+    if any(prior.lb not in (None, element.lb) or prior.ub not in (None, element.ub) for prior in lineage):
         raise PhyloformulaError(f"{general.dist} cannot be given bounds. Remove lb and ub.")
 
 
-def _settled(parameter: Parameter, priors: tuple[Distribution, ...]) -> Matched:
+def _settled(parameter: Parameter, priors: tuple[Distribution, ...]) -> WithPriors:
     """Check the priors of an ordered vector, and derive a simplex or correlation matrix that is constant."""
     if parameter.kind == "ordered":
         return parameter, _in_order(parameter, priors)
@@ -159,12 +164,12 @@ def _constant_whole(parameter: Parameter, numbers: tuple[float, ...]) -> Floats:
 
 def _in_order(parameter: Parameter, priors: tuple[Distribution, ...]) -> tuple[Distribution, ...]:
     """Narrow each element's bounds to what the constants and bounds of its neighbours leave."""
-    ranges = np.array([each.arguments * 2 if each.name == CONSTANT else (each.lb, each.ub) for each in priors])
+    ranges = np.array([prior.arguments * 2 if prior.name == CONSTANT else (prior.lb, prior.ub) for prior in priors])
     lower, upper = np.maximum.accumulate(ranges[:, 0]), np.minimum.accumulate(ranges[::-1, 1])[::-1]
     if not (lower[:-1] < upper[1:]).all() or any(
-        each.name != CONSTANT and not low < high for each, low, high in zip(priors, lower, upper, strict=True)
+        prior.name != CONSTANT and not low < high for prior, low, high in zip(priors, lower, upper, strict=True)
     ):
         raise PhyloformulaError(
             f"{listing(parameter.names)} must increase, which their priors do not allow. Change them."
         )
-    return tuple(replace(each, lb=low, ub=high) for each, low, high in zip(priors, lower, upper, strict=True))
+    return tuple(replace(prior, lb=low, ub=high) for prior, low, high in zip(priors, lower, upper, strict=True))

@@ -1,4 +1,4 @@
-"""What the sampler's prior density integrates to, as it leaves out the constants of bounds and of ordering."""
+"""The normalising constant of the prior. The sampler's density omits the constants of truncation and ordering."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ SHARES = special.ndtr(np.linspace(-8, 8, 4001))
 
 
 def log_prior_mass(priors: Priors) -> float:
-    """All priors must be proper."""
+    """Return the log of the integral of the sampler's prior density. All priors must be proper."""
     total = 0.0
     for parameter in priors.parameters:
         if parameter.kind in ("real", "ordered"):
@@ -51,7 +51,7 @@ def _quantiles(prior: Distribution) -> Floats:
 
 
 def _cell_masses(prior: Distribution, edges: Floats) -> Floats:
-    """Each cell is measured from the nearer tail, where the probabilities are not rounded to 1."""
+    """Return the probability between neighbouring edges, each from the nearer tail to avoid rounding to 1."""
     frozen, inside = prior.frozen(), edges.clip(prior.lb, prior.ub)
     below = frozen.cdf(inside)
     return np.where(below[1:] < 0.5, np.diff(below), -np.diff(frozen.sf(inside)))

@@ -144,9 +144,9 @@ def correlation(key: str, slot: Slot, stem: str, labels: Sequence[str], section:
 
 
 def partial_correlation_shapes(size: int, eta: float) -> Array:
-    """Under lkj(eta), the partial correlations of a C-vine are independent: 2 * beta(shape, shape) - 1.
+    """Return the beta shapes of a C-vine's partial correlations under lkj(eta).
 
-    Lewandowski, Kurowicka & Joe (2009), section 2.4.
+    They are independent, and each is 2 * beta(shape, shape) - 1: Lewandowski, Kurowicka & Joe (2009), section 2.4.
     """
     return eta + (size - 2 - np.tril_indices(size, -1)[1]) / 2
 

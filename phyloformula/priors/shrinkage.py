@@ -19,7 +19,7 @@ from phyloformula.rlang.evaluate import constant
 from phyloformula.rlang.nodes import Call
 from phyloformula.rlang.parser import parse
 
-type Matched = tuple[Parameter, tuple[Distribution, ...]]
+type WithPriors = tuple[Parameter, tuple[Distribution, ...]]
 type Derive = Callable[[Values], Array]
 
 # The arguments in brms's order, with their defaults.
@@ -54,24 +54,24 @@ class Shrinkage:
             limit = 1 if name == "mean_R2" else np.inf
             if name in SWITCHES and not isinstance(value, bool):
                 raise argument.error(f"'{name}' of {node.name}() must be TRUE or FALSE.")
-            is_number = all(isinstance(each, float) and 0 < each < limit for each in numbers)
+            is_number = all(isinstance(number, float) and 0 < number < limit for number in numbers)
             if not (name in SWITCHES or is_number or (name == "par_ratio" and value is None)):
                 raise argument.error(
-                    f"'{name}' of {node.name}() must be a number above 0{' and below 1' * (limit == 1)}."
+                    f"'{name}' of {node.name}() must be a number above 0{' and below 1' if limit == 1 else ''}."
                 )
             settings[name] = value
         return cls(node.name, settings)
 
 
-def _sampled(key: str, prior: Distribution, size: int = 1, is_named: bool = False, guess: float = 1.0) -> Matched:
+def _sampled(key: str, prior: Distribution, size: int = 1, is_named: bool = False, guess: float = 1.0) -> WithPriors:
     elements = (Element(Naming().slot(key), lb=prior.lb, ub=prior.ub),) * size
-    names = (key,) * is_named
+    names = (key,) if is_named else ()
     return Parameter(key, (size,), "real", elements, names, is_needed=False, guess=guess), (prior,) * size
 
 
 def _derived(
     key: str, derive: Derive, size: int = 1, names: Sequence[str] = (), lprior: Derive | None = None
-) -> Matched:
+) -> WithPriors:
     return Parameter(key, (size,), "derived", names=tuple(names), is_needed=False, derive=derive, lprior=lprior), ()
 
 
@@ -79,7 +79,7 @@ def _half_t(df: float) -> Distribution:
     return Distribution("student_t", (df, 0.0, 1.0), lb=0)
 
 
-def _horseshoe(settings: Mapping[str, Any], naming: Naming, size: int, unit: Derive, nobs: int) -> list[Matched]:
+def _horseshoe(settings: Mapping[str, Any], naming: Naming, size: int, unit: Derive, nobs: int) -> list[WithPriors]:
     standard, overall, slab, local = map(naming.name, ("hs_standard", "hs_global", "hs_slab", "hs_local"))
     scale = settings["scale_global"] if settings["par_ratio"] is None else settings["par_ratio"] / np.sqrt(nobs)
 
@@ -100,7 +100,7 @@ def _horseshoe(settings: Mapping[str, Any], naming: Naming, size: int, unit: Der
     ]
 
 
-def _r2d2(settings: Mapping[str, Any], naming: Naming, size: int, unit: Derive, nobs: int) -> list[Matched]:
+def _r2d2(settings: Mapping[str, Any], naming: Naming, size: int, unit: Derive, nobs: int) -> list[WithPriors]:
     r2, tau2, phi = map(naming.name, ("R2D2_R2", "R2D2_tau2", "R2D2_phi"))
     concentrations = tuple(np.ravel(settings["cons_D2"]))
     if len(concentrations) not in (1, size):
@@ -123,10 +123,10 @@ def _predictor(element: Element) -> Naming:
 
 
 def _governing(naming: Naming, texts: Mapping[str, str]) -> Shrinkage:
-    """Of the classes in one predictor, the one marked `main` gives the settings."""
+    """Return a predictor's shrinkage prior. If several classes have one, that marked `main` gives the settings."""
     priors = [Shrinkage.read(text) for text in texts.values()]
-    marked = priors if len(priors) == 1 else [each for each in priors if each.settings["main"]]
-    if len(marked) != 1 or len({each.name for each in priors}) > 1:
+    marked = priors if len(priors) == 1 else [prior for prior in priors if prior.settings["main"]]
+    if len(marked) != 1 or len({prior.name for prior in priors}) > 1:
         raise PhyloformulaError(
             f"The classes {', '.join(texts)} of {naming.prefix or 'mu'} share one shrinkage prior. "
             "Give them all the same kind, and add main = TRUE to the one whose settings apply."
@@ -134,7 +134,7 @@ def _governing(naming: Naming, texts: Mapping[str, str]) -> Shrinkage:
     return marked[0]
 
 
-def with_shrinkage(matched: Sequence[Matched], nobs: Mapping[str, int]) -> list[Matched]:
+def with_shrinkage(matched: Sequence[WithPriors], nobs: Mapping[str, int]) -> list[WithPriors]:
     """Replace each parameter that has a shrinkage prior by the parameters that it follows from."""
     texts: dict[Naming, dict[str, str]] = {}
     places: dict[Naming, list[tuple[str, int]]] = {}
@@ -143,31 +143,31 @@ def with_shrinkage(matched: Sequence[Matched], nobs: Mapping[str, int]) -> list[
             if prior.name in SIGNATURES:
                 texts.setdefault(_predictor(element), {})[element.slot.class_] = prior.text
                 places.setdefault(_predictor(element), []).append((parameter.key, position))
-    by_key = {each[0].key: each for each in matched}
-    first: dict[str, Matched] = {}
+    by_key = {parameter.key: (parameter, priors) for parameter, priors in matched}
+    first: dict[str, WithPriors] = {}
     for naming in texts:
         shared, sigma = _governing(naming, texts[naming]), Naming(naming.resp).name("sigma")
         is_scaled = shared.settings["autoscale"] and not naming.dpar and sigma in by_key
         unit: Derive = itemgetter(sigma) if is_scaled else lambda _: np.ones(1)
         scales = BUILDERS[shared.name](shared.settings, naming, len(places[naming]), unit, nobs[naming.resp])
-        first |= {each[0].key: each for each in ([by_key[sigma], *scales] if is_scaled else scales)}
+        first |= {pair[0].key: pair for pair in ([by_key[sigma], *scales] if is_scaled else scales)}
     sources = {place: (naming.name("scales"), i) for naming, own in places.items() for i, place in enumerate(own)}
-    rest = [each for each in matched if each[0].key not in first]
-    return [*first.values(), *(part for each in rest for part in _shrunk(*each, sources))]
+    rest = [(parameter, priors) for parameter, priors in matched if parameter.key not in first]
+    return [*first.values(), *(part for parameter, priors in rest for part in _shrunk(parameter, priors, sources))]
 
 
 def _gather(sources: Sequence[tuple[str, int]]) -> Derive:
     """Return a function that lists the given elements of the given parameters."""
     keys = list(dict.fromkeys(key for key, _ in sources))
-    positions = {key: np.array([i for each, i in sources if each == key]) for key in keys}
+    positions = {key: np.array([i for source_key, i in sources if source_key == key]) for key in keys}
     order = np.argsort(np.argsort([keys.index(key) for key, _ in sources], kind="stable"))
     return lambda values: ops.take(ops.concatenate([ops.take(values[key], positions[key]) for key in keys]), order)
 
 
 def _shrunk(
     parameter: Parameter, priors: tuple[Distribution, ...], sources: Mapping[tuple[str, int], tuple[str, int]]
-) -> list[Matched]:
-    """A standard deviation becomes one of the shared scales, and a coefficient a normal with that scale."""
+) -> list[WithPriors]:
+    """Rewrite a shrunk parameter: an SD becomes one of the shared scales, a coefficient a non-centred normal."""
     key, size = parameter.key, len(priors)
     free = [position for position in range(size) if (key, position) not in sources]
     if len(free) == size:

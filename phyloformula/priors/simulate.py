@@ -44,12 +44,12 @@ def draw_number(distribution: Distribution, count: int, rng: np.random.Generator
 
 
 def draw_ordered(distributions: Sequence[Distribution], count: int, rng: np.random.Generator) -> Floats:
-    """Sorting is exact among neighbours that have the same prior; the rest is left to rejection."""
+    """Draw an increasing vector. Neighbours with the same prior are sorted, and the rest is rejection sampling."""
     runs = [list(run) for _, run in itertools.groupby(distributions)]
     kept = np.empty((0, len(distributions)))
     for _ in range(REJECTION_ROUNDS):
         size = max(count, 1000)
-        drawn = np.hstack([np.sort(np.column_stack([draw_number(each, size, rng) for each in run])) for run in runs])
+        drawn = np.hstack([np.sort(np.column_stack([draw_number(prior, size, rng) for prior in run])) for run in runs])
         kept = np.concatenate([kept, drawn[(np.diff(drawn) > 0).all(axis=1)]])
         if len(kept) >= count:
             return kept[:count]
@@ -70,7 +70,9 @@ def draw_parameter(parameter: Parameter, priors: Priors, count: int, rng: np.ran
         return factor_from_partials(parameter.shape[0], rng.beta(shapes, shapes, (count, len(shapes))))
     if parameter.kind == "ordered":
         return draw_ordered(distributions, count, rng)
-    return np.column_stack([draw_number(each, count, rng) for each in distributions]).reshape(count, *parameter.shape)
+    return np.column_stack([draw_number(distribution, count, rng) for distribution in distributions]).reshape(
+        count, *parameter.shape
+    )
 
 
 def draw_prior(
@@ -114,8 +116,10 @@ def _increasing(guess: Floats, priors: Sequence[Distribution]) -> Floats:
 
 def starting_values(parameters: Sequence[Parameter], priors: Priors) -> dict[str, Floats]:
     values: dict[str, Floats] = {}
-    for each in parameters:
-        values[each.key] = each.derive(values) if each.derive else starting_value(each, priors.by_key[each.key])
+    for parameter in parameters:
+        values[parameter.key] = (
+            parameter.derive(values) if parameter.derive else starting_value(parameter, priors.by_key[parameter.key])
+        )
     return values
 
 
@@ -126,11 +130,14 @@ def draw_proper_priors(
     values = {}
     for parameter in parameters:
         distributions = priors.by_key[parameter.key]
-        if (distributions or parameter.kind == "normal") and all(each.is_proper for each in distributions):
+        if (distributions or parameter.kind == "normal") and all(
+            distribution.is_proper for distribution in distributions
+        ):
             values[parameter.key] = draw_parameter(parameter, priors, count, rng)
-        elif parameter.kind == "real" and any(each.is_proper for each in distributions):
+        elif parameter.kind == "real" and any(distribution.is_proper for distribution in distributions):
             columns = [
-                draw_number(each, count, rng) if each.is_proper else np.full(count, np.nan) for each in distributions
+                draw_number(distribution, count, rng) if distribution.is_proper else np.full(count, np.nan)
+                for distribution in distributions
             ]
             values[parameter.key] = np.column_stack(columns).reshape(count, *parameter.shape)
     return values

@@ -48,7 +48,7 @@ def row_of(prior: Prior, default: Row) -> Row:
 def prior_table(defaults: Mapping[Slot, Row], user: Mapping[Slot, Prior]) -> pd.DataFrame:
     rows = {
         **defaults,
-        **{slot: row_of(each, defaults.get(slot, Row()))._replace(source="user") for slot, each in user.items()},
+        **{slot: row_of(prior, defaults.get(slot, Row()))._replace(source="user") for slot, prior in user.items()},
     }
     records = [
         [row.prior, slot.class_, slot.coef, slot.group, slot.resp, slot.dpar, slot.nlpar, row.lb, row.ub, row.source]

@@ -66,7 +66,7 @@ def prior(
     if not isinstance(dist, str):
         raise PhyloformulaError(f'A prior must be text such as "normal(0, 1)", not {type(dist).__name__}.')
     kind, resp, dpar, nlpar, group, coef = (
-        "" if each is None else label(each) for each in (class_, resp, dpar, nlpar, group, coef)
+        "" if value is None else label(value) for value in (class_, resp, dpar, nlpar, group, coef)
     )
     slot = Slot(CLASS_ALIASES.get(kind, kind), resp, "" if dpar == "mu" else dpar, nlpar, group, coef)
     return Prior(dist.strip(), slot, _bound(lb, "lb"), _bound(ub, "ub"))
@@ -81,7 +81,7 @@ def as_priors(priors: Any) -> list[Prior]:
     if isinstance(priors, pd.DataFrame):
         return _from_table(priors)
     if isinstance(priors, list | tuple):
-        return [each for item in priors for each in as_priors(item)]
+        return [found for item in priors for found in as_priors(item)]
     raise PhyloformulaError(
         f"`prior` must come from pf.prior(), or be a list, a table or R text, not {type(priors).__name__}."
     )
@@ -102,7 +102,7 @@ def _from_r(node: Node) -> list[Prior]:
     if node.text == "NULL":
         return []
     if isinstance(node, Call) and (node.name in ("c", "rbind", "empty_prior") or (node.is_binary and node.name == "+")):
-        return [each for part in (split(node, "+") if node.is_binary else node.operands) for each in _from_r(part)]
+        return [found for part in (split(node, "+") if node.is_binary else node.operands) for found in _from_r(part)]
     if not (isinstance(node, Call) and is_call(node, "prior", "prior_", "set_prior", "prior_string")):
         raise node.error(
             'R text for priors must call prior() or set_prior(). In Python, write pf.prior("normal(0, 1)", "b").'
@@ -123,11 +123,11 @@ def _from_r(node: Node) -> list[Prior]:
 
 
 def _argument(node: Node, function: str, name: str) -> list[Any]:
-    """prior() takes its arguments as written; the others evaluate theirs."""
+    """Return the values of one argument. R's prior() quotes its arguments; set_prior() and the others evaluate them."""
     if isinstance(node, Call) and node.name == "~":
         return [node.operands[-1].text]
     if function == "prior" and is_call(node, "c"):
-        return [each for part in node.operands for each in _argument(part, function, name)]  # type: ignore[attr-defined]
+        return [value for part in node.operands for value in _argument(part, function, name)]  # type: ignore[attr-defined]
     if node.text in ("NA", "NULL") and name != "prior":
         return [None]
     if function == "prior" and name not in ("lb", "ub"):

@@ -13,7 +13,7 @@ from phyloformula.covariance.source import as_source
 from phyloformula.errors import PhyloformulaError
 from phyloformula.formula.spec import Spec, as_spec
 from phyloformula.model import Model
-from phyloformula.pooling.parts import Part, bind_parts, inputs_of
+from phyloformula.pooling.parts import ModelPart, bind_parts, inputs_of
 from phyloformula.priors.user import as_priors
 from phyloformula.r_bridge.expressions import columns_of, computes_alike, data_expressions, rewritten, with_computed
 from phyloformula.rlang.nodes import Call, Name
@@ -72,7 +72,7 @@ def build(
         for each in contrasts
     }
 
-    def attempt(sets: Sequence[DataSet]) -> tuple[tuple[Part, ...], list[int]]:
+    def attempt(sets: Sequence[DataSet]) -> tuple[tuple[ModelPart, ...], list[int]]:
         from_r = [
             position
             for position, node in enumerate(nodes)
@@ -114,7 +114,7 @@ def _bind(
     prior: pd.DataFrame,
     earlier_prior: pd.DataFrame,
     bases: Sequence[Mapping[str, Any]],
-) -> tuple[Part, ...]:
+) -> tuple[ModelPart, ...]:
     priors = as_priors(prior)
     parts = bind_parts(spec, tables[0] if len(tables) == 1 else tables, "gaussian", priors, data2, bases)
     if inherited := inherited_priors(as_priors(earlier_prior), priors, parts[0].design):

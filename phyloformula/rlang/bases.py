@@ -40,10 +40,14 @@ def scale(x: Vector, center: Vector = None, scale: Vector = None, *, memory: dic
     numbers = as_numeric(x)
     if not memory:
         observed = _observed(numbers)
-        learns = [each is None or is_logical(each) for each in (center, scale)]
-        shift = observed.mean() * flag(center, True) if learns[0] else as_scalar(center)
+        # Each of `center` and `scale` is either a switch or the number to use.
+        if center is None or is_logical(center):
+            shift = observed.mean() if flag(center, True) else 0.0
+        else:
+            shift = as_scalar(center)
         spread = np.sqrt(np.sum((observed - shift) ** 2) / max(1, len(observed) - 1))
-        divisor = (spread if flag(scale, True) else 1.0) if learns[1] else as_scalar(scale)
+        is_switch = scale is None or is_logical(scale)
+        divisor = (spread if flag(scale, True) else 1.0) if is_switch else as_scalar(scale)
         if not abs(divisor) > 0 or (divisor == spread and shift == observed.mean() and np.ptp(observed) == 0):
             raise PhyloformulaError("A constant cannot be scaled. Remove it from the formula.")
         memory.update(shift=shift, divisor=divisor)
@@ -100,10 +104,10 @@ def b_spline(
     *,
     memory: dict[str, Any],
 ) -> Vector:
-    numbers, order, first = as_numeric(x), _count(degree, 3, "degree"), int(not flag(intercept, False))
+    numbers, order, first_column = as_numeric(x), _count(degree, 3, "degree"), int(not flag(intercept, False))
     if not memory:
-        memory["knots"] = _knots(numbers, _count(df, 1, "df") - order - 1 + first, knots, Boundary_knots, order)
-    return _numbered(_splines(memory["knots"], order)(numbers)[:, first:])
+        memory["knots"] = _knots(numbers, _count(df, 1, "df") - order - 1 + first_column, knots, Boundary_knots, order)
+    return _numbered(_splines(memory["knots"], order)(numbers)[:, first_column:])
 
 
 @r_function("ns")
@@ -116,11 +120,11 @@ def natural_spline(
     *,
     memory: dict[str, Any],
 ) -> Vector:
-    numbers, first = as_numeric(x), int(not flag(intercept, False))
+    numbers, first_column = as_numeric(x), int(not flag(intercept, False))
     if not memory:
-        memory["knots"] = _knots(numbers, _count(df, 1, "df") - 2 + first, knots, Boundary_knots, 3)
+        memory["knots"] = _knots(numbers, _count(df, 1, "df") - 2 + first_column, knots, Boundary_knots, 3)
     splines, ends = _splines(memory["knots"], 3), memory["knots"][[0, -1]]
     inside = np.clip(numbers, *ends)
     linear_outside = splines(inside) + (numbers - inside)[:, None] * splines(inside, nu=1)
-    without_end_curvature = np.linalg.qr(splines(ends, nu=2)[:, first:].T, mode="complete").Q[:, 2:]
-    return _numbered(linear_outside[:, first:] @ without_end_curvature)
+    without_end_curvature = np.linalg.qr(splines(ends, nu=2)[:, first_column:].T, mode="complete").Q[:, 2:]
+    return _numbered(linear_outside[:, first_column:] @ without_end_curvature)

@@ -48,9 +48,9 @@ def _parameters(function: Callable[..., Vector]) -> dict[str, inspect.Parameter]
     """Return a function's parameters by their R names."""
     return {
         "..."
-        if each.kind is each.VAR_POSITIONAL
-        else R_SPELLING.get(each.name, each.name.rstrip("_").replace("_", ".")): each
-        for each in inspect.signature(function).parameters.values()
+        if parameter.kind is parameter.VAR_POSITIONAL
+        else R_SPELLING.get(parameter.name, parameter.name.rstrip("_").replace("_", ".")): parameter
+        for parameter in inspect.signature(function).parameters.values()
     }
 
 
@@ -96,9 +96,10 @@ class Scope:
     def _call(self, node: Call) -> Vector:
         parameters = _parameters(self._function(node))
         if "call" in parameters:
-            return self._apply(node, [self.evaluate(each) for each in node.operands], {})
+            return self._apply(node, [self.evaluate(operand) for operand in node.operands], {})
         required = sum(
-            each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters.values()
+            parameter.default is parameter.empty and parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+            for parameter in parameters.values()
         )
         bound, rest = node.bind([name for name in parameters if name != "memory"], required)
         unnamed = {id(value) for name, value in node.arguments if name is None}
@@ -110,8 +111,8 @@ class Scope:
             for name, value in bound.items()
         }
         # What stands before `...` must be passed by position.
-        leading = [named.pop(each.name) for each in list(parameters.values())[:required]]
-        return self._apply(node, leading + [self.evaluate(each) for each in rest], named)
+        leading = [named.pop(parameter.name) for parameter in list(parameters.values())[:required]]
+        return self._apply(node, leading + [self.evaluate(operand) for operand in rest], named)
 
     def column_name(self, name: str) -> str | None:
         """Return the column of this name. An accent may be stored apart from its letter, as macOS does."""
@@ -162,11 +163,8 @@ class Scope:
         if name not in FUNCTIONS:
             what = f"The operator {name}" if node.is_binary else f"The function {name or node.function}()"
             guess = nearest(name, filter(SYNTACTIC_NAME.fullmatch, FUNCTIONS), cutoff=0.7)
-            raise node.error(
-                f"{what} is not supported here. "
-                + (f"Did you mean {guess}()? Or c" if guess else "C")
-                + "ompute the column first."
-            )
+            cure = f"Did you mean {guess}()? Or compute the column first." if guess else "Compute the column first."
+            raise node.error(f"{what} is not supported here. {cure}")
         return FUNCTIONS[name]
 
     def _apply(self, node: Call, operands: list[Vector], named: dict[str, Vector]) -> Vector:

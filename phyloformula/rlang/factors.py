@@ -51,7 +51,7 @@ def factor(
     known, is_ordered = memory["levels"], flag(ordered, is_factor(x) and x.ordered)
     result = with_more_levels(x, known, is_ordered) if levels is None else with_levels(x, known, is_ordered)
     if excluded:
-        result = with_levels(result, (each for each in result.categories if each not in excluded), is_ordered)
+        result = with_levels(result, (level for level in result.categories if level not in excluded), is_ordered)
     if labels is None:
         return result
     if len(labels) not in (1, len(known)):
@@ -63,7 +63,7 @@ def factor(
 
 @r_function("as.factor")
 def to_factor(x: Vector, *, memory: dict[str, Any]) -> Vector:
-    """Unlike factor(), it keeps a factor's unused levels, and so its codes."""
+    """R's as.factor(). Unlike factor(), it keeps a factor's unused levels, and so its codes."""
     return x if is_factor(x) else factor(x, memory=memory)
 
 
@@ -86,7 +86,7 @@ def ordered_factor(x: Vector, levels: Vector = None, labels: Vector = None, *, m
 def with_contrasts(
     x: Vector, contr: Node | None = None, *, base: Node | None = None, levels: Vector = None, memory: dict[str, Any]
 ) -> Vector:
-    """The model matrix reads `contr` and `base` from the call."""
+    """R's C(). It only makes the factor: `columns.contrasts` reads `contr` and `base` from the call."""
     return factor(x, levels, memory=memory)
 
 
@@ -133,10 +133,10 @@ r_function("as.integer")(lambda x, *, memory: np.trunc(as_number(x, memory=memor
 @r_function("interaction")
 def interaction(*vectors: Vector, sep: Vector = None, drop: Vector = None) -> Vector:
     """Only combinations that occur become levels, so `drop` changes nothing."""
-    factors = [as_factor(each) for each in vectors]
+    factors = [as_factor(vector) for vector in vectors]
     joined = paste(*factors, sep=text(".") if sep is None else sep)
-    joined[np.any([is_missing(each) for each in factors], axis=0)] = None
-    order = np.lexsort([each.codes for each in factors])
+    joined[np.any([is_missing(factor) for factor in factors], axis=0)] = None
+    order = np.lexsort([factor.codes for factor in factors])
     return with_levels(joined, [level for level in pd.unique(joined[order]) if level is not None])
 
 

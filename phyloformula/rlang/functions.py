@@ -52,10 +52,11 @@ TRUTH_OF_TEXT = dict.fromkeys(["TRUE", "true", "True", "T"], 1.0) | dict.fromkey
 
 
 def flag(value: Vector, default: bool) -> bool:
+    """Return a TRUE or FALSE argument, or its default if it was not given."""
     return default if value is None else bool(as_scalar(value))
 
 
-def _register_families() -> None:
+def _register_tables() -> None:
     def elementwise(function: Any) -> Any:
         return lambda x: function(as_numeric(x))
 
@@ -70,11 +71,11 @@ def _register_families() -> None:
             r_function(name)(wrap(function))
 
 
-_register_families()
+_register_tables()
 
 
 def _comparable(a: Vector, b: Vector) -> tuple[Vector, Vector]:
-    """As in R, text beside dates is read as dates."""
+    """Prepare two vectors for comparison. As in R, text that is compared with dates is read as dates."""
     if isinstance(a, Dates) and is_labelled(b):
         return a, read_dates(b, a)
     if isinstance(b, Dates) and is_labelled(a):
@@ -83,20 +84,20 @@ def _comparable(a: Vector, b: Vector) -> tuple[Vector, Vector]:
 
 
 def composed(x: Vector) -> Vector:
-    """An accent may be stored apart from its letter, which does not make it other text."""
+    """Return text in Unicode's composed form (NFC), so that both ways of storing an accent compare equal."""
     return map_text(partial(unicodedata.normalize, "NFC"), x)
 
 
 def _ranks(a: Vector, b: Vector) -> list[Floats]:
     """Number texts in the order of the factor among them, or else alphabetically."""
-    texts = [each for each in pd.unique(np.concatenate([as_text(a), as_text(b)])) if each is not None]
-    factor = next((each for each in (a, b) if is_factor(each)), None)
+    texts = [string for string in pd.unique(np.concatenate([as_text(a), as_text(b)])) if string is not None]
+    factor = next((vector for vector in (a, b) if is_factor(vector)), None)
     if factor is not None and not factor.ordered:
         raise PhyloformulaError("An unordered factor has no order. Make it ordered, or use == or %in%.")
     levels = sort_text(texts) if factor is None else factor.categories
-    for unknown in sorted(set(texts).difference(levels))[:1]:
-        raise PhyloformulaError(f"'{unknown}' is not a level. {suggestion(unknown, levels)}")
-    return [as_double(with_levels(each, levels)) for each in (a, b)]
+    if unknown := sorted(set(texts).difference(levels)):
+        raise PhyloformulaError(f"'{unknown[0]}' is not a level. {suggestion(unknown[0], levels)}")
+    return [as_double(with_levels(vector, levels)) for vector in (a, b)]
 
 
 def _compare(function: Any, a: Vector, b: Vector) -> Vector:
@@ -137,7 +138,7 @@ def negate(x: Vector) -> Vector:
 
 
 def _both_logical(a: Vector, b: Vector) -> list[Vector]:
-    return [as_logical(each) for each in np.broadcast_arrays(as_numeric(a), as_numeric(b))]
+    return [as_logical(numbers) for numbers in np.broadcast_arrays(as_numeric(a), as_numeric(b))]
 
 
 r_function("&")(lambda a, b: operator.and_(*_both_logical(a, b)))
@@ -160,8 +161,8 @@ r_function("pmax")(
 
 @r_function("substr")
 def substring(x: Vector, start: Vector, stop: Vector) -> Vector:
-    first, last = (int(as_scalar(each)) for each in (start, stop))
-    return map_text(lambda each: each[max(first - 1, 0) : max(last, 0)], x)
+    first, last = (int(as_scalar(position)) for position in (start, stop))
+    return map_text(lambda string: string[max(first - 1, 0) : max(last, 0)], x)
 
 
 @r_function("as.logical")
@@ -201,11 +202,11 @@ def difference(x: Vector) -> Vector:
 
 @r_function("c")
 def combine(*vectors: Vector) -> Vector:
-    present = [each for each in vectors if each is not None]
+    present = [vector for vector in vectors if vector is not None]
     limits.refuse_above(limits.DESIGN_CELLS, sum(map(len, present)), "Values joined by c()", "Use fewer.")
     if any(map(is_labelled, present)):
-        return np.concatenate([as_text(each) for each in present])
-    joined = np.concatenate([as_numeric(each) for each in present]) if present else None
+        return np.concatenate([as_text(vector) for vector in present])
+    joined = np.concatenate([as_numeric(vector) for vector in present]) if present else None
     return as_logical(joined) if present and all(map(is_logical, present)) else joined
 
 
@@ -235,7 +236,7 @@ def significant(x: Vector, digits: Vector = None) -> Vector:
 
 
 def _rounded(numbers: Floats, digits: Any) -> Floats:
-    """R takes whichever candidate is nearer in floating point, and the even one only in a tie: 0.15 gives 0.1."""
+    """Round as R 4 does: to the nearer candidate in floating point, and to even only in a tie. 0.15 gives 0.1."""
     power = 10.0**digits
     whole = np.floor(numbers * power)
     down, up = whole / power, np.ceil(numbers * power) / power
@@ -257,13 +258,13 @@ def as_double(x: Vector) -> Vector:
 
 @r_function("if_else")
 def choose_keeping_labels(condition: Vector, true: Vector, false: Vector) -> Vector:
-    return choose(condition, *(as_text(each) if is_factor(each) else each for each in (true, false)))
+    return choose(condition, *(as_text(vector) if is_factor(vector) else vector for vector in (true, false)))
 
 
 @r_function("ifelse")
 def choose(test: Vector, yes: Vector, no: Vector) -> Vector:
     # R's ifelse() drops a factor's levels and keeps its codes.
-    yes, no = (as_double(each) if is_factor(each) else each for each in (yes, no))
+    yes, no = (as_double(vector) if is_factor(vector) else vector for vector in (yes, no))
     condition = as_numeric(test)
     if is_text(yes) or is_text(no):
         return np.where(np.isnan(condition), None, np.where(condition != 0, as_text(yes), as_text(no)))  # type: ignore[call-overload]
@@ -273,7 +274,7 @@ def choose(test: Vector, yes: Vector, no: Vector) -> Vector:
 
 @r_function("paste")
 def paste(*vectors: Vector, sep: Vector = None) -> Vector:
-    parts = np.broadcast_arrays(*(np.where(is_missing(each), "NA", as_text(each)) for each in vectors))
+    parts = np.broadcast_arrays(*(np.where(is_missing(vector), "NA", as_text(vector)) for vector in vectors))
     separator = " " if sep is None else as_text(sep).item()
     return np.array([separator.join(row) for row in zip(*parts, strict=True)], dtype=object)
 

@@ -1,5 +1,6 @@
 """The syntax tree. As in R, an operator is a call, and so are `(`, `{`, `[`, `if` and `function`."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -29,6 +30,8 @@ def binary_power(operator: str) -> int | None:
 
 @dataclass(frozen=True)
 class Place:
+    """A range of characters in the source text, for error messages."""
+
     source: str = ""
     start: int = 0
     end: int = 0
@@ -52,7 +55,7 @@ class Place:
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """Two nodes are equal when they print alike."""
+    """A node of the syntax tree. Two nodes are equal when they print alike."""
 
     place: Place = field(default=Place(), kw_only=True, repr=False)
 
@@ -118,10 +121,11 @@ class Call(Node):
         return isinstance(self.function, Name) and len(self.arguments) == 2 and binary_power(self.name) is not None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A sum of a thousand terms is a thousand calls deep, so it is sent to a worker as a flat list."""
+        """Pickle a chain of operators as a flat list, since a sum of a thousand terms is a thousand calls deep."""
         first, links = chain(self) if self.is_binary else (None, [self])
         # A known `text` travels too: in a saved fit's misread formula it differs from what the call prints as.
-        flat = [vars(link) | {"arguments": link.arguments[first is not None :]} for link in links]
+        skipped = 0 if first is None else 1  # a link's first argument is the link before it
+        flat = [vars(link) | {"arguments": link.arguments[skipped:]} for link in links]
         return _rebuild, (first, flat)
 
     def bind(self, parameters: Sequence[str], required: int = 0) -> tuple[dict[str, Node], list[Node]]:
@@ -135,7 +139,9 @@ class Call(Node):
         bound: dict[str, Node] = {}
         for name, value in self.arguments:
             if name is not None:
-                matches = [name] if name in named else [each for each in positional if each.startswith(name)]
+                matches = (
+                    [name] if name in named else [parameter for parameter in positional if parameter.startswith(name)]
+                )
                 if len(matches) != 1:
                     raise value.error(f"{self.name}() has no argument '{name}' here. {suggestion(name, named)}")
                 if matches[0] in bound:
@@ -162,7 +168,7 @@ def _rebuild(node: Node | None, links: list[dict[str, Any]]) -> Node | None:
 
 def call(name: str, *operands: Node, **named: Node) -> Call:
     """Build a call, placed at its first operand."""
-    arguments = (*(Argument(None, each) for each in operands), *(Argument(*item) for item in named.items()))
+    arguments = (*(Argument(None, operand) for operand in operands), *(Argument(*item) for item in named.items()))
     return Call(Name(name), arguments, place=operands[0].place if operands else Place())
 
 
@@ -204,7 +210,7 @@ def walk(node: Node) -> Iterator[Node]:
 
 def format_number(value: float) -> str:
     """Print a number as R does: 15 significant digits, in scientific form where that is shorter."""
-    if value != value or value in (float("inf"), -float("inf")):
+    if not math.isfinite(value):
         return str(value).replace("nan", "NaN").replace("inf", "Inf")
     digits, exponent = f"{value:.14e}".split("e")
     digits = digits.rstrip("0").rstrip(".")

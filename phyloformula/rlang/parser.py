@@ -63,9 +63,11 @@ def first_syntax_error(source: str, position: int) -> tuple[int, int, Phyloformu
 
 
 def _takes(function: str, count: int) -> bool:
-    """Tell whether an operator in backticks can be called so. Code that reads a tree relies on it."""
-    counts = [1] * (function in (*UNARY, "(")) + [2] * (binary_power(function) is not None)
-    return not counts or count in counts
+    """Tell whether an operator in backticks accepts `count` arguments. Code that reads a tree relies on this check."""
+    is_unary, is_binary = function in (*UNARY, "("), binary_power(function) is not None
+    if not (is_unary or is_binary):
+        return True
+    return (is_unary and count == 1) or (is_binary and count == 2)
 
 
 class _Parser:
@@ -83,7 +85,8 @@ class _Parser:
         while len(self.tokens) <= self.position:
             token = next(self.unread)
             self.scanned = token.place.end
-            self.tokens += [token] * (token.kind != "comment")
+            if token.kind != "comment":
+                self.tokens.append(token)
         return self.tokens[self.position]
 
     def skip_newlines(self) -> None:
@@ -165,7 +168,7 @@ class _Parser:
                     raise node.error(f"The operator {node} cannot take {len(parts)} arguments.")
                 node = self.call(start, node, *parts) if token.value == "(" else self.call(start, token, node, *parts)
             else:
-                right = self.expression(power - (token.value in RIGHT_ASSOCIATIVE))
+                right = self.expression(power - 1 if token.value in RIGHT_ASSOCIATIVE else power)
                 node = self.call(node.place.start, token, node, right)
         self.depth = depth
         return node

@@ -26,7 +26,7 @@ def parse_r_data(content: bytes, origin: str) -> Any:
 
 
 def _recode(top: Any, encoding: str) -> None:
-    """Text without a mark of its own is in the code page that the file names, as older R on Windows writes it."""
+    """Convert text with no encoding flag from the file's code page to UTF-8. Older R on Windows writes such text."""
     pending = [top]
     while pending:
         node = pending.pop()
@@ -39,6 +39,7 @@ def _recode(top: Any, encoding: str) -> None:
 
 
 def resolved(node: Any) -> Any:
+    """Return the object that a reference points to, or else the node itself."""
     return node.referenced_object if node.info.type.name == "REF" else node
 
 
@@ -50,7 +51,7 @@ def pairs(node: Any) -> Iterator[tuple[str, Any]]:
 
 
 def string(node: Any) -> str | None:
-    """R keeps bytes that are not text, and shows them escaped."""
+    """Decode one string of R's; None for NA. Bytes that are not text are escaped, as R shows them."""
     encoding = "latin-1" if node.info.gp & LATIN1_FLAG else "utf-8"
     return None if node.value is None else node.value.decode(encoding, "backslashreplace")
 

@@ -14,7 +14,7 @@ from phyloformula.rlang.values import Vector, as_numeric, as_text, is_missing
 
 
 def _mean(numbers: Floats) -> float:
-    """R corrects a first estimate, so that equal values have exactly their own mean, and no spread about it."""
+    """Return the mean by R's two passes, so that equal values have exactly that mean and a variance of 0."""
     rough = numbers.mean()
     return float(rough + (numbers - rough).mean() if np.isfinite(rough) else rough)
 
@@ -84,7 +84,7 @@ def length(x: Vector, *, memory: dict[str, Any]) -> Vector:
 
 @r_function("ave")
 def group_means(x: Vector, *groups: Vector, memory: dict[str, Any]) -> Vector:
-    """A group that the training data lacked takes its mean from the new data."""
+    """R's ave(), with the training data's means. A group that they lacked takes its mean from the new data."""
     numbers = pd.Series(as_numeric(x))
     keys = pd.MultiIndex.from_arrays([as_text(group) for group in groups] or [np.zeros(len(numbers))])
     codes, distinct = pd.factorize(keys)

@@ -63,7 +63,9 @@ class Shelf:
         return self._members[name]
 
 
-class Writer(Shelf):
+class ArchiveWriter(Shelf):
+    """Writes the members of a saved fit into a zip file."""
+
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive = archive
         self._written: set[str] = set()
@@ -80,8 +82,8 @@ class Writer(Shelf):
             self._archive.writestr(name, content, zipfile.ZIP_STORED if name.endswith(".npy") else zipfile.ZIP_DEFLATED)
 
 
-class Reader(Shelf):
-    """Keeps the file open for as long as anything may read from it, so that deleting or replacing it does no harm.
+class ArchiveReader(Shelf):
+    """Reads a saved fit. The file stays open while in use, so that deleting or replacing it does no harm.
 
     Every member is checked against the checksum it had on opening.
     """
@@ -151,8 +153,8 @@ def require_writable(path: Path) -> None:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[Writer]:
-    """Write beside `path`, and take its place only when whole."""
+def writing(path: Path) -> Iterator[ArchiveWriter]:
+    """Write atomically: into a temporary file beside `path`, which replaces it only when complete."""
     require_writable(path)
     target = path.resolve()
     partial = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex[:12]}.partial")
@@ -161,7 +163,7 @@ def writing(path: Path) -> Iterator[Writer]:
             if target.exists():
                 shutil.copymode(target, partial)
             with zipfile.ZipFile(file, "w") as archive:
-                yield Writer(archive)
+                yield ArchiveWriter(archive)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)

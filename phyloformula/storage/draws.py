@@ -14,7 +14,7 @@ from phyloformula.inference.draws import Attempt, Deferred, Draws
 from phyloformula.inference.settings import Settings
 from phyloformula.ops import Floats, Indices
 from phyloformula.pooling.transfer import LookedUp
-from phyloformula.storage.archive import Reader, Shelf
+from phyloformula.storage.archive import ArchiveReader, Shelf
 from phyloformula.terms.groups import Block
 
 # With more deferred effects than this, a loaded fit reads them from its file when they are asked for.
@@ -47,14 +47,14 @@ def write_draws(shelf: Shelf, design: Design, draws: Draws) -> dict[str, Any]:
     }
 
 
-def read_draws(reader: Reader, design: Design, record: dict[str, Any], is_lazy: bool) -> Draws:
-    """Read draws, and check that this release's `design` makes of them what the saving one did."""
+def read_draws(reader: ArchiveReader, design: Design, record: dict[str, Any], is_lazy: bool) -> Draws:
+    """Read draws, and check that the rebuilt `design` gives them the names and log-likelihood that were saved."""
     if differing := set(reader.get(record["names"])) ^ set(parameter_names(design)):
         raise PhyloformulaError(f"The saved and rebuilt models differ in {listing(sorted(differing))}. {MISMATCH}")
     count = record["count"]
-    effects = [(_block_of(reader, design, each), each) for each in record["effects"]]
-    sampled = {block.key: each for block, each in effects if not each["deferred"]}
-    deferred = {block.key: each for block, each in effects if each["deferred"]}
+    effects = [(_block_of(reader, design, saved), saved) for saved in record["effects"]]
+    sampled = {block.key: saved for block, saved in effects if not saved["deferred"]}
+    deferred = {block.key: saved for block, saved in effects if saved["deferred"]}
     draws = Draws(
         record["chains"],
         count,
@@ -62,11 +62,11 @@ def read_draws(reader: Reader, design: Design, record: dict[str, Any], is_lazy: 
         _read_deferred(reader, deferred, count, is_lazy),
         statistics={name: reader.get(member) for name, member in record["statistics"].items()},
         settings=read_settings(record["settings"]),
-        attempts=tuple(Attempt(**each) for each in record["attempts"]),
+        attempts=tuple(Attempt(**attempt) for attempt in record["attempts"]),
         timings=record["timings"],
         versions=record.get("versions", {}),
         prior=_read_parameters(reader, design, record["prior"]),
-        how={block.key: each["how"] for block, each in effects if each["how"]},
+        how={block.key: saved["how"] for block, saved in effects if saved["how"]},
     )
     if not agree(end_log_likelihoods(design, draws), reader.get(record["log_likelihood"])):
         raise PhyloformulaError(f"The rebuilt model gives the draws another log-likelihood than was saved. {MISMATCH}")
@@ -75,7 +75,12 @@ def read_draws(reader: Reader, design: Design, record: dict[str, Any], is_lazy: 
 
 def is_large(records: Sequence[dict[str, Any]]) -> bool:
     """Tell whether the deferred effects of these draws are too many to hold in memory."""
-    sizes = (each["count"] * math.prod(one["shape"]) for each in records for one in each["effects"] if one["deferred"])
+    sizes = (
+        record["count"] * math.prod(effects["shape"])
+        for record in records
+        for effects in record["effects"]
+        if effects["deferred"]
+    )
     return sum(sizes) > LOADED_NUMBERS
 
 
@@ -88,7 +93,7 @@ def end_log_likelihoods(design: Design, draws: Draws) -> Floats:
     with np.errstate(all="ignore"):
         state = design.state(design.rows, draws.at(np.array([0, draws.count - 1])))
         terms = (likelihood.log_density(likelihood.outcome(state), state) for likelihood in design.likelihoods)
-        return sum((np.sum(each, axis=-1) for each in terms), np.zeros(2))
+        return sum((np.sum(term, axis=-1) for term in terms), np.zeros(2))
 
 
 def agree(first: Floats, second: Floats) -> bool:
@@ -108,9 +113,11 @@ def _write_parameters(shelf: Shelf, design: Design, values: Mapping[str, Floats]
 
 def _read_parameters(shelf: Shelf, design: Design, records: Sequence[dict[str, Any]]) -> dict[str, Floats]:
     columns = {
-        name: row for each in records for name, row in zip(each["names"], shelf.get(each["values"]).T, strict=True)
+        name: row
+        for record in records
+        for name, row in zip(record["names"], shelf.get(record["values"]).T, strict=True)
     }
-    factors = {tuple(each["names"]): each["cholesky"] for each in records if "cholesky" in each}
+    factors = {tuple(record["names"]): record["cholesky"] for record in records if "cholesky" in record}
     return {
         parameter.key: shelf.get(factors[parameter.names])
         if parameter.names in factors
@@ -166,7 +173,9 @@ def _read_whole(shelf: Shelf, records: Mapping[str, dict[str, Any]], count: int)
     return arrays
 
 
-def _read_deferred(reader: Reader, records: Mapping[str, dict[str, Any]], count: int, is_lazy: bool) -> Deferred | None:
+def _read_deferred(
+    reader: ArchiveReader, records: Mapping[str, dict[str, Any]], count: int, is_lazy: bool
+) -> Deferred | None:
     if not records:
         return None
     if not is_lazy:

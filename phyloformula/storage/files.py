@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from phyloformula.errors import PhyloformulaError, suggestion
 from phyloformula.inference.draws import Draws
 from phyloformula.inference.settings import Settings
-from phyloformula.pooling.parts import Part
+from phyloformula.pooling.parts import ModelPart
 from phyloformula.rlang.evaluate import TRIMMED, Scope
 from phyloformula.storage import draws
-from phyloformula.storage.archive import Reader, Shelf, has_content, is_fit, require_writable, writing
+from phyloformula.storage.archive import ArchiveReader, Shelf, has_content, is_fit, require_writable, writing
 from phyloformula.storage.inputs import read_bases, read_inputs, write_inputs, write_priors
 from phyloformula.storage.misreadings import MISREADING_RELEASE, read_as_fitted
 
@@ -20,7 +20,7 @@ from phyloformula.storage.misreadings import MISREADING_RELEASE, read_as_fitted
 class SavedFit(NamedTuple):
     """What a file holds. `parts` and `draws` have one item for each pooled tree or data set."""
 
-    parts: Sequence[Part]
+    parts: Sequence[ModelPart]
     fit_defaults: dict[str, Any]
     draws: Sequence[Draws]
     settings: Settings | None
@@ -48,7 +48,7 @@ def write_fit(path: Path, saved: SavedFit, keep: Any) -> None:
 
 
 def read_fit(path: Path) -> SavedFit:
-    reader = Reader(path)
+    reader = ArchiveReader(path)
     with reader.reading():
         records = reader.contents["inputs"]
         if reader.written_by == MISREADING_RELEASE:
@@ -57,15 +57,16 @@ def read_fit(path: Path) -> SavedFit:
                 return _with_draws(reader, read_inputs(reader, records))
         is_misread = reader.written_by == MISREADING_RELEASE or reader.contents.get("misread")
         parts = (read_as_fitted if is_misread else read_inputs)(reader, records)
-        for part in parts if reader.contents.get("omits_columns") else ():
-            part.data.attrs[TRIMMED] = True
+        if reader.contents.get("omits_columns"):
+            for part in parts:
+                part.data.attrs[TRIMMED] = True
         return _with_draws(reader, parts)
 
 
-def reusable(parts: Sequence[Part], settings: Settings, path: Path) -> SavedFit | None:
+def reusable(parts: Sequence[ModelPart], settings: Settings, path: Path) -> SavedFit | None:
     """Return the fit saved at `path` if it is of this model and these settings. If not, check that one can be saved."""
     if has_content(path) and path.is_file() and is_fit(path):
-        reader, digest = Reader(path), inputs_digest(parts)
+        reader, digest = ArchiveReader(path), inputs_digest(parts)
         with reader.reading():
             saved = draws.read_settings(reader.contents["settings"])
             # To ask for no particular seed is to accept any.
@@ -79,13 +80,13 @@ def reusable(parts: Sequence[Part], settings: Settings, path: Path) -> SavedFit 
     return None
 
 
-def _is_misread(reader: Reader) -> bool:
+def _is_misread(reader: ArchiveReader) -> bool:
     if reader.written_by == MISREADING_RELEASE:
         return read_fit(reader.path).parts[0].is_misread
     return reader.contents.get("misread", False)
 
 
-def _kept_names(parts: Sequence[Part], keep: Any) -> set[str]:
+def _kept_names(parts: Sequence[ModelPart], keep: Any) -> set[str]:
     """Return the columns and entries of `data2` that `keep` asks for."""
     known = {name for part in parts for name in (*part.data.columns, *part.sources)}
     if isinstance(keep, bool | None):
@@ -101,15 +102,15 @@ def _kept_names(parts: Sequence[Part], keep: Any) -> set[str]:
     return set(found)
 
 
-def _with_saved_bases(reader: Reader, parts: Sequence[Part]) -> Sequence[Part]:
-    """Rounding can decide a smooth's basis, so this machine may have built another than the draws are in."""
+def _with_saved_bases(reader: ArchiveReader, parts: Sequence[ModelPart]) -> Sequence[ModelPart]:
+    """Give the parts their saved smooth bases. Rounding can change a basis from one machine to another."""
     if not parts[0].design.bases:
         return parts
     pairs = zip(parts, reader.contents["inputs"], strict=True)
     return [replace(part, bases=read_bases(reader, record)) for part, record in pairs]
 
 
-def _with_draws(reader: Reader, parts: Sequence[Part]) -> SavedFit:
+def _with_draws(reader: ArchiveReader, parts: Sequence[ModelPart]) -> SavedFit:
     records = reader.contents["draws"]
     is_lazy = draws.is_large(records)
     pairs = zip(parts, records, strict=True)
@@ -117,8 +118,8 @@ def _with_draws(reader: Reader, parts: Sequence[Part]) -> SavedFit:
     return SavedFit(parts, reader.contents["fit_defaults"], sampled, draws.read_settings(reader.contents["settings"]))
 
 
-def inputs_digest(parts: Sequence[Part]) -> str:
-    """Members are named by their bytes, so the name of the list of inputs depends on every number in them."""
+def inputs_digest(parts: Sequence[ModelPart]) -> str:
+    """Return a hash of the model's inputs. Members are named by their own hashes, so it covers every number."""
     shelf = Shelf()
     records = write_inputs(shelf, parts)
     for part, record in zip(parts, records, strict=True):
@@ -127,7 +128,7 @@ def inputs_digest(parts: Sequence[Part]) -> str:
     return shelf.put(records).removesuffix(".json")
 
 
-def _require_rebuildable(part: Part, sampled: Draws | None = None) -> None:
+def _require_rebuildable(part: ModelPart, sampled: Draws | None = None) -> None:
     """Refuse to write a file that would not load, as for a family that only this process knows."""
     shelf = Shelf()
     records = write_inputs(shelf, [part])

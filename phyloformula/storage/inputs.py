@@ -14,7 +14,7 @@ from phyloformula.covariance.source import Source, as_source
 from phyloformula.families.choose import as_family
 from phyloformula.formula.spec import as_spec
 from phyloformula.ops import Floats
-from phyloformula.pooling.parts import Part, mentioned_names
+from phyloformula.pooling.parts import ModelPart, mentioned_names
 from phyloformula.priors.parameter import Slot
 from phyloformula.priors.user import Prior
 from phyloformula.storage.archive import Shelf
@@ -26,11 +26,11 @@ from phyloformula.trees.vcv import Vcv
 GRAPHS: dict[str, Any] = {"pedigree": Pedigree, "precision": Precision, "neighbours": Adjacency}
 
 
-def write_inputs(shelf: Shelf, parts: Sequence[Part], keep: Collection[str] = ()) -> list[dict[str, Any]]:
+def write_inputs(shelf: Shelf, parts: Sequence[ModelPart], keep: Collection[str] = ()) -> list[dict[str, Any]]:
     """Write the columns and entries of `data2` that the model uses, and those named in `keep`."""
     names = mentioned_names(parts[0].formula) | set(keep)
 
-    def write_data(part: Part) -> str:
+    def write_data(part: ModelPart) -> str:
         is_kept = part.data.columns.isin([*part.used_columns, *keep])
         return write_table(shelf, part.data.loc[:, is_kept], part.used_columns)
 
@@ -51,16 +51,16 @@ def write_inputs(shelf: Shelf, parts: Sequence[Part], keep: Collection[str] = ()
     ]
 
 
-def read_inputs(shelf: Shelf, records: Sequence[dict[str, Any]], is_misread: bool = False) -> list[Part]:
-    """The saved table of priors overrules defaults, which another release may choose differently."""
+def read_inputs(shelf: Shelf, records: Sequence[dict[str, Any]], is_misread: bool = False) -> list[ModelPart]:
+    """Rebuild a model's parts. The saved prior table overrules the defaults, which may differ between releases."""
     table = cache(lambda member: read_table(shelf, member))
     source = cache(lambda name, member: _read_source(shelf, name, shelf.get(member)))
     return [
-        Part(
+        ModelPart(
             as_spec(record["formula"]),
             table(record["data"]),
             record["family"],
-            [_read_prior(each) for each in record["priors"]],
+            [_read_prior(prior) for prior in record["priors"]],
             {name: source(name, member) for name, member in record["data2"].items()},
             read_bases(shelf, record),
             is_misread=is_misread,
@@ -74,7 +74,7 @@ def read_bases(shelf: Shelf, record: dict[str, Any]) -> dict[str, Floats]:
 
 
 def _family_text(family: Any) -> str | list[str]:
-    return [str(as_family(each)) for each in family] if isinstance(family, list | tuple) else str(as_family(family))
+    return [str(as_family(choice)) for choice in family] if isinstance(family, list | tuple) else str(as_family(family))
 
 
 def write_priors(priors: Sequence[Prior]) -> list[dict[str, Any]]:
@@ -82,7 +82,7 @@ def write_priors(priors: Sequence[Prior]) -> list[dict[str, Any]]:
 
 
 def _prior_record(prior: Prior) -> dict[str, Any]:
-    """Bounds are text, since JSON has no infinity."""
+    """Return a prior as JSON values. Its bounds are text, since JSON has no infinity."""
     bounds = {name: None if bound is None else repr(bound) for name, bound in [("lb", prior.lb), ("ub", prior.ub)]}
     return {"prior": prior.dist, **{name.rstrip("_"): value for name, value in asdict(prior.slot).items()}, **bounds}
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from phyloformula.families.additions import Weights
-from phyloformula.pooling.parts import Part
+from phyloformula.pooling.parts import ModelPart
 from phyloformula.rlang.evaluate import Scope, option
 from phyloformula.rlang.nodes import Argument, Call, Name, Node, Number, Text, walk
 from phyloformula.rlang.parser import parse
@@ -25,11 +25,11 @@ POSITIONS = {"poly": ("x", "degree", "raw"), "C": ("x", "contr", "base", "levels
 COMPARISONS = ("==", "!=", "<", ">", "<=", ">=", "%in%")
 
 
-def read_as_fitted(shelf: Shelf, records: Sequence[dict[str, Any]]) -> list[Part]:
+def read_as_fitted(shelf: Shelf, records: Sequence[dict[str, Any]]) -> list[ModelPart]:
     return [_part_as_fitted(shelf, record) for record in records]
 
 
-def _part_as_fitted(shelf: Shelf, record: dict[str, Any]) -> Part:
+def _part_as_fitted(shelf: Shelf, record: dict[str, Any]) -> ModelPart:
     root, scope = parse(record["formula"]), Scope(read_table(shelf, record["data"]))
     calls = [node for node in walk(root) if isinstance(node, Call) and node.text]  # which is cached from now on
     for call in reversed(calls):
@@ -37,9 +37,9 @@ def _part_as_fitted(shelf: Shelf, record: dict[str, Any]) -> Part:
     # Scaled weights were divided by their mean in the first response that used them.
     units: dict[Node, float] = {}
     for response in read_inputs(shelf, [record | {"formula": root}])[0].design.responses:
-        for each in response.additions:
-            if isinstance(each, Weights) and option(each.arguments, "scale", False):
-                units.setdefault(each.arguments["x"], each.unit)
+        for addition in response.additions:
+            if isinstance(addition, Weights) and option(addition.arguments, "scale", False):
+                units.setdefault(addition.arguments["x"], addition.unit)
     for call in calls:
         given = call.bind(Weights.signature)[0] if call.name in ("weights", "resp_weights") else {}
         if option(given, "scale", False):
@@ -52,10 +52,11 @@ def _redefine(call: Call, meant: Call) -> None:
 
 
 def _call(name: str, *operands: Node) -> Call:
-    return Call(Name(name), tuple(Argument(None, each) for each in operands))
+    return Call(Name(name), tuple(Argument(None, operand) for operand in operands))
 
 
 def _meant(call: Call, scope: Scope) -> Call:
+    """Return a call that means today what `call` meant in release 0.1.0."""
     name, operands = call.name, call.operands
     if name in RENAMED:
         return Call(Name(RENAMED[name]), call.arguments)
@@ -67,16 +68,16 @@ def _meant(call: Call, scope: Scope) -> Call:
         bound = call.bind(POSITIONS[name])[0]
         return Call(call.function, tuple(Argument(key, bound[key]) for key in POSITIONS[name] if key in bound))
     if name in ("s", "t2", "gp"):
-        return Call(call.function, tuple(_numeric_by(each, scope) for each in call.arguments))
-    texts = [each.value for each in walk(call) if isinstance(each, Text)] if name in COMPARISONS else []
+        return Call(call.function, tuple(_numeric_by(argument, scope) for argument in call.arguments))
+    texts = [node.value for node in walk(call) if isinstance(node, Text)] if name in COMPARISONS else []
     # Dates were compared as text, and two spellings of an accent as different.
     if any(re.match(r"\d{4}|\d+[-/]", text) or not text.isascii() for text in texts):
-        return _compared_exactly(name, *(_call("as.character", each) for each in operands))
+        return _compared_exactly(name, *(_call("as.character", operand) for operand in operands))
     return call
 
 
 def _numeric_by(argument: Argument, scope: Scope) -> Argument:
-    """A logical `by` multiplied one curve."""
+    """Make a logical `by` numeric: release 0.1.0 multiplied one curve by it, where brms fits a curve for each level."""
     if argument.name != "by" or argument.value.text == "NA" or not is_logical(scope.evaluate(argument.value)):
         return argument
     number = _call("as.numeric", argument.value)

@@ -39,7 +39,10 @@ class _UnstorableError(Exception):
 
 
 def write_table(shelf: Shelf, table: pd.DataFrame, needed: Collection[str]) -> str:
-    """Columns of arbitrary objects are left out, unless they are `needed`. An index of them becomes text."""
+    """Store a table, and return its member's name.
+
+    A column of arbitrary objects is left out, or refused if it is `needed`. An index of such objects becomes text.
+    """
     columns = []
     for name, column in table.items():
         try:
@@ -56,9 +59,9 @@ def write_table(shelf: Shelf, table: pd.DataFrame, needed: Collection[str]) -> s
 def read_table(shelf: Shelf, member: str) -> pd.DataFrame:
     record = shelf.get(member)
     index = _read_index(shelf, record["index"])
-    columns = {number: _read_column(shelf, each) for number, each in enumerate(record["columns"])}
+    columns = {number: _read_column(shelf, column) for number, column in enumerate(record["columns"])}
     table = pd.DataFrame(columns, index=pd.RangeIndex(len(index)))
-    return table.set_axis([each["name"] for each in record["columns"]], axis=1).set_axis(index)
+    return table.set_axis([column["name"] for column in record["columns"]], axis=1).set_axis(index)
 
 
 def _write_index(shelf: Shelf, index: pd.Index) -> dict[str, Any]:
@@ -69,7 +72,7 @@ def _write_index(shelf: Shelf, index: pd.Index) -> dict[str, Any]:
         levels = [index.get_level_values(level).to_series() for level in range(index.nlevels)]
         return {"names": names, "levels": [_write_column(shelf, level) for level in levels]}
     except _UnstorableError:
-        return _write_index(shelf, pd.Index([str(each) for each in index]))
+        return _write_index(shelf, pd.Index([str(label) for label in index]))
 
 
 def _read_index(shelf: Shelf, record: dict[str, Any]) -> pd.Index:

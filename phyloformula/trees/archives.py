@@ -103,7 +103,7 @@ def _require_member(member: str, names: Collection[str], origin: str) -> str:
 
 
 def _one_sample(found: dict[str, Any], origin: str) -> Entries:
-    """Single trees make a sample together. A sample beside anything else, such as its consensus, needs a choice."""
+    """Join the members' trees into one sample. If one of several members is itself a sample, the user must choose."""
     if not found:
         raise PhyloformulaError(
             f"There is no tree in {origin}. It needs a tree file, or a phylo or multiPhylo of ape's."

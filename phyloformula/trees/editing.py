@@ -62,7 +62,7 @@ def _without_single_children(tree: Tree) -> Tree:
 
 
 def reroot(tree: Tree, outgroup: Indices, position: float) -> Tree:
-    """`outgroup` holds positions among the tips."""
+    """Root the tree above the outgroup, which is given as positions among the tips. See `Tree.reroot`."""
     if not isinstance(position, Real) or not 0 <= position <= 1:
         raise PhyloformulaError(f"`position` must be a number from 0 to 1, not {position!r}.")
     tree = _without_single_children(tree)
@@ -103,6 +103,7 @@ def _unit_depths(tree: Tree) -> Floats:
 
 
 def _grafen_depths(tree: Tree) -> Floats:
+    """Return depths that make a node's height proportional to its number of tips less one (Grafen 1989)."""
     depth = 1 - (count_below(tree, tree.tips) - 1) / max(len(tree.tips) - 1, 1)
     return np.where(tree.parent < 0, 0.0, depth)
 

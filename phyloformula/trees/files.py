@@ -63,7 +63,7 @@ class TreeText:
 
 @contextmanager
 def content_of(source: Path | bytes) -> Iterator[Content]:
-    """Map a file into memory, so that none of it is held once it has been passed."""
+    """Give the bytes of a source. A file is memory-mapped, so that it is never held in memory whole."""
     if isinstance(source, bytes):
         yield source
         return
@@ -96,7 +96,7 @@ def find_trees(source: Path | bytes, origin: str) -> list[TreeText]:
     with content_of(source) as content:
         if b"\0" in content[:200].rstrip(b"\0"):
             raise not_text_error(content[:20], origin)
-        first = len(codecs.BOM_UTF8) * (content[:3] == codecs.BOM_UTF8)
+        first = len(codecs.BOM_UTF8) if content[:3] == codecs.BOM_UTF8 else 0
         places = (nexus_trees if is_nexus(content, first) else _newick_trees)(content, first, origin)
         found, weights, is_cut_short = list[TreeText](), set(), False
         for number, (start, stop, name, tip_names) in enumerate(places, start=1):
@@ -105,12 +105,13 @@ def find_trees(source: Path | bytes, origin: str) -> list[TreeText]:
             raw = content[start:stop]
             place, span = (source, slice(start, stop)) if isinstance(source, Path) else (raw, slice(None))
             found.append(TreeText(place, origin, number, span, zlib.crc32(raw), name, tip_names))
-            weights.add((weight := _WEIGHT.match(raw)) and weight[1])
+            weight = _WEIGHT.match(raw)
+            weights.add(weight[1] if weight else None)
             is_cut_short = stop == len(content)
     if not found:
         raise PhyloformulaError(f"There is no tree in {origin}. Give Newick, or NEXUS with a TREES block.")
     if is_cut_short and len(found) > 1:
-        found[0].read()  # A file that holds no trees has a better message.
+        found[0].read()  # If the file holds no trees at all, this raises the clearer error.
         if len(found[-1].read().tips) < 2:
             raise PhyloformulaError(f"{origin} has text after its last tree. Remove it, or put it in [].")
     if len(weights) > 1:

@@ -46,7 +46,8 @@ def add_to_genus(tree: Tree, species: Any) -> Tree:
             while ancestor > tips[0]:
                 ancestor = int(tree.parent[ancestor])
             branch = float(np.mean(tree.depth[tips] - tree.depth[ancestor]))
-            scattered += [genus.capitalize()] * int(clade_sizes[ancestor] > len(tips))
+            if clade_sizes[ancestor] > len(tips):
+                scattered.append(genus.capitalize())
         parent += [ancestor] * len(added)
         length += [branch] * len(added)
         labels += added

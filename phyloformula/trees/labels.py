@@ -55,6 +55,7 @@ def canonical_number(label: str) -> str:
 
 
 def plain_spelling(label: str) -> str:
+    """Return a label without the differences that matching ignores: case, quotes, underscores and extra spaces."""
     # ape and ete3 leave a Newick label's quotes on it.
     bare = label[1:-1] if len(label) > 2 and label[0] == label[-1] == "'" else label
     return canonical_number(" ".join(unicodedata.normalize("NFC", bare).replace("_", " ").split()).casefold())
@@ -78,8 +79,8 @@ def nearest_labels(wanted: Sequence[str], available: Sequence[str]) -> dict[str,
     index, found = {trigram: np.array(positions) for trigram, positions in holders.items()}, {}
     for label in wanted:
         trigrams = _trigrams(label)
-        rarest = sorted((index[each] for each in sorted(trigrams) if each in index), key=len)
-        count = np.searchsorted(np.cumsum([len(each) for each in rarest]), MOST_HITS) + 1
+        rarest = sorted((index[trigram] for trigram in sorted(trigrams) if trigram in index), key=len)
+        count = np.searchsorted(np.cumsum([len(positions) for positions in rarest]), MOST_HITS) + 1
         hits, shared = np.unique(np.concatenate([np.zeros(0, int), *rarest[:count]]), return_counts=True)
         best = hits[np.argsort(-shared / (sizes[hits] + len(trigrams)), kind="stable")[:SHORTLIST]]
         shortlist = {plain_spelling(available[position]): available[position] for position in best}
@@ -118,7 +119,8 @@ def require_labels(
 ) -> Matching:
     """Match each wanted label to an available one of its own, or refuse."""
     matching = match_labels(wanted, available)
-    for label, candidates in matching.ambiguous.items():
+    if matching.ambiguous:
+        label, candidates = next(iter(matching.ambiguous.items()))
         raise PhyloformulaError(
             f"'{label}' in {group} could be {listing(candidates)} in {source}. Spell it as one of them."
         )
@@ -130,11 +132,11 @@ def require_labels(
             f"{len(absent):,} of {len(wanted):,} labels in {group} are not in {source}: "
             f"{listing(described, quote=False)}. {cure}"
         )
-    for shared in np.flatnonzero(np.bincount(matching.positions) > 1)[:1]:
+    repeated = np.flatnonzero(np.bincount(matching.positions) > 1)
+    if len(repeated):
+        shared = int(repeated[0])
         spellings = listing(wanted[row] for row in np.flatnonzero(matching.positions == shared).tolist())
-        raise PhyloformulaError(
-            f"{spellings} in {group} all mean '{available[int(shared)]}' in {source}. Spell them alike."
-        )
+        raise PhyloformulaError(f"{spellings} in {group} all mean '{available[shared]}' in {source}. Spell them alike.")
     return matching
 
 

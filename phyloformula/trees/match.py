@@ -55,7 +55,7 @@ def match_tips(data: Any, tree: Any, column: str, synonyms: Any = None) -> Match
     """
     table, tips = as_data_frame(data), _tip_labels(tree)
     codes, distinct = pd.factorize(text_column(table, column), use_na_sentinel=False)
-    labels = [each if isinstance(each, str) else "" for each in distinct]
+    labels = [value if isinstance(value, str) else "" for value in distinct]
     report = pd.DataFrame({"label": distinct, **_outcomes(labels, tips, _as_mapping(synonyms))})
     report.insert(3, "rows", np.bincount(codes))
     if report["match"].isin(["spelling", "synonym"]).any():
@@ -67,13 +67,13 @@ def _outcomes(labels: list[str], tips: list[str], synonyms: dict[str, str]) -> d
     """Return the report's columns `tip`, `match` and `nearest`."""
     matching = match_labels(labels, tips)
     found = [tips[position] if position >= 0 else None for position in matching.positions.tolist()]
-    how = [_kind_of_match(each, tip, matching) for each, tip in zip(labels, found, strict=True)]
+    how = [_kind_of_match(label, tip, matching) for label, tip in zip(labels, found, strict=True)]
     for row, tip in enumerate(_through_synonyms(labels, synonyms, tips) if synonyms else ()):
         if tip is not None and how[row] in ("absent", "ambiguous"):
             found[row], how[row] = tip, "synonym"
-    absent = [each for each, match in zip(labels, how, strict=True) if match == "absent"]
-    offers = nearest_labels(absent, tips) | {each: ", ".join(fits) for each, fits in matching.ambiguous.items()}
-    nearest = [None if tip else offers.get(each) for each, tip in zip(labels, found, strict=True)]
+    absent = [label for label, match in zip(labels, how, strict=True) if match == "absent"]
+    offers = nearest_labels(absent, tips) | {name: ", ".join(fits) for name, fits in matching.ambiguous.items()}
+    nearest = [None if tip else offers.get(label) for label, tip in zip(labels, found, strict=True)]
     return {"tip": found, "match": how, "nearest": nearest}
 
 
@@ -92,7 +92,7 @@ def _tip_labels(tree: Any) -> list[str]:
         tree = tree.to_pandas()
     if isinstance(tree, pd.DataFrame):
         # The rows' labels come first, as in data2, since R puts dots in the columns'.
-        return [label(each) for each in (tree.columns if isinstance(tree.index, pd.RangeIndex) else tree.index)]
+        return [label(name) for name in (tree.columns if isinstance(tree.index, pd.RangeIndex) else tree.index)]
     return read_trees(tree)[0].tip_labels
 
 

@@ -105,7 +105,7 @@ def write_newick(tree: Tree) -> str:
     for node, parent in enumerate(tree.parent.tolist()):
         while unclosed and unclosed[-1] != parent:
             pieces.append(")" + describe(unclosed.pop()))
-        pieces.append("," * (node != parent + 1) + (describe(node) if is_tip[node] else "("))
+        pieces.append(("," if node != parent + 1 else "") + (describe(node) if is_tip[node] else "("))
         if not is_tip[node]:
             unclosed.append(node)
     return "".join([*pieces, *(")" + describe(node) for node in reversed(unclosed)), ";"])

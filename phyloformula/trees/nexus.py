@@ -85,7 +85,7 @@ class _Block:
 
     @cached_property
     def taxa(self) -> tuple[str, ...]:
-        """The names that the block lists, or none if they are not as many as it says."""
+        """The taxa that the block lists; empty if their number is not its NTAX."""
         count = self.dimension("ntax")
         if not self.has(b"taxlabels"):
             return _matrix_taxa(self.text(b"matrix"), self.text(b"format"), count, self.dimension("nchar"))
@@ -138,7 +138,7 @@ def nexus_trees(content: Content, start: int, origin: str) -> Iterator[FoundTree
 
 
 def _linked_taxa(trees: _Block, by_title: dict[str, _Block], recent: list[_Block]) -> tuple[tuple[str, ...], str]:
-    """Return the taxa that a TREES block refers to, or else none and the reason."""
+    """Return the taxa that a TREES block refers to and "", or no taxa and the reason why they are unknown."""
     if link := _LINK.search(trees.text(b"link")):
         title = plain_spelling(unquote(link[1]))
         if title not in by_title:

@@ -65,7 +65,7 @@ def read_tree(source: Any, member: str | None = None) -> Tree:
     entries = _entries(source, member)
     tree = TreeSample(tuple(entries))[0]
     if len(entries) > 1:
-        TreeSample(tuple(entries))[1]  # What follows a stray semicolon is no tree, and has a better message.
+        TreeSample(tuple(entries))[1]  # After a stray semicolon, parsing the rest raises the clearer error.
         raise PhyloformulaError(
             f"There are {len(entries):,} trees in {_origin(source)}. Read them with read_trees(), and take one with "
             "read_trees(...)[0] or join them with join_trees(). In a .zip or an R data file, member= chooses by name."
@@ -128,7 +128,7 @@ def _burnin_count(burnin: Any, size: int) -> int:
 
 
 def _runs(source: Any, member: str | None) -> list[Entries]:
-    """Return the trees in the groups that each have their own burn-in."""
+    """Return the trees grouped by MCMC run, since burn-in is dropped from each run."""
     if isinstance(source, TreeSample):
         return [source.entries]
     is_one = is_tree_object(source) or isinstance(source, str | bytes) or not isinstance(source, Iterable)

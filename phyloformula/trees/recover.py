@@ -31,13 +31,19 @@ def recover_tree(matrix: Floats, labels: Sequence[str]) -> Vcv | None:
 
 
 def _loading_from_reference_tips(matrix: Floats) -> Floats:
-    """The correlations of a non-ultrametric tree are not depths. Seen from one tip of each clade, they are."""
+    """Return the scale of each tip that turns the correlations of a non-ultrametric tree into node depths.
+
+    Each tip is compared with the first tip that it is correlated with, which serves as its clade's reference.
+    """
     reference = (matrix > 0).argmax(axis=1)
     return np.nan_to_num(matrix[reference, np.arange(len(matrix))] / np.diag(matrix)[reference].clip(1e-300))
 
 
 def _single_linkage(matrix: Floats, loading: Floats, labels: Sequence[str]) -> tuple[Tree, np.ndarray]:
-    """Return the tree whose ancestors' depths are the entries over their loadings, and each of its tips' row."""
+    """Cluster `matrix[i, j] / (loading[i] * loading[j])`, the depth of two tips' ancestor, by single linkage.
+
+    Returns the tree, and the row of the matrix for each of its tips.
+    """
     from scipy.cluster.hierarchy import linkage
 
     size = len(matrix)

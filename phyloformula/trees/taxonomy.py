@@ -148,23 +148,23 @@ def _from_ranks(table: pd.DataFrame, ranks: Sequence[str], id: str | None) -> _N
 def _completed(lineages: list[_Lineage]) -> list[_Lineage]:
     """Fill a gap above a name from the other rows with that name, when all that could fit agree."""
     for rank in range(len(lineages[0]) - 1, 0, -1):
-        fullest = _fullest({each[: rank + 1] for each in lineages if each[rank] is not None})
-        lineages = [fullest.get(each[: rank + 1], each[: rank + 1]) + each[rank + 1 :] for each in lineages]
+        fullest = _fullest({lineage[: rank + 1] for lineage in lineages if lineage[rank] is not None})
+        lineages = [fullest.get(lineage[: rank + 1], lineage[: rank + 1]) + lineage[rank + 1 :] for lineage in lineages]
     return lineages
 
 
 def _fullest(lineages: set[_Lineage]) -> dict[_Lineage, _Lineage]:
-    """Map each lineage with gaps to the one that all agree on which have its names, if they do."""
+    """Map each lineage with gaps to its completion, if all the lineages that share its names agree on one."""
     fullest = {}
-    for is_given in {tuple(name is not None for name in each) for each in lineages if None in each}:
+    for is_given in {tuple(name is not None for name in lineage) for lineage in lineages if None in lineage}:
         alike = defaultdict(list)
-        for each in lineages:
-            alike[tuple(compress(each, is_given))].append(each)
+        for full in lineages:
+            alike[tuple(compress(full, is_given))].append(full)
         for given, fitting in alike.items():
             names = iter(given)
-            lineage = tuple(next(names) if each else None for each in is_given)
+            lineage = tuple(next(names) if has_name else None for has_name in is_given)
             if None not in given and lineage in lineages:
                 choices = [set(column) - {None} for column in zip(*fitting, strict=True)]
-                if all(len(each) < 2 for each in choices):
-                    fullest[lineage] = tuple(next(iter(each), None) for each in choices)
+                if all(len(choice) < 2 for choice in choices):
+                    fullest[lineage] = tuple(next(iter(choice), None) for choice in choices)
     return fullest

@@ -18,10 +18,10 @@ from phyloformula.trees.tree import Tree, ancestors_of, nearest_kept, sum_from_r
 
 @dataclass(frozen=True, eq=False)
 class Skeleton:
-    """The part of a tree that the passes need for some tips, with the stem above them.
+    """The subtree that the passes over a tree need for some tips, with the stem above their common ancestor.
 
-    Node 0 is the root. Nodes are in breadth-first order, so that neighbours in a loop do not wait for each
-    other. Inner nodes with one child, or with no branch above them, are left out.
+    Node 0 is the root. Nodes are in breadth-first order, so that consecutive steps of a loop are independent and the
+    processor can overlap them. Inner nodes with one child, or with a branch of length zero, are left out.
     """
 
     parent: Indices  # the root's is 0

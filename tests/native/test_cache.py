@@ -11,7 +11,7 @@ from pytensor.link.numba import cache as pytensor_cache
 
 from phyloformula.native import cache
 from phyloformula.native.fingerprint import fingerprint
-from phyloformula.native.kernel import Kernel
+from phyloformula.native.kernel import NativeKernel
 from tests.support import ROOT
 
 OTHER_FILE = """
@@ -71,7 +71,7 @@ def _double(out):
 
 
 def is_read_from_cache():
-    kernel, array = Kernel(lambda: _double, "f1"), np.array([3.0])
+    kernel, array = NativeKernel(lambda: _double, "f1"), np.array([3.0])
     kernel(array)
     assert array[0] == 6
     return bool(kernel._entry.cache_hits)
@@ -79,7 +79,7 @@ def is_read_from_cache():
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    Kernel(lambda: _double, "f1")(np.ones(1))  # so that the runner's own entry is not in the folder
+    NativeKernel(lambda: _double, "f1")(np.ones(1))  # so that the runner's own entry is not in the folder
     monkeypatch.setattr(pytensor_cache, "NUMBA_CACHE_PATH", tmp_path)
     assert not is_read_from_cache()
     return tmp_path
