@@ -9,6 +9,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from phyloformula import ops
 from phyloformula.design.design import Design, add_effects
 from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.design.plain import plain_design
@@ -16,7 +17,7 @@ from phyloformula.inference.intercepts import linked_intercepts
 from phyloformula.inference.regression import condensed_log_likelihood
 from phyloformula.inference.variables import Variables, safe_name
 from phyloformula.latent.field import Field
-from phyloformula.latent.pseudo_observations import Settable, Sites
+from phyloformula.latent.pseudo_observations import Settable, Sites, followed_scales, scale_owners
 from phyloformula.ops import Array
 from phyloformula.priors.parameter import Naming
 from phyloformula.terms.groups import Block
@@ -134,11 +135,14 @@ def _declare_sites(built: Built, design: Design, fields: Sequence[Field]) -> dic
         return sites
     numbers = itertools.count()
     built.sites = data = blank.map(lambda array: pm.Data(f"sites{next(numbers)}", array, shape=array.shape))
-    ratios = data.motion.ratios(design, built.values)
+    ratios, owners = data.motion.ratios(design, built.values), scale_owners(design)
     for each in fields:
         if each.role == "leading":
             sites[each.key] = sites[each.key]._replace(
-                rows={naming: data.rows[naming].at(ratios) for naming in each.approximated}
+                rows={
+                    naming: data.rows[naming].at(ops.take(ratios, followed_scales(owners, naming)))
+                    for naming in each.site_namings
+                }
             )
     return sites | data.trailing
 

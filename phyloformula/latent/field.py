@@ -8,6 +8,8 @@ import numpy as np
 
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import Likelihood, State
+from phyloformula.design.normal_form import Pair
+from phyloformula.latent.categories import CategorySites, category_sites
 from phyloformula.latent.pseudo_observations import Sites, from_origin
 from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.parameter import Naming
@@ -17,7 +19,6 @@ from phyloformula.terms.groups import Block
 # leading: the largest field of its predictors; it is transported given everything else.
 # trailing: a crossed field, transported with information that the pilot fixed.
 type Role = Literal["integrated", "leading", "trailing"]
-type Pair = tuple[Naming, Naming]
 type Effects = dict[str, Array]  # by block key: (*draws, levels, columns)
 
 
@@ -39,8 +40,6 @@ class Field:
 
     can_lead: ClassVar[bool] = True
     can_trail: ClassVar[bool] = True
-    # Whether it leaves the parameters a curved posterior, which the pilot's mode describes poorly.
-    is_curved: ClassVar[bool] = False
 
     design: Design
     role: Role = "trailing"
@@ -72,6 +71,26 @@ class Field:
         return [naming for naming in self.sizes if naming not in exact]
 
     @property
+    def is_curved(self) -> bool:
+        """Whether it leaves the parameters a curved posterior, which the pilot's mode describes poorly.
+
+        With one of several categories in each row, the sds have long upper tails, and the mode lies well below them.
+        """
+        single = [own for own in category_sites(self.design) if own.family.kind == "category"]
+        return any(not set(own.predictors).isdisjoint(self.sizes) for own in single)
+
+    @property
+    def categories(self) -> list[CategorySites]:
+        """The responses whose categories it treats together."""
+        own = set(self.approximated) if self.role == "leading" and self.can_integrate else set()
+        return [sites for sites in category_sites(self.design) if set(sites.predictors) <= own]
+
+    @property
+    def site_namings(self) -> list[Naming]:
+        """Those of a leading field's pseudo-observations."""
+        return list(dict.fromkeys([*self.approximated, *(naming for own in self.categories for naming in own.namings)]))
+
+    @property
     def can_integrate(self) -> bool:
         """Whether the solver is exact for the rows of `exact`, and not only a guide."""
         return True
@@ -90,17 +109,21 @@ class Field:
         return Sites(np.zeros(0), np.zeros(0), {})
 
     def row_information(self, state: State, sites: Sites) -> RowInformation:
-        precision = {(naming, naming): site.precision for naming, site in sites.rows.items()}
+        categories = self.categories if sites.rows else []
+        together = {naming for own in categories for naming in own.namings}
+        apart = {naming: site for naming, site in sites.rows.items() if naming not in together}
+        precision = {(naming, naming): site.precision for naming, site in apart.items()}
         information = {
             naming: site.information - site.precision * from_origin(self.design, state, naming)
-            for naming, site in sites.rows.items()
+            for naming, site in apart.items()
         }
+        for pairs, slopes in (own.joined(state, sites.rows) for own in categories):
+            precision, information = precision | pairs, information | slopes
         for likelihood in self.exact:
             form = likelihood.normal_form(state)
             assert form is not None
             precision |= form.precision
-            for (one, other), weight in form.precision.items():
-                information[one] = information.get(one, 0.0) + weight * (form.target[other] - state.linear[other])
+            information |= form.slopes(state.linear, len(state.observed[likelihood.responses[0].name].frame))
         return RowInformation(precision, information)
 
     def transport(self, state: State, sites: Sites, noise: Array) -> tuple[Effects, Array]:

@@ -21,6 +21,7 @@ from phyloformula import ops
 from phyloformula.design.design import add_effects
 from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.gaussian import passes
+from phyloformula.latent.factor_field import FactorField
 from phyloformula.latent.field import Effects, Field, FieldMoments, RowInformation
 from phyloformula.latent.pseudo_observations import Sites
 from phyloformula.latent.tree_field import TreeField, slots_of
@@ -94,8 +95,6 @@ class JointField(TreeField):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LocationScaleField(Field):
-    is_curved = True
-
     joint: JointField
     means: TreeField  # of conditional blocks
 
@@ -106,6 +105,10 @@ class LocationScaleField(Field):
     @property
     def shape(self) -> tuple[int, int]:
         return self.joint.shape[0], self.joint.shape[1] + self.means.shape[1]
+
+    @property
+    def is_curved(self) -> bool:
+        return True
 
     @property
     def integrated_part(self) -> Field:
@@ -169,6 +172,8 @@ class LocationScaleField(Field):
 def with_exact_means(field: Field, guess: State) -> Field:
     """Return a field that treats Gaussian means exactly, if this one approximates them for the sake of their sigmas."""
     if not (isinstance(field, TreeField) and field.role == "leading" and field.basis is None):
+        return field
+    if isinstance(field, FactorField):
         return field
     normal = [
         (likelihood, set(form.target) & set(field.approximated))

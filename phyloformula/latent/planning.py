@@ -9,6 +9,7 @@ import numpy as np
 from phyloformula.covariance.independent import Independent
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import State
+from phyloformula.latent.categories import category_sites
 from phyloformula.latent.factor_field import FactorField
 from phyloformula.latent.field import Field
 from phyloformula.latent.joint import Choice
@@ -23,6 +24,7 @@ from phyloformula.terms.groups import Block
 # The passes hold a matrix for each node, and cost the cube of its size. Past these, effects stay in the plain form.
 MOST_EFFECTS = 64
 MOST_CELLS = 20_000_000
+MOST_RIVALS = 4  # uncorrelated categories, past which one field for all costs more than it gains
 
 
 def starting_state(design: Design) -> State:
@@ -82,6 +84,12 @@ def _coupling(design: Design, guess: State) -> dict[Naming, Naming]:
     return {naming: next(iter(form.target)) for form in forms if form for naming in form.target}
 
 
+def _rivals(design: Design) -> dict[Naming, Naming]:
+    """Likewise for the categories of a response, which are best transported together unless they are many."""
+    few = [own.predictors for own in category_sites(design) if len(own.predictors) <= MOST_RIVALS]
+    return {naming: predictors[0] for predictors in few for naming in predictors}
+
+
 def _reach(blocks: Sequence[Block], coupling: Mapping[Naming, Naming]) -> set[Naming]:
     return {coupling.get(part.naming, part.naming) for block in blocks for part in block.parts}
 
@@ -105,7 +113,8 @@ def _separate_fields(design: Design, blocks: Sequence[Block], guess: State) -> l
     rooted = [block for block in blocks if block.is_tree_shaped and block.covariance.root is not None]
     fields: list[Field] = [root_field(block, design) for block in rooted]
     layers = _side_by_side(
-        [block for block in blocks if block.covariance.process(guess.values) is not None], _coupling(design, guess)
+        [block for block in blocks if block.covariance.process(guess.values) is not None],
+        _coupling(design, guess) | _rivals(design),
     )
     while layers:
         chain = _longest_chain(layers, design, guess.values)

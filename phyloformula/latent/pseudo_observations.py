@@ -9,11 +9,11 @@ from phyloformula import ops
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import State
 from phyloformula.formula.spec import MAIN
-from phyloformula.ops import Array, Floats, Values
+from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.distributions import CONSTANT
 from phyloformula.priors.parameter import Naming
 
-MOST_SCALES = 8
+MOST_SCALES = 16  # that are probed one by one. Of more, a predictor's sites follow only its own effects' sd
 SLIGHT = 0.1  # a share of a site's variance that is not told from none
 
 
@@ -52,7 +52,26 @@ def scale_places(design: Design) -> list[tuple[str, int, float]]:
         )
         if np.isfinite(element.lb) and np.isinf(element.ub) and prior.name != CONSTANT
     ]
-    return places if len(places) <= MOST_SCALES else []
+    sds = {block.sd.key for block in design.blocks}
+    return places if len(places) <= MOST_SCALES else [place for place in places if place[0] in sds]
+
+
+def scale_owners(design: Design) -> list[Naming | None]:
+    """Return for each scale the predictor of whose effects it is the sd, if any."""
+    columns = {block.sd.key: block.columns for block in design.blocks}
+    return [
+        columns[key][position % len(columns[key])][0] if key in columns else None
+        for key, position, _ in scale_places(design)
+    ]
+
+
+def followed_scales(owners: Sequence[Naming | None], naming: Naming) -> Indices:
+    """Return the scales with which a predictor's sites move."""
+    if len(owners) <= MOST_SCALES:
+        return np.arange(max(1, len(owners)))
+    own = [owner == naming for owner in owners]
+    related = [owner is not None and owner.resp == naming.resp for owner in owners]
+    return np.flatnonzero(own if any(own) else related) if any(related) else np.arange(1)
 
 
 def log_scales(design: Design, values: Values) -> Array:
@@ -119,16 +138,12 @@ class Settable(NamedTuple):
 
     @classmethod
     def blank(cls, design: Design, fields: Sequence[Any]) -> "Settable":
-        scales = max(1, len(scale_places(design)))
-        sizes = {
-            naming: each.sizes[naming] for each in fields if each.role == "leading" for naming in each.approximated
-        }
-        rows = {
-            naming: MovingSites(np.zeros(size), np.zeros(size), np.zeros(size), np.ones(size), np.zeros((scales, size)))
-            for naming, size in sizes.items()
-        }
+        owners, rows = scale_owners(design), {}
+        for naming in (naming for field in fields if field.role == "leading" for naming in field.site_namings):
+            size, scales = len(design.rows.observed[naming.resp].frame), len(followed_scales(owners, naming))
+            rows[naming] = MovingSites(*np.zeros((3, size)), np.ones(size), np.zeros((scales, size)))
         trailing = {each.key: each.no_sites() for each in fields if each.role == "trailing"}
-        return cls(Motion(np.zeros(scales), np.zeros(scales)), rows, trailing)
+        return cls(Motion(*np.zeros((2, max(1, len(owners))))), rows, trailing)
 
     def map(self, function: Callable[[Array], Array]) -> "Settable":
         return Settable(

@@ -8,16 +8,17 @@ import numpy as np
 from phyloformula import ops
 from phyloformula.design.design import Design, add_effects
 from phyloformula.design.likelihood import Likelihood, State
-from phyloformula.latent.field import Field
+from phyloformula.latent.field import Field, Pair
 from phyloformula.latent.pseudo_observations import (
     Motion,
     MovingSites,
     RowSites,
     Settable,
     Sites,
+    followed_scales,
     from_origin,
     log_scales,
-    scale_places,
+    scale_owners,
 )
 from phyloformula.ops import Floats, Values
 from phyloformula.priors.parameter import Naming
@@ -38,6 +39,7 @@ class Approximation(NamedTuple):
 
     state: State
     variance: dict[Naming, Floats]
+    covariances: dict[Pair, Floats]  # in each row of the frame
 
 
 class SiteFitter:
@@ -46,19 +48,23 @@ class SiteFitter:
         sizes = {naming: size for field in fields for naming, size in field.sizes.items()}
         self.rows = {naming: RowSites(np.zeros(size), np.zeros(size)) for naming, size in sizes.items()}
         self.spread = {naming: design.predictors[naming].context.spread for naming in sizes}
+        self.categories = [own for field in fields for own in field.categories]
+        self.rows |= {naming: self.rows[own.predictors[0]] for own in self.categories for naming in own.namings}
+        self.together = {naming: own for own in self.categories for naming in own.namings}
 
     def _leading_sites(self, each: Field, rows: dict[Naming, RowSites]) -> Sites:
-        return each.no_sites()._replace(rows={naming: rows[naming] for naming in each.approximated})
+        return each.no_sites()._replace(rows={naming: rows[naming] for naming in each.site_namings})
 
     def _approximate(self, state: State, rows: dict[Naming, RowSites]) -> Approximation:
         variance = {naming: np.zeros(len(site.precision)) for naming, site in rows.items()}
+        pairs: dict[Pair, Floats] = {}
         for each in self.fields:
             if each.role != "trailing":
                 means, covariances = each.moments(state, self._leading_sites(each, rows))
-                state = add_effects(state, self.design.rows, means)
+                state, pairs = add_effects(state, self.design.rows, means), pairs | covariances
                 for naming in each.sizes:
                     variance[naming] = covariances[naming, naming][state.observed[naming.resp].positions]
-        return Approximation(state, variance)
+        return Approximation(state, variance, pairs)
 
     def _densities(self, at: Approximation, naming: Naming, shifts: Floats) -> Floats:
         """Return each row's log-likelihood with one predictor moved, in that row alone, by each of `shifts`."""
@@ -86,7 +92,9 @@ class SiteFitter:
         current = self._approximate(base, self.rows)
         is_exact = not any(each.approximated for each in self.fields if each.role != "trailing")
         for step in range(1, 2 if is_exact else steps + 1):
-            wanted = {naming: self._linearise(current, naming) for naming in self.rows}
+            wanted = {naming: self._linearise(current, naming) for naming in self.rows if naming not in self.together}
+            for own in self.categories:
+                wanted |= own.fitted(current.state, current.covariances)
             for share in (1.0 if is_exact else DAMPING) / 3.0 ** np.arange(30):
                 rows = {
                     naming: RowSites(
@@ -96,18 +104,19 @@ class SiteFitter:
                 }
                 proposed = self._approximate(base, rows)
                 moves = {
-                    naming: np.abs(proposed.state.linear[naming] - current.state.linear[naming]) for naming in rows
+                    naming: np.abs(proposed.state.linear[naming] - current.state.linear[naming])
+                    for naming in self.spread
                 }
                 widths = {naming: np.sqrt(proposed.variance[naming].clip(0)) for naming in rows}
                 if all(
-                    (moves[naming] <= LONGEST_MOVE * (widths[naming] + self.spread[naming])).all() for naming in rows
+                    (moves[naming] <= LONGEST_MOVE * (widths[naming] + self.spread[naming])).all() for naming in moves
                 ):
                     self.rows, current = rows, proposed
                     break
             if (
                 step >= least
                 and share >= DAMPING
-                and all(np.mean(moves[naming] > 0.03 * widths[naming]) < 0.01 for naming in rows)
+                and all(np.mean(moves[naming] > 0.03 * widths[naming]) < 0.01 for naming in moves)
             ):
                 break
         return current
@@ -124,23 +133,29 @@ class SiteFitter:
         return Settable(still.motion, rows, trailing)
 
     def set_in_motion(self, still: Settable, centre: Values, pairs: list[tuple[Values, Values]]) -> Settable:
-        """Fit how the sites change between the two values in `pairs[i]`, which differ in the `i`-th scale."""
+        """Fit how the sites change between the two values in `pairs[i]`, which differ in the `i`-th scale.
+
+        For many scales there is one pair, which differs in all of them.
+        """
         at = self.refine(centre, steps=10, least=4)
         home, slopes = self.rows, self._slopes(pairs, list(still.rows))
-        power = _powers(
-            np.concatenate([each[0] for each in slopes.values()]),
-            np.concatenate([home[naming].precision for naming in slopes]),
-        )
-        logs, sds = log_scales(self.design, centre), {block.sd.key: block for block in self.design.blocks}
-        owners = [
-            sds[key].columns[position][0] if key in sds else None for key, position, _ in scale_places(self.design)
-        ]
-        power[[owner is not None for owner in owners]] = 2
+        logs, owners = log_scales(self.design, centre), scale_owners(self.design)
+        power = np.full(len(logs), 2.0)
+        if len(pairs) == len(logs):
+            power = _powers(
+                np.concatenate([each[0] for each in slopes.values()]),
+                np.concatenate([home[naming].precision for naming in slopes]),
+            )
+            power[[owner is not None for owner in owners]] = 2
         rows = {}
         for naming, each in slopes.items():
-            variances = np.exp(2 * logs) * [owner == naming for owner in owners]
-            least = np.outer(self._is_one_sided(at, naming), ONE_SIDED_SHARE * variances / (variances.sum() or 1))
-            rows[naming] = MovingSites.through(home[naming], each, power, least)
+            scales, rivals = followed_scales(owners, naming), self.together.get(naming)
+            is_own = [owner in (rivals.predictors if rivals else [naming]) for owner in owners]
+            variances = (np.exp(2 * logs) * is_own)[scales]
+            shares = variances / (variances.sum() or 1)
+            least = np.outer(self._is_one_sided(at, naming), ONE_SIDED_SHARE * shares)
+            own = each if len(pairs) == len(logs) else each * shares
+            rows[naming] = MovingSites.through(home[naming], own, power[scales], least)
         return still._replace(motion=Motion(logs, power), rows=rows)
 
     def _slopes(self, pairs: list[tuple[Values, Values]], namings: list[Naming]) -> dict[Naming, Floats]:
@@ -169,23 +184,32 @@ class SiteFitter:
         return slopes
 
     def _is_one_sided(self, at: Approximation, naming: Naming) -> np.ndarray:
+        if naming not in self.spread:  # a reference category, which bounds the others as they bound each other
+            return np.all([self._is_one_sided(at, other) for other in self.together[naming].predictors], axis=0)
         low, here, high = self._densities(at, naming, 30 * self.spread[naming] * np.array([[-1], [0], [1]]))
         return np.fmax(low, high) >= here
+
+    def _linearised(self, at: Approximation) -> tuple[dict[Naming, Floats], dict[Naming, Floats]]:
+        """Return each predictor's own precision in each row, and the slope there."""
+        precisions = {naming: self.rows[naming].precision for naming in self.spread}
+        slopes = {
+            naming: self.rows[naming].information - precision * from_origin(self.design, at.state, naming)
+            for naming, precision in precisions.items()
+        }
+        for pairs, own in (categories.joined(at.state, self.rows) for categories in self.categories):
+            precisions, slopes = precisions | {naming: pairs[naming, naming] for naming in own}, slopes | own
+        return precisions, slopes
 
     def marginal_precision(self, at: Approximation) -> dict[Naming, Floats]:
         """Return what each row's precision is worth to a trailing field, once the leading one has had its share."""
         return {
-            naming: site.precision * (1 - site.precision * at.variance[naming]).clip(0)
-            for naming, site in self.rows.items()
+            naming: precision * (1 - precision * at.variance[naming]).clip(0)
+            for naming, precision in self._linearised(at)[0].items()
         }
 
     def _trailing_sites(self, each: Field, at: Approximation, trust_effects: bool) -> Sites:
-        slopes = {
-            naming: self.rows[naming].information
-            - self.rows[naming].precision * from_origin(self.design, at.state, naming)
-            for naming in (each.sizes if trust_effects else ())
-        }
-        return each.fixed_sites(self.marginal_precision(at), slopes, at.state.values)
+        slopes = {naming: slope for naming, slope in self._linearised(at)[1].items() if naming in each.sizes}
+        return each.fixed_sites(self.marginal_precision(at), slopes if trust_effects else {}, at.state.values)
 
 
 def _averaged_over_means(part: Field, likelihood: Likelihood, state: State, moved: State) -> Floats:

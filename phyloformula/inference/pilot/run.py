@@ -14,7 +14,7 @@ from phyloformula.inference.pilot.search import Search
 from phyloformula.inference.pilot.shape import measure_warp
 from phyloformula.inference.pilot.whitening import MOST_COUPLED, Mode, Whitening
 from phyloformula.inference.target import Target
-from phyloformula.latent.pseudo_observations import Settable, log_scales
+from phyloformula.latent.pseudo_observations import MOST_SCALES, Settable, log_scales
 from phyloformula.latent.site_fitting import SiteFitter
 from phyloformula.ops import Floats
 
@@ -112,4 +112,6 @@ def _set_sites_in_motion(target: Target, fitter: SiteFitter, sites: Settable, wh
     slopes = np.array(changes) / 1e-3
     if size and np.isfinite(slopes).all() and slopes.any(axis=0).all():
         steps = np.linalg.pinv(slopes) * np.linalg.norm(slopes, axis=0).clip(0.15, 0.6)[:, None]
+        if len(steps) > MOST_SCALES:
+            steps = 0.2 * np.linalg.pinv(slopes).sum(axis=0, keepdims=True)
         target.set_sites(fitter.set_in_motion(sites, centre, [(values(-u), values(u)) for u in steps]))
