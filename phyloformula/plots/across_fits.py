@@ -1,5 +1,6 @@
 """One parameter's estimates in several fits, a fit to a row."""
 
+import math
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -83,7 +84,7 @@ def plot_across(
     estimator: tuple[float, bool, bool],
     ax: Any,
 ) -> "Figure":
-    """`Fits.plot_estimates` describes the arguments. `estimator` is `prob`, `robust` and `hdi`."""
+    """Draw `Fits.plot_estimates`, which describes the arguments. `estimator` is `prob`, `robust` and `hdi`."""
     panels: dict[tuple[str, Hashable], list[Entry]] = {}
     for entry, own in zip(entries, _parameters(entries, variable, regex), strict=True):
         for name in dict.fromkeys(own):
@@ -91,22 +92,24 @@ def plot_across(
     names = list(dict.fromkeys(name for name, _ in panels))
     if beside is not None and len(names) > 1:
         raise PhyloformulaError(f"`beside` is for one parameter, but {listing(names)} are drawn. {CURE}")
-    others = _numbers("beside", {} if beside is None else beside, [each.key for each in entries], (2,))
+    others = _numbers("beside", {} if beside is None else beside, [entry.key for entry in entries], (2,))
     titles = {(name, part): name if part is None else part for name, part in panels}
     if not isinstance(reference, Mapping):
         reference = {} if reference is None else dict.fromkeys(titles.values(), reference)
     references = _numbers("reference", reference, list(titles.values()), ())
-    rows = {row: place for place, row in enumerate(dict.fromkeys(each.row for each in entries))}
+    rows = {row: place for place, row in enumerate(dict.fromkeys(entry.row for entry in entries))}
     labels, columns = [", ".join(map(str, row)) for row in rows], min(len(panels), MOST_COLUMNS)
     figure, axes = canvas.panels(len(panels), ax, CURE, columns=columns)
     if ax is None:
-        height = canvas.rows_height(len(rows)) * -(-len(panels) // columns)
+        height = canvas.rows_height(len(rows)) * math.ceil(len(panels) / columns)
         figure.set_size_inches(canvas.labels_width(labels) + max(4, 2.3 * columns), height)
-    for number, (name, part) in enumerate(sorted(panels, key=lambda each: names.index(each[0]))):
+    for number, (name, part) in enumerate(sorted(panels, key=lambda panel_key: names.index(panel_key[0]))):
         panel, members = axes[number], panels[name, part]
-        intervals = [Intervals.of(Catalogue(each.fit).draws([name]), *estimator) for each in members]
-        places = np.array([rows[each.row] for each in members], float)
-        _draw_panel(panel, intervals, places, [others.get(e.key) for e in members], references.get(titles[name, part]))
+        intervals = [Intervals.of(Catalogue(member.fit).draws([name]), *estimator) for member in members]
+        places = np.array([rows[member.row] for member in members], float)
+        _draw_panel(
+            panel, intervals, places, [others.get(member.key) for member in members], references.get(titles[name, part])
+        )
         canvas.label_rows(panel, labels)
         panel.tick_params(labelleft=ax is not None or not number % columns)
         canvas.caption(panel, x=f"{name}\n{describe(*estimator)}", title=None if part is None else str(part))

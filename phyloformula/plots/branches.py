@@ -1,5 +1,6 @@
 """Lays out a tree, from left to right or as a fan, and draws its branches and tip labels."""
 
+import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ ARC_STEP = np.radians(2)
 MOST_FAN_LABELS, SAMPLED_FAN_LABELS = 200, 72
 
 
-class Layout(NamedTuple):
+class TreeLayout(NamedTuple):
     """Where to draw the part of a tree that joins some tips. Arrays are indexed by the whole tree's nodes."""
 
     tree: Tree
@@ -29,7 +30,7 @@ class Layout(NamedTuple):
     is_fan: bool = False
 
     @classmethod
-    def of(cls, tree: Tree, tips: Indices, is_fan: bool = False) -> "Layout":
+    def of(cls, tree: Tree, tips: Indices, is_fan: bool = False) -> "TreeLayout":
         tips = np.sort(tips)
         below = count_below(tree, tips)
         top = np.flatnonzero(below == len(tips))[-1] if len(tips) > 1 else 0
@@ -69,7 +70,7 @@ def on_circle(radius: Any, angle: Any) -> Floats:
     return np.stack([radius * np.cos(angle), radius * np.sin(angle)], axis=-1)
 
 
-def _arcs(layout: Layout, nodes: Indices) -> list[Floats]:
+def _arcs(layout: TreeLayout, nodes: Indices) -> list[Floats]:
     """Return each node's branch in a fan: along its parent's circle, and then outwards."""
     above = layout.tree.parent[nodes]
     start, stop = layout.angle(layout.row[above]), layout.angle(layout.row[nodes])
@@ -81,7 +82,7 @@ def _arcs(layout: Layout, nodes: Indices) -> list[Floats]:
     return np.split(on_circle(radius, start[branch] + (stop - start)[branch] * share.clip(0, 1)), ends[:-1])
 
 
-def draw_branches(ax: "Axes", layout: Layout, weight: float = 1.0, **style: Any) -> "LineCollection":
+def draw_branches(ax: "Axes", layout: TreeLayout, weight: float = 1.0, **style: Any) -> "LineCollection":
     """Draw an elbow for each of `layout.nodes[1:]`, from its parent."""
     from matplotlib.collections import LineCollection
 
@@ -106,7 +107,7 @@ def draw_branches(ax: "Axes", layout: Layout, weight: float = 1.0, **style: Any)
     return branches
 
 
-def label_tips(ax: "Axes", layout: Layout) -> None:
+def label_tips(ax: "Axes", layout: TreeLayout) -> None:
     """Name the tips of a tree that runs from left to right."""
     ax.yaxis.tick_right()
     canvas.label_rows(ax, layout.labels)
@@ -118,14 +119,16 @@ def label_tips(ax: "Axes", layout: Layout) -> None:
         canvas.caption(ax, x=f"Distance from the root ({len(ax.get_yticks())} of {count:,} tips named)")
 
 
-def frame_fan(ax: "Axes", layout: Layout, radius: float, with_labels: bool) -> None:
+def frame_fan(ax: "Axes", layout: TreeLayout, radius: float, with_labels: bool) -> None:
     """Name the tips around a circle that holds all else, and fit the axes to them."""
     count, labels = len(layout.tips), layout.labels
-    rows = np.arange(0, count, 1 if count <= MOST_FAN_LABELS else -(-count // SAMPLED_FAN_LABELS))
+    rows = np.arange(0, count, 1 if count <= MOST_FAN_LABELS else math.ceil(count / SAMPLED_FAN_LABELS))
     size = 8 if count <= 60 else 6
-    for row, angle in zip(rows.tolist(), layout.angle(rows), strict=True) if with_labels else ():
+    named = rows if with_labels else rows[:0]
+    for row, angle in zip(named.tolist(), layout.angle(named), strict=True):
         is_left = np.cos(angle) < 0
-        turn: dict[str, Any] = {"rotation": np.degrees(angle) + 180 * is_left, "ha": "right" if is_left else "left"}
+        rotation = np.degrees(angle) + (180 if is_left else 0)
+        turn: dict[str, Any] = {"rotation": rotation, "ha": "right" if is_left else "left"}
         x, y = on_circle(radius + 0.02, angle)
         text = ax.text(x, y, labels[row], size=size, va="center", rotation_mode="anchor", **turn, **canvas.AS_TYPED)
         text.set_in_layout(False)
@@ -133,9 +136,9 @@ def frame_fan(ax: "Axes", layout: Layout, radius: float, with_labels: bool) -> N
         leaders = on_circle(np.c_[layout.radius(layout.tips), np.ones(count)], layout.angle(rows)[:, None])
         canvas.lines(ax, leaders[..., 0], leaders[..., 1], color=canvas.GREY, linewidth=0.5, linestyle=":")
     inches = min(ax.get_position().size * ax.figure.figure.get_size_inches()) / 2
-    names = with_labels * (canvas.labels_width([labels[row] for row in rows]) - 0.3) * size / 8
+    names = (canvas.labels_width([labels[row] for row in rows]) - 0.3) * size / 8 if with_labels else 0
     reach = (radius + 0.04) / max(0.4, 1 - names / inches)
     ax.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal", xticks=[], yticks=[])
     ax.spines[:].set_visible(False)
-    some = f"; {len(rows)} of {count:,} tips named" * (with_labels and len(rows) < count)
+    some = f"; {len(rows)} of {count:,} tips named" if with_labels and len(rows) < count else ""
     canvas.caption(ax, x=f"The radius of the tree is {np.ptp(layout.tree.depth[layout.nodes]):.3g}{some}")

@@ -1,5 +1,6 @@
 """Figures, panels, colours and text, the same in every picture. matplotlib is imported on first use."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -44,7 +45,7 @@ def own_axes(ax: Any, count: int, cure: str) -> tuple["Figure", list["Axes"]]:
     from matplotlib.axes import Axes
 
     axes = list(np.ravel(ax))
-    if not all(isinstance(each, Axes) for each in axes):
+    if not all(isinstance(panel, Axes) for panel in axes):
         raise PhyloformulaError(f"`ax` must be a matplotlib Axes or a list of them, not {type(ax).__name__}.")
     if len(axes) != count:
         raise PhyloformulaError(f"This picture has {count} panels, but `ax` has {len(axes)}. Give one for each. {cure}")
@@ -64,7 +65,7 @@ def panels(
         return own_axes(ax, count, cure)
     require_few(count, cure)
     columns = columns or grid_columns(count)
-    rows = -(-count // columns)
+    rows = math.ceil(count / columns)
     scale = 1.35 if count == 1 else min(1, (3 / columns) ** 0.7)
     figure = new_figure(scale * size[0] * columns, scale * size[1] * rows)
     grid = figure.add_gridspec(rows, columns)
@@ -128,7 +129,7 @@ def labels_width(labels: Sequence[str]) -> float:
 
 
 def _every_few(count: int, most: int) -> np.ndarray:
-    return np.arange(0, count, -(-count // most))
+    return np.arange(0, count, math.ceil(count / most))
 
 
 def spread(count: int, most: int) -> np.ndarray:
@@ -158,7 +159,7 @@ def legend(ax: "Axes", entries: Mapping[str, Any], title: str | None = None, is_
     from matplotlib.artist import Artist
     from matplotlib.lines import Line2D
 
-    handles = [each if isinstance(each, Artist) else Line2D([], [], color=each, lw=2) for each in entries.values()]
+    handles = [entry if isinstance(entry, Artist) else Line2D([], [], color=entry, lw=2) for entry in entries.values()]
     # A label that starts with an underscore would be dropped, so the labels are filled in afterwards.
     box = ax.legend(
         handles,
@@ -167,7 +168,7 @@ def legend(ax: "Axes", entries: Mapping[str, Any], title: str | None = None, is_
         loc="upper center" if is_below else "upper left",
         bbox_to_anchor=(0.5, 0) if is_below else (1, 1),
         borderaxespad=4.5 if is_below else None,
-        ncols=max(1, 60 // (6 + max(map(len, entries)))) if is_below else -(-len(handles) // 14),
+        ncols=max(1, 60 // (6 + max(map(len, entries)))) if is_below else math.ceil(len(handles) / 14),
         frameon=False,
         fontsize=8,
         title_fontsize=8,
@@ -190,7 +191,7 @@ def colour_bar(marks: Any, ax: "Axes", title: str, location: str) -> None:
 
 
 def jitter(count: int, width: float) -> Floats:
-    """Return offsets that fill a strip evenly, and are the same every time."""
+    """Return offsets that fill a strip evenly and are the same every time: the golden-ratio sequence."""
     return width * ((np.arange(count) * (np.sqrt(5) - 1) / 2 + 0.5) % 1 - 0.5)
 
 

@@ -41,8 +41,8 @@ IMPUTING_DRAWS = 500
 
 
 @dataclass(frozen=True)
-class Check:
-    """One panel's numbers."""
+class PredictiveCheck:
+    """The data and simulations of one panel."""
 
     response: Response
     label: str
@@ -58,8 +58,8 @@ class Check:
         return min(low, self.observed.min()), max(high, self.observed.max())
 
 
-def _dens_overlay(ax: "Axes", check: Check) -> dict[str, Any]:
-    """ArviZ's estimate spans each data set's extremes, and so is too coarse where the tails are heavy."""
+def _dens_overlay(ax: "Axes", check: PredictiveCheck) -> dict[str, Any]:
+    """Overlay densities. ArviZ's estimate spans each data set's extremes, so is too coarse for heavy tails."""
     support, (low, high) = check.response.family.support, padded(*check.span, 0.15)
     grid = np.linspace(max(low, support.lb), min(high, support.ub), POINTS)
     simulated, observed = (
@@ -76,7 +76,7 @@ def _dens_overlay(ax: "Axes", check: Check) -> dict[str, Any]:
     return {OBSERVED: canvas.INK, check.source: canvas.PALE}
 
 
-def _ecdf_overlay(ax: "Axes", check: Check) -> dict[str, Any]:
+def _ecdf_overlay(ax: "Axes", check: PredictiveCheck) -> dict[str, Any]:
     low, high = padded(*check.span)
     for rows, style in ((check.simulated, SIMULATED_LINES), (check.observed, OBSERVED_LINES)):
         draw_distributions(ax, rows.clip(low, high), "ecdf", **style)
@@ -94,7 +94,7 @@ def _whole_edges(low: float, high: float, most: int) -> Floats:
     return np.floor(low) - 0.5 + width * np.arange((np.ceil(high) - np.floor(low)) // width + 2)
 
 
-def _hist(ax: "Axes", check: Check) -> dict[str, Any]:
+def _hist(ax: "Axes", check: PredictiveCheck) -> dict[str, Any]:
     bins = int(np.clip(2 * np.sqrt(check.observed.shape[1]), 6, 30))
     is_whole = _is_discrete(check.response)
     edges = _whole_edges(*check.span, 30) if is_whole else np.linspace(*padded(*check.span, 0.001), bins + 1)
@@ -105,7 +105,7 @@ def _hist(ax: "Axes", check: Check) -> dict[str, Any]:
     return {OBSERVED: "#C8C8C8", check.source: canvas.BLUE}
 
 
-def _bars(ax: "Axes", check: Check) -> dict[str, Any]:
+def _bars(ax: "Axes", check: PredictiveCheck) -> dict[str, Any]:
     family = check.response.family
     if family.kind == "category":
         edges = family.first_code - 0.5 + np.arange(len(family.categories) + 1)
@@ -126,7 +126,7 @@ def _bars(ax: "Axes", check: Check) -> dict[str, Any]:
     return {OBSERVED: bars[0], f"{check.source}:\nmean and {100 * check.prob:g}%": dots}
 
 
-def _rootogram(ax: "Axes", check: Check) -> dict[str, Any]:
+def _rootogram(ax: "Axes", check: PredictiveCheck) -> dict[str, Any]:
     entries, top = _bars(ax, check), ax.get_ylim()[1]
     ax.set_yscale("function", functions=(lambda y: np.sign(y) * np.sqrt(np.abs(y)), lambda y: y * np.abs(y)))
     step = np.ceil(np.sqrt(top) / 6)
@@ -136,7 +136,7 @@ def _rootogram(ax: "Axes", check: Check) -> dict[str, Any]:
     return entries
 
 
-def _scatter_avg(ax: "Axes", check: Check) -> dict[str, Any]:
+def _scatter_avg(ax: "Axes", check: PredictiveCheck) -> dict[str, Any]:
     average, observed = check.simulated.mean(axis=0), check.observed.mean(axis=0)
     ax.scatter(average, observed, color=canvas.BLUE, gid="observed", **canvas.dot_style(len(average)))
     ax.axline((observed.mean(),) * 2, slope=1, color=canvas.GREY, linewidth=0.8, linestyle="--")
@@ -144,7 +144,7 @@ def _scatter_avg(ax: "Axes", check: Check) -> dict[str, Any]:
     return {}
 
 
-def _stat(ax: "Axes", check: Check) -> dict[str, Any]:
+def _stat(ax: "Axes", check: PredictiveCheck) -> dict[str, Any]:
     statistic = check.stat if callable(check.stat) else STATISTICS[check.stat]
     if np.ndim(first := statistic(check.observed[0])) or not np.isreal(first):
         raise PhyloformulaError("The function in `stat` must turn an array into one number, as np.median does.")
@@ -158,7 +158,7 @@ def _stat(ax: "Axes", check: Check) -> dict[str, Any]:
     return {OBSERVED: canvas.INK, check.source: canvas.PALE}
 
 
-def _intervals(ax: "Axes", check: Check) -> dict[str, Any]:
+def _intervals(ax: "Axes", check: PredictiveCheck) -> dict[str, Any]:
     intervals = Intervals.of(check.simulated, check.prob, robust=True)
     order, count = np.argsort(intervals.estimate, kind="stable"), len(intervals.estimate)
     places = np.arange(1.0, count + 1)
@@ -172,7 +172,7 @@ def _intervals(ax: "Axes", check: Check) -> dict[str, Any]:
 
 
 class Kind(NamedTuple):
-    draw: Callable[["Axes", Check], dict[str, Any]]  # returns the legend's entries
+    draw: Callable[["Axes", PredictiveCheck], dict[str, Any]]  # returns the legend's entries
     ndraws: int = 1000
     needs_whole_numbers: bool = False
 
@@ -214,9 +214,9 @@ def _with_censored_imputed(fit: Posterior, response: Response, rng: np.random.Ge
     To leave them out would keep a biased sample of what the model predicts.
     """
     encoded = [part.design.rows.observed[response.name] for part in fit.parts]
-    distinct = list({np.asarray(each.y).tobytes(): each for each in encoded}.values())
+    distinct = list({np.asarray(observed.y).tobytes(): observed for observed in encoded}.values())
     if "cens" not in encoded[0].data:
-        return [np.asarray(each.y) for each in distinct], 0
+        return [np.asarray(observed.y) for observed in distinct], 0
     count = min(IMPUTING_DRAWS, fit.sampled.count, max(50, MOST_NUMBERS // len(fit.design.frame)))
     drawn = posterior_predict(fit, resp=response_label(response), ndraws=count, seed=rng).to_numpy().reshape(count, -1)
     drawn, completed = rng.permuted(drawn, axis=0), []
@@ -237,7 +237,7 @@ def _columns(
     label = canvas.response_text(response)
     if not is_kept.any():
         raise PhyloformulaError(f"Every value of {label} is missing or has no weight, so there is nothing to compare.")
-    note = f" ({censored:,} censored values imputed)" * bool(censored)
+    note = f" ({censored:,} censored values imputed)" if censored else ""
     labels = response.family.categories if response.family.kind == "composition" else [label]
     for column, name in enumerate(labels):
         yield name + note, observed[:, is_kept, column], simulated[:, is_kept, column]
@@ -287,7 +287,7 @@ def pp_check(
         count = usual if ndraws is None else ndraws
         drawn = posterior_predict(fit, None, re_formula, resp=response_label(response), ndraws=count, seed=rng)
         for column in _columns(fit, response, drawn.to_numpy().reshape(-1, *drawn.shape[2:]), rng):
-            checks.append((kind, Check(response, *column, source, prob, stat or "mean")))
+            checks.append((kind, PredictiveCheck(response, *column, source, prob, stat or "mean")))
     figure, axes = canvas.panels(len(checks), ax, "Choose one response with `resp`.", (4.6, 2.7), min(len(checks), 2))
     for panel, (kind, check) in zip(axes, checks, strict=True):
         if entries := kind.draw(panel, check):

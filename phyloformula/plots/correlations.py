@@ -1,5 +1,6 @@
 """Heat maps of the correlations among responses: along the tree beside those of the residuals."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -79,13 +80,15 @@ def _heat_map(ax: "Axes", cells: Floats, labels: list[str]) -> Any:
     size = len(labels)
     image = ax.imshow(cells, cmap="RdBu_r", vmin=-1, vmax=1, interpolation="nearest")
     ax.plot([-0.5, size - 0.5], [-0.5, size - 0.5], color="#BBBBBB", linewidth=0.6)
-    places = range(0, size, -(-size // MOST_LABELS))
+    places = range(0, size, math.ceil(size / MOST_LABELS))
     shown, text = [labels[place] for place in places], {"fontsize": min(8, 450 / len(places)), **AS_TYPED}
     ax.set_xticks(places, shown, rotation=90, **text)
     ax.set_yticks(places, shown, **text)
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
-    for row, column in np.argwhere(np.isfinite(cells)) if size <= MOST_NUMBERED else ():
+    if size > MOST_NUMBERED:
+        return image
+    for row, column in np.argwhere(np.isfinite(cells)):
         value = cells[row, column]
         colour = "white" if abs(value) > 0.6 else INK
         ax.text(column, row, f"{value:z.2f}".replace("-", "−"), ha="center", va="center", fontsize=7, color=colour)

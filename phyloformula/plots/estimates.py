@@ -26,7 +26,7 @@ HEIGHT = 0.75  # of a density, in rows
 
 
 def _draw_densities(ax: "Axes", draws: Floats) -> None:
-    """Each is as high as the others, so that a narrow one does not flatten the rest."""
+    """Draw each column's density at the same height, so that a narrow one does not flatten the rest."""
     for row, own in enumerate(draws.T):
         if np.isfinite(own).any() and np.nanmax(own) > np.nanmin(own):
             grid, height = curve(own)
@@ -35,7 +35,7 @@ def _draw_densities(ax: "Axes", draws: Floats) -> None:
 
 
 def _row_name(key: Any, names: list[Any]) -> str:
-    """A number or a logical value says nothing without its variable."""
+    """Label a row. A number or a logical value is shown with the name of its variable."""
     values = key if isinstance(key, tuple) else (key,)
     return ", ".join(
         label(value) if name is None or (isinstance(value, str) and not value.isdigit()) else f"{name} = {label(value)}"

@@ -9,7 +9,7 @@ SCREEN_DPI = 100
 
 class Picture(Figure):
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
-        """IPython draws figures only once pyplot has been used; until then it asks here."""
+        """Show the figure in a notebook. IPython's own hook for figures is only set once pyplot has been used."""
         buffer = BytesIO()
         self.savefig(buffer, format="png", dpi=2 * SCREEN_DPI)
         return buffer.getvalue(), {"width": round(self.get_figwidth() * SCREEN_DPI)}

@@ -11,7 +11,7 @@ from phyloformula.formula.spec import MAIN
 from phyloformula.latent.related import RelatedTerm
 from phyloformula.ops import Floats, Indices
 from phyloformula.plots import canvas
-from phyloformula.plots.branches import LAYOUTS, Layout, draw_branches
+from phyloformula.plots.branches import LAYOUTS, TreeLayout, draw_branches
 from phyloformula.plots.intervals import Intervals, describe, draw_intervals, mark_reference
 from phyloformula.plots.tip_traits import (
     TipTrait,
@@ -71,7 +71,7 @@ def _tip_effects(fit: Posterior, terms: list[RelatedTerm], coef: str | None) -> 
         if naming == term.naming and coef in (None, name)
     ]
     draws = coefficient_draws(fit, coefficients)
-    return [(f"Effect on {each.label}", own) for each, own in zip(coefficients, draws, strict=True)]
+    return [(f"Effect on {coefficient.label}", own) for coefficient, own in zip(coefficients, draws, strict=True)]
 
 
 def _observed_response(fit: Posterior, response: Response, tips: Indices, count: int) -> TipTrait:
@@ -81,7 +81,7 @@ def _observed_response(fit: Posterior, response: Response, tips: Indices, count:
         if family.kind == "composition":
             rows = y / y.sum(axis=1, keepdims=True)
         elif categories:
-            codes = y - family.first_code * (family.kind == "category")
+            codes = y - family.first_code if family.kind == "category" else y
             rows = indicators(np.nan_to_num(codes, nan=-1).astype(int), len(categories))
         else:
             exposures = [key for key in ("trials", "rate") if key in observed.data]
@@ -91,8 +91,8 @@ def _observed_response(fit: Posterior, response: Response, tips: Indices, count:
     return TipTrait.of_rows(name, rows[counts], tips[counts], count, categories, bool(family.threshold_count))
 
 
-def _traits(fit: Posterior, traits: Any, term: RelatedTerm, layout: Layout, tips: Indices) -> list[TipTrait]:
-    """`tips` has each level's place in the layout."""
+def _traits(fit: Posterior, traits: Any, term: RelatedTerm, layout: TreeLayout, tips: Indices) -> list[TipTrait]:
+    """Return the traits to show at the tips. `tips` has each level's place in the layout."""
     if isinstance(traits, pd.DataFrame | pd.Series):
         return read_traits(traits, layout)
     response, frame = response_named(fit.design, term.naming.resp), fit.design.rows.observed[term.naming.resp].frame
@@ -106,21 +106,26 @@ def _traits(fit: Posterior, traits: Any, term: RelatedTerm, layout: Layout, tips
 
 
 def _state_title(ancestry: Ancestry) -> tuple[str, bool]:
-    """Also tell whether the states are on the scale of the observed response."""
+    """Return a title for the states, and whether they are on the scale of the observed response."""
     naming, response, trait = ancestry.namings[0], ancestry.response, ancestry.trait
     family, name = response.family, canvas.response_text(response)
     link = "identity" if trait.transform or None in ancestry.trees else ancestry.link
     if ancestry.gives_probabilities:
-        return f"Ancestral probability of {name}" + f" = {ancestry.only_category}" * bool(ancestry.only_category), False
+        category = f" = {ancestry.only_category}" if ancestry.only_category else ""
+        return f"Ancestral probability of {name}{category}", False
     if other := trait.coef or naming.nlpar or naming.dpar:
-        return f"Ancestral {other}" + f" ({link} scale)" * (link != "identity"), False
+        return f"Ancestral {other}{_scale_note(link)}", False
     if family.outcome_labels and link == "identity":
         return f"Ancestral probability of {name} = {family.outcome_labels[1]}", False
     link = "log" if family.has_log_scale else link
-    return f"Ancestral {name}" + f" ({link} scale)" * (link != "identity"), link == "identity"
+    return f"Ancestral {name}{_scale_note(link)}", link == "identity"
 
 
-def _states(fit: Posterior, trait: Trait, layout: Layout, tips: Indices, prob: float) -> States:
+def _scale_note(link: str) -> str:
+    return "" if link == "identity" else f" ({link} scale)"
+
+
+def _states(fit: Posterior, trait: Trait, layout: TreeLayout, tips: Indices, prob: float) -> States:
     ancestry = Ancestry.of(fit.design, trait, with_tips=True)
     if ancestry.categories and not ancestry.gives_probabilities:
         raise PhyloformulaError("Each category has a predictor, and a tree shows one. Choose it with `dpar`.")
@@ -135,7 +140,7 @@ def _states(fit: Posterior, trait: Trait, layout: Layout, tips: Indices, prob: f
     return States(title, numbers, key if ancestry.categories else None, is_on_response_scale)
 
 
-def _print_states(ax: "Axes", layout: Layout, inner: Indices, states: States) -> None:
+def _print_states(ax: "Axes", layout: TreeLayout, inner: Indices, states: States) -> None:
     for place, (estimate, error, lower, upper) in zip(layout.position(inner), states.numbers[inner, 0], strict=True):
         digits = int(np.clip(1 - np.floor(np.log10(2 * error)), 0, 6)) if error > 0 else 2
         text = f"{estimate:.{digits}f}\n[{lower:.{digits}f}, {upper:.{digits}f}]"
@@ -144,7 +149,7 @@ def _print_states(ax: "Axes", layout: Layout, inner: Indices, states: States) ->
     ax.set_xlim(start - 0.17 * (stop - start), stop)
 
 
-def _draw_numbers(ax: "Axes", layout: Layout, states: States, scale: dict[str, Any]) -> None:
+def _draw_numbers(ax: "Axes", layout: TreeLayout, states: States, scale: dict[str, Any]) -> None:
     estimates, count, inner = states.numbers[:, 0, 0], len(layout.tips), np.setdiff1d(layout.nodes, layout.tips)
     branches = draw_branches(ax, layout, 2.2, array=estimates[layout.nodes[1:]], **scale)
     if count <= canvas.MOST_LABELS:
@@ -156,7 +161,7 @@ def _draw_numbers(ax: "Axes", layout: Layout, states: States, scale: dict[str, A
     canvas.colour_bar(branches, ax, states.title, "top")
 
 
-def _draw_probabilities(ax: "Axes", layout: Layout, states: States, key: TipTrait) -> None:
+def _draw_probabilities(ax: "Axes", layout: TreeLayout, states: States, key: TipTrait) -> None:
     """A branch has the colour of its likeliest category, paler where that is less sure. Small trees get pies too."""
     from matplotlib.colors import to_rgba_array
     from matplotlib.path import Path
@@ -223,7 +228,7 @@ def plot_tree(
     terms = choose_terms(fit.design, trait)
     tree = terms[0].matched.vcv.tree
     tips = tree.tips[terms[0].matched.positions]
-    places = Layout.of(tree, tips, layout == "fan")
+    places = TreeLayout.of(tree, tips, layout == "fan")
     traits = [] if traits is None and ax is not None and not places.is_fan else traits
     shown = _traits(fit, traits, terms[0], places, np.searchsorted(places.tips, tips))
     effects = [] if places.is_fan else _tip_effects(fit, terms, coef)
@@ -232,10 +237,11 @@ def plot_tree(
     if states and states.is_on_response_scale and traits is None and places.is_fan:
         scale = colour_scale(np.append(states.numbers[places.nodes, 0, 0], shown[0].values))
         shown = [shown[0]._replace(scale=scale)]
-    is_printed = len(tips) <= MOST_NODE_LABELS and not places.is_fan
-    figure, axes = tree_panels(
-        places, len(effects), shown, labels, ancestral * (0.7 + 0.12 * len(tips) * is_printed), ax
-    )
+    extra_height = 0.0
+    if ancestral:
+        has_node_labels = len(tips) <= MOST_NODE_LABELS and not places.is_fan
+        extra_height = 0.7 + (0.12 * len(tips) if has_node_labels else 0)
+    figure, axes = tree_panels(places, len(effects), shown, labels, extra_height, ax)
     if states is None:
         draw_branches(axes[0], places)
     elif states.categories is None:

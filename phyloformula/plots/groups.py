@@ -32,30 +32,32 @@ UNPOOLED_DRAWS = 400
 def _by_group(fit: Posterior, group: Names, coef: Names, total: bool) -> list[list[Coefficient]]:
     if fit.design.blocks:
         chosen("group", group, [block.name for block in fit.design.blocks])
-    varying = [each for each in group_coefficients(fit, group, total) if each.block is not None]
-    labels = chosen("coef", coef, [each.label for each in varying])
+    varying = [coefficient for coefficient in group_coefficients(fit, group, total) if coefficient.block is not None]
+    labels = chosen("coef", coef, [coefficient.label for coefficient in varying])
     found: dict[str, list[Coefficient]] = {}
-    for each in (each for label in labels for each in varying if each.label == label):
-        found.setdefault(each.group, []).append(each)
+    for label in labels:
+        for coefficient in varying:
+            if coefficient.label == label:
+                found.setdefault(coefficient.group, []).append(coefficient)
     if not found:
         raise PhyloformulaError("`group` or `coef` is empty. Name at least one, or leave it out.")
     return list(found.values())
 
 
 def _require_one_membership(coefficients: list[Coefficient], what: str) -> None:
-    if any(each.block and len(each.block.spec.members) > 1 for each in coefficients):
+    if any(coefficient.block and len(coefficient.block.spec.members) > 1 for coefficient in coefficients):
         raise PhyloformulaError(f"{what} needs each row in one level, but {coefficients[0].group} has several.")
 
 
 def _forests(groups: list[list[Coefficient]], top: int | None, ax: Any) -> tuple["Figure", list[list["Axes"]]]:
     """Return a row of panels for each group, as high as its levels need."""
-    counts = [len(each) for each in groups]
+    counts = [len(group) for group in groups]
     if ax is not None:
         figure, axes = canvas.own_axes(ax, sum(counts), CURE)
         return figure, [axes[stop - count : stop] for stop, count in zip(np.cumsum(counts), counts, strict=True)]
     canvas.require_few(sum(counts), CURE)
-    heights = [canvas.rows_height(min(len(each[0].levels), top or np.inf)) for each in groups]  # type: ignore[arg-type]
-    labels = max(canvas.labels_width(each[0].levels) for each in groups)
+    heights = [canvas.rows_height(len(group[0].levels[:top])) for group in groups]
+    labels = max(canvas.labels_width(group[0].levels) for group in groups)
     figure = canvas.new_figure(labels + 1 + 2.9 * max(counts), sum(heights))
     grid = figure.add_gridspec(len(groups), max(counts), height_ratios=heights)
     return figure, [[canvas.tidy(figure.add_subplot(grid[i, j])) for j in range(n)] for i, n in enumerate(counts)]
@@ -82,10 +84,12 @@ def _draw_forest(
         canvas.caption(ax, x=note, title=coefficient.label)
     canvas.label_rows(axes[0], levels)
     named = len(axes[0].get_yticks())
-    some = f" ({len(levels):,} of {len(coefficients[0].levels):,})" * (len(levels) < len(coefficients[0].levels))
-    canvas.caption(
-        axes[0], y=coefficients[0].group + (some or f" ({named} of {len(levels):,} named)" * (named < len(levels)))
-    )
+    some = ""
+    if len(levels) < len(coefficients[0].levels):
+        some = f" ({len(levels):,} of {len(coefficients[0].levels):,})"
+    elif named < len(levels):
+        some = f" ({named} of {len(levels):,} named)"
+    canvas.caption(axes[0], y=coefficients[0].group + some)
 
 
 def _draw_against(ax: "Axes", fit: Posterior, coefficient: Coefficient, name: str, prob: float, robust: bool) -> None:
@@ -143,16 +147,16 @@ def plot_effects(
     if against is not None:
         if top is not None:
             raise PhyloformulaError("`against` draws every level. Leave out `top`.")
-        coefficients = [each for own in groups for each in own]
+        coefficients = [coefficient for own in groups for coefficient in own]
         _require_one_membership(coefficients, "`against`")
         figure, axes = canvas.panels(len(coefficients), ax, CURE)
-        for panel, each in zip(axes, coefficients, strict=True):
-            _draw_against(panel, fit, each, against, prob, robust)
+        for panel, coefficient in zip(axes, coefficients, strict=True):
+            _draw_against(panel, fit, coefficient, against, prob, robust)
         return figure
     top = None if top is None else whole_number("top", top, 1)
     figure, rows = _forests(groups, top, ax)
     for axes, coefficients in zip(rows, groups, strict=True):
-        intervals = [Intervals.of(each, prob, robust) for each in coefficient_draws(fit, coefficients)]
+        intervals = [Intervals.of(draws, prob, robust) for draws in coefficient_draws(fit, coefficients)]
         order = _order(intervals[0].estimate, _centre(coefficients[0]), top)
         _draw_forest(axes, coefficients, intervals, order, describe(prob, robust))
     return figure
@@ -163,11 +167,13 @@ def _unpooled(fit: Posterior, coefficients: list[Coefficient], scales: Floats) -
     found = np.zeros((len(coefficients[0].levels), len(coefficients)))
     selection = select_draws(fit, min(UNPOOLED_DRAWS, fit.sampled.count))
     for naming in dict.fromkeys(map(naming_of, coefficients)):
-        own = [i for i, each in enumerate(coefficients) if naming_of(each) == naming]
+        own = [i for i, coefficient in enumerate(coefficients) if naming_of(coefficient) == naming]
         for part, draws, _ in selection.by_part(fit):
             effects = unpooled_effects(part, draws, [coefficients[i] for i in own], scales[own])
             found[:, own] += effects * len(draws) / len(selection.draws)
-    shifts = [0 if each.shift is None else each.shift[selection.draws].mean() for each in coefficients]
+    shifts = [
+        0 if coefficient.shift is None else coefficient.shift[selection.draws].mean() for coefficient in coefficients
+    ]
     return found + shifts
 
 
@@ -210,11 +216,12 @@ def plot_shrinkage(
         _require_one_membership(shown, "An unpooled estimate")
         effects = group_coefficients(fit, shown[0].group, False)
         every = [
-            each._replace(shift=fit.columns[names[each.label]]) if each.label in names else each for each in effects
+            effect._replace(shift=fit.columns[names[effect.label]]) if effect.label in names else effect
+            for effect in effects
         ]
-        draws, labels = coefficient_draws(fit, every), [each.label for each in every]
-        unpooled = _unpooled(fit, every, np.array([each.std(axis=0).mean() or 1 for each in draws]))
-        places = [labels.index(each.label) for each in shown]
+        draws, labels = coefficient_draws(fit, every), [coefficient.label for coefficient in every]
+        unpooled = _unpooled(fit, every, np.array([effect_draws.std(axis=0).mean() or 1 for effect_draws in draws]))
+        places = [labels.index(coefficient.label) for coefficient in shown]
         intervals = [Intervals.of(draws[place], prob) for place in places]
         order = _order(intervals[0].estimate, 0, None)
         _draw_forest(axes, [every[place] for place in places], intervals, order, describe(prob))

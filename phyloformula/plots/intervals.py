@@ -32,7 +32,7 @@ class Intervals(NamedTuple):
         return cls(numbers[:, 0], numbers[:, 2:4], numbers[:, 4:6])
 
     def take(self, rows: np.ndarray) -> "Intervals":
-        return Intervals(*(each[rows] for each in self))
+        return Intervals(*(array[rows] for array in self))
 
 
 def nested_probs(prob: float) -> list[float]:
@@ -41,24 +41,26 @@ def nested_probs(prob: float) -> list[float]:
 
 
 def describe(prob: float, robust: bool = False, hdi: bool = False) -> str:
-    masses = " and ".join(f"{100 * each:g}%" for each in sorted({min(INNER, prob), prob}))
-    return f"{'Median' if robust else 'Mean'}, {masses} {'HDI' if hdi else 'interval'}{'s' * (prob > INNER)}"
+    masses = " and ".join(f"{100 * mass:g}%" for mass in sorted({min(INNER, prob), prob}))
+    plural = "s" if prob > INNER else ""
+    return f"{'Median' if robust else 'Mean'}, {masses} {'HDI' if hdi else 'interval'}{plural}"
 
 
 def draw_intervals(ax: "Axes", intervals: Intervals, places: Floats | None = None, upright: bool = False) -> None:
     """Draw them at `places`, by default 0, 1, ..., with marks that shrink as they get many."""
     count = len(intervals.estimate)
     places = np.arange(count, dtype=float) if places is None else places
-    is_crowded, order = count > canvas.MOST_LABELS, -1 if upright else 1
+    is_crowded = count > canvas.MOST_LABELS
     width = float(np.clip(400 / count, 0.25, 1))
     marks = (
         (intervals.outer, "outer", width, canvas.PALE if is_crowded else canvas.BLUE),
         (intervals.inner, "inner", width * (1 if is_crowded else 2.6), "#5BA3CF" if is_crowded else canvas.BLUE),
     )
     for ends, name, linewidth, colour in marks:
-        canvas.lines(ax, *(ends, places[:, None])[::order], color=colour, linewidth=linewidth, gid=name)
+        x, y = (places[:, None], ends) if upright else (ends, places[:, None])
+        canvas.lines(ax, x, y, color=colour, linewidth=linewidth, gid=name)
     ax.locator_params(axis="y" if upright else "x", nbins=6)
-    x, y = (intervals.estimate, places)[::order]
+    x, y = (places, intervals.estimate) if upright else (intervals.estimate, places)
     ax.scatter(
         x,
         y,

@@ -1,4 +1,4 @@
-"""A level's coefficient as a regression on a group-level predictor sees it (Gelman & Hill 2007, chapters 12, 13)."""
+"""Regresses the levels' coefficients on a group-level predictor (Gelman & Hill 2007, chapters 12 and 13)."""
 
 from typing import NamedTuple
 
@@ -12,14 +12,14 @@ from phyloformula.ops import Floats
 from phyloformula.plots.unpooled import loading_of, naming_of
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.posterior.selection import response_named
-from phyloformula.prediction.covariates import Column, Covariates
+from phyloformula.prediction.covariates import Covariate, Covariates
 from phyloformula.summaries.group_effects import Coefficient, coefficient_draws
 
 RESOLUTION = 25
 
 
 class Regression(NamedTuple):
-    column: Column
+    column: Covariate
     places: np.ndarray  # of the levels along the x axis
     coefficients: Floats  # (draws, levels)
     grid: np.ndarray
@@ -36,14 +36,14 @@ def _population_share(part: Posterior, coefficient: Coefficient, name: str, grid
     rows = pd.Series(np.abs(multiplier)).groupby(codes).idxmax().reindex(range(count), fill_value=0).to_numpy()
     divisor = np.where((multiplier[rows] != 0) & (codes[rows] == np.arange(count)), multiplier[rows], np.nan)[:, None]
     weights = encoded[rows] / divisor
-    weights[:, [each == coef for each in matrix.names]] = 1
+    weights[:, [column == coef for column in matrix.names]] = 1
     # A column counts if it is the coefficient's own times something that is constant within levels.
     is_multiple = np.isclose(np.nan_to_num(weights)[codes] * multiplier[:, None], encoded).all(axis=0)
     factors = set(coef.split(":")) - {INTERCEPT}
     used = [
         i
-        for i, each in enumerate(matrix.names)
-        if is_multiple[i] and factors <= set(each.split(":")) and naming.name("b", each) in part.columns
+        for i, column in enumerate(matrix.names)
+        if is_multiple[i] and factors <= set(column.split(":")) and naming.name("b", column) in part.columns
     ]
     slopes = np.array([part.columns[naming.name("b", matrix.names[i])] for i in used]).reshape(-1, part.sampled.count)
     table = frame.scope.data.iloc[np.tile(frame.rows[rows], len(grid))].reset_index(drop=True)
@@ -79,7 +79,7 @@ def level_regression(fit: Posterior, coefficient: Coefficient, name: str) -> Reg
     return Regression(column, places, draws, along, line, is_modelled)
 
 
-def _basis(column: Column, places: np.ndarray, grid: np.ndarray) -> Floats:
+def _basis(column: Covariate, places: np.ndarray, grid: np.ndarray) -> Floats:
     if column.levels is not None:
-        return (places[:, None] == grid) * 1.0
+        return (places[:, None] == grid).astype(float)
     return np.column_stack([np.ones(len(places)), (places - grid[0]) / ((grid[-1] - grid[0]) or 1)])

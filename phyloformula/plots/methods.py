@@ -1,4 +1,4 @@
-"""The methods of `Fit` for: pictures."""
+"""The methods of `Fit` that draw pictures."""
 
 from phyloformula.plots import (
     checks,

@@ -1,5 +1,6 @@
 """The orchard plot of a meta-analysis (Nakagawa et al. 2021): its effects, their mean, and a new study's range."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -49,8 +50,8 @@ def plot_orchard(
     response, estimator, part = one_meta_analysed(fit, resp), Estimator.central(prob), fit.parts[0]
     if not isinstance(by, str | None):
         raise PhyloformulaError(f"`by` must name one moderator, not {by!r}.")
-    cells, means, new = true_effects(fit, response, by, at, -(-SIMULATED // fit.sampled.count), generator(0))
-    if list(cells) != [by] * bool(by) or len(cells) > MOST_LEVELS:
+    cells, means, new = true_effects(fit, response, by, at, math.ceil(SIMULATED / fit.sampled.count), generator(0))
+    if list(cells) != ([by] if by else []) or len(cells) > MOST_LEVELS:
         raise PhyloformulaError(
             f"An orchard has a row for each of up to {MOST_LEVELS} levels of one moderator, and none for groups. For "
             "others, use prediction_interval() or plot_effects()."
@@ -68,8 +69,8 @@ def plot_orchard(
     rows = np.where(np.isnan(y), -1, rows)
     height = 1.1 + len(cells) * max(0.45, 1.3 / np.sqrt(len(cells)))
     figure, (ax,) = canvas.panels(1, ax, "", ((5.8 + canvas.labels_width(labels)) / 1.35, height / 1.35))
-    _fruit(ax, y, variances, rows, len(cells))
-    _trunks(ax, estimator.numbers(means), estimator.numbers(new))
+    _draw_effect_sizes(ax, y, variances, rows, len(cells))
+    _draw_means(ax, estimator.numbers(means), estimator.numbers(new))
     mark_reference(ax, 0)
     canvas.label_rows(ax, labels)
     ax.spines["left"].set_visible(False)
@@ -78,8 +79,8 @@ def plot_orchard(
     return figure
 
 
-def _fruit(ax: "Axes", y: Floats, variances: Floats, rows: np.ndarray, count: int) -> None:
-    """A point's area follows its precision, 1 / SE; the few most precise are capped, so as not to hide the rest."""
+def _draw_effect_sizes(ax: "Axes", y: Floats, variances: Floats, rows: np.ndarray, count: int) -> None:
+    """Draw points whose area follows their precision, 1 / SE, capped so that a few do not hide the rest."""
     from matplotlib.lines import Line2D
     from matplotlib.ticker import MaxNLocator
 
@@ -113,7 +114,7 @@ def _swarm(y: Floats) -> Floats:
     return canvas.jitter(len(y), SWARM)[np.argsort(np.argsort(y))] * np.sqrt(density)
 
 
-def _trunks(ax: "Axes", means: Floats, new: Floats) -> None:
+def _draw_means(ax: "Axes", means: Floats, new: Floats) -> None:
     places = np.arange(len(means), dtype=float)
     canvas.lines(ax, new[:, 2:], places[:, None], color=canvas.INK, linewidth=1.1, zorder=3, gid="prediction")
     canvas.lines(ax, means[:, 2:], places[:, None], color=canvas.INK, linewidth=4.5, zorder=3, gid="interval")

@@ -31,7 +31,7 @@ CURE = "Give fewer pairs, or one `resp`."
 
 def _read_pairs(given: Any) -> list[tuple[str, str]]:
     items = list(given) if pd.api.types.is_list_like(given) else []
-    if items and all(pd.api.types.is_list_like(each) and len(each) == 2 for each in items):
+    if items and all(pd.api.types.is_list_like(item) and len(item) == 2 for item in items):
         return [(label(first), label(second)) for first, second in items]
     if len(items) > 1 and all(map(pd.api.types.is_scalar, items)):
         canvas.require_few(len(items) * (len(items) - 1) // 2, CURE)
@@ -39,17 +39,18 @@ def _read_pairs(given: Any) -> list[tuple[str, str]]:
     raise PhyloformulaError('Give two or more labels, for all their pairs, or pairs such as [("a", "b"), ("a", "c")].')
 
 
-def _telling_pairs(fit: Posterior, response: Response) -> list[tuple[str, str]]:
+def _default_pairs(fit: Posterior, response: Response) -> list[tuple[str, str]]:
     """Return a tip with its nearest relative, and with its farthest."""
     for term in related_terms(fit.design):
         is_own = term.naming.resp == response.name and isinstance(term.covariance, Matched)
         if is_own and len(used := np.unique(term.codes)) > 1:
             used = used[canvas.spread(len(used), 500)]
             matrix = term.matched.source.dense(term.matched.positions[used])
-            matrix = matrix / np.sqrt(np.outer(*[np.diag(matrix).clip(1e-300)] * 2))
+            variances = np.diag(matrix).clip(1e-300)
+            matrix = matrix / np.sqrt(np.outer(variances, variances))
             np.fill_diagonal(matrix, np.nan)
             tip, nearest = np.unravel_index(np.nanargmax(matrix), matrix.shape)
-            names = [term.covariance.levels[each] for each in used]
+            names = [term.covariance.levels[code] for code in used]
             return [(names[tip], names[other]) for other in dict.fromkeys([nearest, np.nanargmin(matrix[tip])])]
     raise PhyloformulaError(
         "No tree or matrix relates the rows, so there are no default pairs. Give `levels` or `rows`."
@@ -60,28 +61,28 @@ def _row_labels(fit: Posterior, response: Response, group: str | None, is_index:
     """Return the ways in which the response's rows are labelled, the likeliest first."""
     frame = fit.design.rows.observed[response.name].frame
     if group is not None:
-        blocks = [each.labels(frame)[: len(frame)] for each in fit.design.blocks if each.name == group]
+        blocks = [block.labels(frame)[: len(frame)] for block in fit.design.blocks if block.name == group]
         return [list(blocks[0] if blocks else text_column(frame.scope.data, group)[frame.rows])]
-    index = [label(each) for each in frame.scope.data.index[frame.rows]]
-    terms = [each for each in related_terms(fit.design) if each.naming.resp == response.name]
-    related = [[each.covariance.levels[code] for code in each.codes] for each in terms]
-    groups = [list(each.labels(frame)[: len(frame)]) for each in fit.design.blocks]
+    index = [label(row_label) for row_label in frame.scope.data.index[frame.rows]]
+    terms = [term for term in related_terms(fit.design) if term.naming.resp == response.name]
+    related = [[term.covariance.levels[code] for code in term.codes] for term in terms]
+    groups = [list(block.labels(frame)[: len(frame)]) for block in fit.design.blocks]
     return [index] if is_index else [*related, *groups, index]
 
 
 def _first_rows(wanted: list[str], labellings: list[list[str]]) -> dict[str, int]:
-    distinct = [[name for name in dict.fromkeys(each) if name is not None] for each in labellings]
-    best = int(np.argmax([(match_labels(wanted, each).positions >= 0).sum() for each in distinct]))
+    distinct = [[name for name in dict.fromkeys(labelling) if name is not None] for labelling in labellings]
+    best = int(np.argmax([(match_labels(wanted, labels).positions >= 0).sum() for labels in distinct]))
     found = require_labels(wanted, distinct[best], "the pairs", "the fitted rows", "Correct them.").positions
     return {name: labellings[best].index(distinct[best][place]) for name, place in zip(wanted, found, strict=True)}
 
 
 def _draw_pair(ax: "Axes", draws: Floats, observed: Floats | None, is_discrete: bool) -> None:
-    """`draws` has shape (draws, 2)."""
+    """Draw a scatter plot of `draws`, of shape (draws, 2), with a cross at the observed pair."""
     draws = draws[np.isfinite(draws).all(axis=1)]
-    shaken = draws + is_discrete * np.random.default_rng(0).uniform(-0.3, 0.3, draws.shape)
-    ax.scatter(shaken[:, 0], shaken[:, 1], color=canvas.BLUE, gid="draws", **canvas.dot_style(len(draws)))
-    for name, column, own in zip("xy", shaken.T, (None, None) if observed is None else observed, strict=True):
+    jittered = draws + np.random.default_rng(0).uniform(-0.3, 0.3, draws.shape) if is_discrete else draws
+    ax.scatter(jittered[:, 0], jittered[:, 1], color=canvas.BLUE, gid="draws", **canvas.dot_style(len(draws)))
+    for name, column, own in zip("xy", jittered.T, (None, None) if observed is None else observed, strict=True):
         ends = [*bulk(column, 0.005), *([] if own is None else [own])]
         ax.set(**{f"{name}lim": padded(np.nanmin(ends), np.nanmax(ends), 0.1)})
     if observed is not None:
@@ -137,7 +138,7 @@ def plot_pairs(
     given, count = levels if rows is None else rows, min(USUAL_DRAWS, fit.sampled.count) if ndraws is None else ndraws
     drawn = []
     for response in (response_named(fit.design, name) for name in select_responses(fit.design, resp)):
-        pairs = _telling_pairs(fit, response) if given is None else _read_pairs(given)
+        pairs = _default_pairs(fit, response) if given is None else _read_pairs(given)
         wanted = list(dict.fromkeys(name for pair in pairs for name in pair))
         places = _first_rows(wanted, _row_labels(fit, response, group, rows is not None))
         for title, draws, y in _predictions(fit, response, centred, count, seed):
@@ -164,4 +165,5 @@ def _predictions(
     draws = draws.reshape(ndraws, draws.shape[2], -1)
     y = np.mean([np.asarray(part.design.rows.observed[response.name].y) for part in fit.parts], axis=0)
     titles = response.family.categories if response.family.kind == "composition" else [canvas.response_text(response)]
-    return [(t + ", centred" * centred, draws[..., i], y.reshape(len(y), -1)[:, i]) for i, t in enumerate(titles)]
+    note, y = ", centred" if centred else "", y.reshape(len(y), -1)
+    return [(title + note, draws[..., i], y[:, i]) for i, title in enumerate(titles)]

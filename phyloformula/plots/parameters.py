@@ -1,5 +1,6 @@
 """Pictures of parameters: traces, and priors against posteriors."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -74,19 +75,21 @@ def plot(fit: Posterior, variable: Names = None, regex: bool = False) -> "Figure
         right.margins(x=0)
         canvas.caption(left, title=name)
         canvas.caption(right, title=name)
-    some = f" ({len(shown)} of {fit.sampled.chains} chains)" * (len(shown) < fit.sampled.chains)
+    some = f" ({len(shown)} of {fit.sampled.chains} chains)" if len(shown) < fit.sampled.chains else ""
     canvas.caption(axes[-1, 1], x=f"Draw{some}")
     if 1 < len(shown) <= len(canvas.COLOURS):
-        canvas.legend(axes[0, 1], {str(number): each for number, each in enumerate(colours, 1)}, "Chain")
+        canvas.legend(axes[0, 1], {str(number): colour for number, colour in enumerate(colours, 1)}, "Chain")
     return figure
 
 
 def _prior_draws(fit: Posterior) -> dict[str, Floats]:
-    """The prior of `b_Intercept` follows the predictors' means, so each part of a pooled fit gives its share."""
-    rng, count = np.random.default_rng(0), -(-PRIOR_DRAWS // len(fit.parts))
+    """Draw from the priors, equally for each pooled part, since that of `b_Intercept` depends on the data's means."""
+    rng, count = np.random.default_rng(0), math.ceil(PRIOR_DRAWS / len(fit.parts))
     designs = [part.design for part in fit.parts]
-    drawn = [prior_columns(each, draw_proper_priors(each.parameters, each.priors, count, rng)) for each in designs]
-    return {name: np.concatenate([each[name] for each in drawn]) for name in drawn[0]}
+    drawn = [
+        prior_columns(design, draw_proper_priors(design.parameters, design.priors, count, rng)) for design in designs
+    ]
+    return {name: np.concatenate([columns[name] for columns in drawn]) for name in drawn[0]}
 
 
 def _own_prior(design: Design, name: str) -> Distribution | None:

@@ -124,7 +124,7 @@ def _clearest(curve: Floats, taken: list[Floats], other_curves: list[Floats]) ->
 
 
 def _arrow(ax: "Axes", curve: Floats, bend: float, boxes: list[Any], style: dict[str, Any]) -> None:
-    """The head is drawn apart from the line, so that it stays whole when that is dashed."""
+    """Draw an arrow. The head is drawn separately, so that it stays whole when the line is dashed."""
     from matplotlib.patches import FancyArrowPatch
 
     shape: dict[str, Any] = {"connectionstyle": f"arc3,rad={bend}", "patchA": boxes[0], "patchB": boxes[1], "zorder": 5}

@@ -39,17 +39,20 @@ def plot_residuals(
     follow the three dashed lines.
     """
     checked = run_checks(fit, predictors, tree, group, resp, ndraws, seed)
-    table, count = checks_table(checked), sum(1 + len(each.tips) + len(each.predictors) for each in checked.values())
+    table, count = (
+        checks_table(checked),
+        sum(1 + len(result.tips) + len(result.predictors) for result in checked.values()),
+    )
     figure, axes = canvas.panels(count, ax, "Choose fewer with resp= or predictors=.")
     panels = iter(axes)
-    for label, each in checked.items():
-        own, quantiles, name = table.loc[label], each.residuals.quantiles, f"Quantile residual of {label}"
+    for label, result in checked.items():
+        own, quantiles, name = table.loc[label], result.residuals.quantiles, f"Quantile residual of {label}"
         _distribution(panel := next(panels), quantiles)
         _describe(panel, "Uniform quantile", name, own.filter(["uniformity", "dispersion", "zeros"], axis=0))
-        for check, tips in each.tips.items():
+        for check, tips in result.tips.items():
             _along(panel := next(panels), pd.Series(tips).rank(method="dense").to_numpy(), quantiles)
             _describe(panel, "Tips, in the order of the tree", name, own.loc[[check]])
-        for predictor, values in each.predictors.items():
+        for predictor, values in result.predictors.items():
             is_known, panel = values.notna().to_numpy(), next(panels)
             if is_numeric(values):
                 _along(panel, values[is_known].to_numpy(float), quantiles[is_known])

@@ -11,7 +11,7 @@ from phyloformula.ops import Floats
 from phyloformula.plots import canvas
 from phyloformula.posterior.arguments import require_flags
 from phyloformula.posterior.posterior import Posterior
-from phyloformula.prediction.conditional import Curves, Effects, Options, conditional_curves
+from phyloformula.prediction.conditional import ConditionalOptions, Curves, Effects, conditional_curves
 from phyloformula.prediction.conditions import GRID_CURE
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Panel(NamedTuple):
     @property
     def labels(self) -> list[str]:
         curves = self.curves
-        return [curves.covariates[curves.effect[1]].text(v) for v in curves.values[1]] if curves.effect[1:] else []
+        return [curves.covariates[curves.effect[1]].text(v) for v in curves.values[1]] if len(curves.effect) > 1 else []
 
     @property
     def title(self) -> str:
@@ -125,7 +125,7 @@ def _draw_points(ax: "Axes", panel: Panel) -> None:
                 ax.scatter(x[rows], y[rows, panel.category], color=palette[number], **(style | marker))
 
 
-def _y_label(curves: Curves, method: str, options: Options) -> str:
+def _y_label(curves: Curves, method: str, options: ConditionalOptions) -> str:
     response, parameter = curves.covariates.response, options.get("dpar") or options.get("nlpar")
     name = canvas.response_text(response)
     if parameter:
@@ -140,16 +140,16 @@ def _y_label(curves: Curves, method: str, options: Options) -> str:
 def _share_axes(axes: list["Axes"], columns: int) -> None:
     """Give the panels of one effect the same scales, and label only the outer ones."""
     for name in "xy":
-        limits = np.array([getattr(each, f"get_{name}lim")() for each in axes])
-        for each in axes:
-            each.set(**{f"{name}lim": (limits.min(), limits.max())})
-    for number, each in enumerate(axes):
+        limits = np.array([getattr(panel, f"get_{name}lim")() for panel in axes])
+        for panel in axes:
+            panel.set(**{f"{name}lim": (limits.min(), limits.max())})
+    for number, panel in enumerate(axes):
         if number % columns:
-            each.set_ylabel("")
-            each.tick_params(labelleft=False)
+            panel.set_ylabel("")
+            panel.tick_params(labelleft=False)
         if number + columns < len(axes):
-            each.set_xlabel("")
-            each.tick_params(labelbottom=False)
+            panel.set_xlabel("")
+            panel.tick_params(labelbottom=False)
 
 
 def _lay_out(counts: list[int], categories: int, ax: Any) -> tuple["Figure", list[list["Axes"]], int]:
@@ -174,7 +174,7 @@ def conditional_effects(
     points: bool = True,
     spaghetti: bool = False,
     ax: Any = None,
-    **options: Unpack[Options],
+    **options: Unpack[ConditionalOptions],
 ) -> "Figure":
     """Draw the prediction along each predictor, with the others at their means or reference levels.
 
@@ -191,18 +191,18 @@ def conditional_effects(
         A matplotlib Axes to draw in, or one for each panel.
     """
     require_flags(points=points, spaghetti=spaghetti)
-    groups = [list(_panels(each)) for each in conditional_curves(fit, effects, method, options)]
-    figure, axes, columns = _lay_out([len(each) for each in groups], len(groups[0][0].curves.categories), ax)
+    groups = [list(_panels(curves)) for curves in conditional_curves(fit, effects, method, options)]
+    figure, axes, columns = _lay_out([len(group) for group in groups], len(groups[0][0].curves.categories), ax)
     is_response = method != "posterior_linpred" and not options.get("dpar") and not options.get("nlpar")
     for panels, own in zip(groups, axes, strict=True):
         curves = panels[0].curves
-        for panel, each in zip(panels, own, strict=True):
+        for panel, panel_ax in zip(panels, own, strict=True):
             if options.get("log") and curves.covariates[curves.effect[0]].levels is None:
-                each.set_xscale("log")
-            _draw_curves(each, panel, spaghetti)
+                panel_ax.set_xscale("log")
+            _draw_curves(panel_ax, panel, spaghetti)
             if points and is_response and curves.covariates.response.family.kind != "category":
-                _draw_points(each, panel)
-            canvas.caption(each, curves.effect[0], _y_label(curves, method, options), panel.title)
+                _draw_points(panel_ax, panel)
+            canvas.caption(panel_ax, curves.effect[0], _y_label(curves, method, options), panel.title)
         if ax is None:
             _share_axes(own, columns)
         if labels := panels[0].labels:

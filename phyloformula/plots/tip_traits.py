@@ -9,8 +9,8 @@ import pandas as pd
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.ops import Floats, Indices
 from phyloformula.plots import canvas
-from phyloformula.plots.branches import Layout, frame_fan, label_tips, on_circle
-from phyloformula.prediction.covariates import Column
+from phyloformula.plots.branches import TreeLayout, frame_fan, label_tips, on_circle
+from phyloformula.prediction.covariates import Covariate
 from phyloformula.rlang.values import label
 from phyloformula.trees.labels import match_labels
 
@@ -50,7 +50,7 @@ class TipTrait(NamedTuple):
 
     @classmethod
     def of_column(cls, name: str, table: pd.DataFrame, tips: Indices, count: int) -> "TipTrait":
-        column = Column.of(name, table)
+        column = Covariate.of(name, table)
         if column.levels is None:
             if not pd.api.types.is_numeric_dtype(column.values):
                 raise PhyloformulaError(f"The trait '{name}' holds dates. Convert it to numbers.")
@@ -70,7 +70,7 @@ def indicators(codes: Indices, count: int) -> Floats:
     return np.vstack([np.eye(count), np.full(count, np.nan)])[codes]
 
 
-def read_traits(traits: Any, layout: Layout) -> list[TipTrait]:
+def read_traits(traits: Any, layout: TreeLayout) -> list[TipTrait]:
     """Read a data frame or a Series that is indexed by tip label."""
     if isinstance(traits, pd.Series):
         traits = traits.to_frame("Trait" if traits.name is None else traits.name)
@@ -81,7 +81,7 @@ def read_traits(traits: Any, layout: Layout) -> list[TipTrait]:
         )
     if traits.shape[1] > MOST_TRAITS:
         raise PhyloformulaError(f"`traits` has {traits.shape[1]:,} columns, and {MOST_TRAITS} fit. Choose some.")
-    labels = [label(each) for each in traits.index]
+    labels = [label(tip) for tip in traits.index]
     tips = match_labels(labels, layout.labels).positions
     if (tips < 0).all():
         raise PhyloformulaError(
@@ -98,10 +98,12 @@ def category_colours(count: int, is_ordered: bool) -> list[Any]:
 
 
 def colour_scale(values: Floats, cmap: str = "viridis") -> dict[str, Any]:
-    """In a large tree, a few extreme tips would leave one colour for all the rest."""
+    """Return a colour map and norm. In a large tree it omits the extreme tips, which would leave one colour for the
+    rest.
+    """
     from matplotlib.colors import Normalize
 
-    tail = OUTLYING * (len(values) > 2 * canvas.MOST_LABELS)
+    tail = OUTLYING if len(values) > 2 * canvas.MOST_LABELS else 0
     return {"cmap": cmap, "norm": Normalize(*np.nanquantile(values, [tail, 1 - tail]))}
 
 
@@ -142,7 +144,7 @@ def _draw_beside(ax: "Axes", trait: TipTrait) -> None:
         ax.xaxis.label.set_rotation(90)
 
 
-def _draw_ring(ax: "Axes", layout: Layout, trait: TipTrait, number: int) -> None:
+def _draw_ring(ax: "Axes", layout: TreeLayout, trait: TipTrait, number: int) -> None:
     inner = 1 + RING_GAP + number * (RING + RING_GAP)
     ax.text(-0.01, inner + RING / 2, trait.name, size=7, ha="right", va="center", **canvas.AS_TYPED)
     if trait.categories:
@@ -158,7 +160,7 @@ def _draw_ring(ax: "Axes", layout: Layout, trait: TipTrait, number: int) -> None
 
 
 def tree_panels(
-    layout: Layout, effects: int, traits: Sequence[TipTrait], with_labels: bool, extra_height: float, ax: Any
+    layout: TreeLayout, effects: int, traits: Sequence[TipTrait], with_labels: bool, extra_height: float, ax: Any
 ) -> tuple["Figure", list["Axes"]]:
     """Return axes for the tree, then for each effect, and then for each trait. A fan has only the first."""
     if ax is not None:
@@ -166,12 +168,11 @@ def tree_panels(
     if layout.is_fan:
         side = 7.0 if len(layout.tips) <= 60 else 9.0
         bars = sum(not trait.categories and not trait.scale for trait in traits)
-        figure = canvas.new_figure(
-            side + 0.8 * bars, side + extra_height + 0.3 + 0.5 * any(trait.categories for trait in traits)
-        )
+        legend_height = 0.5 if any(trait.categories for trait in traits) else 0
+        figure = canvas.new_figure(side + 0.8 * bars, side + extra_height + 0.3 + legend_height)
         return figure, [figure.subplots()]
     widths = [4.0, *(0.45 if trait.categories else 1.3 for trait in traits), *[2.7] * effects]
-    width = sum(widths) + 0.4 + with_labels * canvas.labels_width(layout.labels)
+    width = sum(widths) + 0.4 + (canvas.labels_width(layout.labels) if with_labels else 0)
     figure = canvas.new_figure(width, canvas.rows_height(len(layout.tips)) + extra_height)
     grid = figure.add_gridspec(1, len(widths), width_ratios=widths)
     places = [0, *range(1 + len(traits), len(widths)), *range(1, 1 + len(traits))]
@@ -179,7 +180,11 @@ def tree_panels(
 
 
 def draw_tips(
-    axes: Sequence["Axes"], layout: Layout, traits: Sequence[TipTrait], with_labels: bool, keys: Sequence[TipTrait] = ()
+    axes: Sequence["Axes"],
+    layout: TreeLayout,
+    traits: Sequence[TipTrait],
+    with_labels: bool,
+    keys: Sequence[TipTrait] = (),
 ) -> None:
     """Draw labels and traits in the axes of `tree_panels`, with a legend for their categories and those of `keys`."""
     if layout.is_fan:

@@ -7,7 +7,7 @@ import numpy as np
 from phyloformula.covariance.source import Source, as_source
 from phyloformula.errors import PhyloformulaError
 from phyloformula.plots import canvas
-from phyloformula.plots.branches import LAYOUTS, Layout, draw_branches
+from phyloformula.plots.branches import LAYOUTS, TreeLayout, draw_branches
 from phyloformula.plots.tip_traits import draw_tips, read_traits, tree_panels
 from phyloformula.posterior.arguments import require_choice, require_flags
 from phyloformula.trees.read import read_tree
@@ -45,7 +45,7 @@ def plot_tree(
     tree = tree.tree if isinstance(tree, Vcv) else read_tree(tree)
     has_lengths = bool(np.isfinite(tree.length[1:]).all() and tree.depth.any())
     tree = tree if has_lengths else tree.with_lengths("grafen")
-    places = Layout.of(tree, tree.tips, layout == "fan")
+    places = TreeLayout.of(tree, tree.tips, layout == "fan")
     shown = [] if traits is None else read_traits(traits, places)
     figure, axes = tree_panels(places, 0, shown, labels, 0, ax)
     draw_branches(axes[0], places)
@@ -68,7 +68,7 @@ def _label_matrix(ax: "Axes", labels: list[str]) -> None:
     ax.yaxis.tick_right()
     canvas.label_rows(ax, labels, MOST_MATRIX_LABELS)
     ax.set_ylim(len(labels) - 0.5, -0.5)
-    places = np.arange(len(labels) * (len(labels) <= MOST_MATRIX_LABELS))
+    places = np.arange(len(labels) if len(labels) <= MOST_MATRIX_LABELS else 0)
     ax.set_xticks(places, labels[: len(places)], rotation=90, fontsize=8 if len(labels) <= 40 else 7, **canvas.AS_TYPED)
     ax.tick_params(axis="x", length=0)
     ax.spines[:].set_visible(False)
@@ -90,13 +90,12 @@ def plot_covariance(covariance: Any, *, ax: Any = None) -> "Figure":
     matrix = source.dense(canvas.spread(count, MOST_CELLS))
     if ax is None:
         side, names = float(np.clip(max(0.115 * count, min(0.3 * count, 5)), 3, 8)), canvas.labels_width(source.labels)
-        has_tree = source.vcv is not None
-        figure = canvas.new_figure(
-            side * (1 + 0.3 * has_tree) + names, side + 0.7 + names * (count <= MOST_MATRIX_LABELS)
-        )
-        *left, panel = figure.subplots(1, 1 + has_tree, squeeze=False, width_ratios=[0.3, 1][not has_tree :])[0]
+        widths = [1.0] if source.vcv is None else [0.3, 1.0]
+        height = side + 0.7 + (names if count <= MOST_MATRIX_LABELS else 0)
+        figure = canvas.new_figure(side * sum(widths) + names, height)
+        *left, panel = figure.subplots(1, len(widths), squeeze=False, width_ratios=widths)[0]
         if source.vcv is not None:
-            draw_branches(left[0], Layout.of(source.vcv.tree, source.vcv.tree.tips))
+            draw_branches(left[0], TreeLayout.of(source.vcv.tree, source.vcv.tree.tips))
             left[0].set_ylim(count - 0.5, -0.5)
             left[0].set_axis_off()
     else:

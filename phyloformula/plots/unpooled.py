@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 
@@ -27,12 +28,15 @@ def naming_of(coefficient: Coefficient) -> Naming:
 def loading_of(part: Posterior, coefficient: Coefficient) -> tuple[Indices, Floats]:
     """Return each row's level, and what the coefficient is multiplied by there."""
     assert coefficient.block is not None
-    loading = next(e for e in part.design.rows.loadings[coefficient.block.key] if coefficient.column in e.columns)
+    loadings = part.design.rows.loadings[coefficient.block.key]
+    loading = next(loading for loading in loadings if coefficient.column in loading.columns)
     return loading.codes, loading.matrix[:, loading.columns.index(coefficient.column)]
 
 
 def _mean_state(part: Posterior, draws: Indices) -> State:
-    design, linear, values = part.design, {}, {}  # type: ignore[var-annotated]
+    design = part.design
+    linear: dict[Any, Floats] = {}
+    values: dict[Any, Floats] = {}
     for where, chunk in part.sampled.chunks(draws, len(design.frame)):
         state, share = design.state(design.rows, chunk), len(draws[where]) / len(draws)
         for totals, arrays in ((linear, state.linear), (values, chunk)):
@@ -42,6 +46,7 @@ def _mean_state(part: Posterior, draws: Indices) -> State:
 
 
 def _derivatives(objective: Objective, at: Floats) -> tuple[Floats, Floats]:
+    """Return the gradient and the negative Hessian, by central differences."""
     steps = DIFFERENCE * np.eye(at.shape[1])
     gradient = np.column_stack([objective(at + step) - objective(at - step) for step in steps]) / (2 * DIFFERENCE)
     curvature = np.empty((*at.shape, at.shape[1]))
@@ -75,7 +80,7 @@ def unpooled_effects(part: Posterior, draws: Indices, coefficients: Sequence[Coe
     """Return effects of shape (levels, coefficients), for one group's coefficients in one predictor."""
     state, naming, count = _mean_state(part, draws), naming_of(coefficients[0]), len(coefficients[0].levels)
     likelihood = Likelihood((response_named(part.design, naming.resp),))
-    loadings = [loading_of(part, each) for each in coefficients]
+    loadings = [loading_of(part, coefficient) for coefficient in coefficients]
     codes, matrix = loadings[0][0], np.column_stack([column for _, column in loadings]) * scales
 
     def log_likelihood(shift: Floats) -> Floats:
@@ -85,4 +90,9 @@ def unpooled_effects(part: Posterior, draws: Indices, coefficients: Sequence[Coe
 
     with np.errstate(all="ignore"):
         shifts = _maximise(log_likelihood, (count, len(coefficients))) * scales
-    return shifts + np.column_stack([state.values[e.block.key][0, :, e.column] for e in coefficients if e.block])
+    pooled = [
+        state.values[coefficient.block.key][0, :, coefficient.column]
+        for coefficient in coefficients
+        if coefficient.block
+    ]
+    return shifts + np.column_stack(pooled)

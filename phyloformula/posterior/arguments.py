@@ -16,7 +16,7 @@ def probability(name: str, value: Any) -> float:
 
 
 def require_flags(**flags: Any) -> None:
-    """Text such as "FALSE", or a number meant for another argument, would otherwise count as True."""
+    """Refuse values other than True and False: text such as "FALSE" would otherwise count as True."""
     for name, value in flags.items():
         if np.ndim(value) or value not in (True, False):
             raise PhyloformulaError(f"`{name}` must be True or False, not {value!r}.")
@@ -34,7 +34,7 @@ def refuse_unknown(given: Iterable[str], known: Collection[str]) -> None:
 
 
 def as_names(argument: str, value: Any) -> list[str]:
-    """Accept one name or several."""
+    """Return an argument that is one name or several as a list."""
     names = [value] if isinstance(value, str) or not np.iterable(value) else list(value)
     if not all(isinstance(name, str) for name in names):
         raise PhyloformulaError(f"`{argument}` must be text or a list of texts, not {value!r}.")
@@ -44,7 +44,8 @@ def as_names(argument: str, value: Any) -> list[str]:
 def chosen(argument: str, wanted: str | Sequence[str] | None, known: Sequence[str]) -> list[str]:
     """Return the names that an argument picks, by default all."""
     names = list(dict.fromkeys(known if wanted is None else as_names(argument, wanted)))
-    for name in sorted(set(names) - set(known)):
+    if unknown := set(names) - set(known):
+        name = min(unknown)
         raise PhyloformulaError(
             f"`{argument}` names '{name}', which the model lacks. {suggestion(name, dict.fromkeys(known))}"
         )

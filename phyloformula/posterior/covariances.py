@@ -1,4 +1,4 @@
-"""What results ask of a covariance: how its levels are related, and the variance that each has of its own."""
+"""The variances of a covariance's levels, split into the part due to descent and the independent part."""
 
 from collections.abc import Callable
 from typing import TypeGuard
@@ -30,9 +30,9 @@ def _stem(process: Process, levels: Indices) -> list[int]:
 
 
 def related_variances(covariance: Covariance, levels: Indices) -> Callable[[Values], Floats]:
-    """Return a function that gives these levels' variances, (*draws, levels), without the stem that all share.
+    """Return a function that gives these levels' variances due to descent, with shape (*draws, levels).
 
-    It leaves out `unrelated_variances` too.
+    It leaves out the stem, the branches that all these levels share, and `unrelated_variances`.
     """
     variances = _below_stem(covariance, levels)
     if not covariance.has_own_variation:
@@ -60,19 +60,19 @@ def _below_stem(covariance: Covariance, levels: Indices) -> Callable[[Values], F
         return lambda values: covariance.variances(values)[..., levels]
     from phyloformula.gaussian import passes
 
-    is_own, nothing = np.ones(len(process.parent)), np.zeros((len(process.parent), 1, 1))
-    is_own[stem] = 0
+    is_below_stem, no_data = np.ones(len(process.parent)), np.zeros((len(process.parent), 1, 1))
+    is_below_stem[stem] = 0
 
     def variances(values: Values) -> Floats:
         steps = covariance.process(values)
         assert steps is not None
-        scale = (steps.scale * is_own)[..., None, None]
-        field = passes.Field(steps.parent, scale, steps.carry, nothing, nothing[..., 0])
+        scale = (steps.scale * is_below_stem)[..., None, None]
+        field = passes.Field(steps.parent, scale, steps.carry, no_data, no_data[..., 0])
         return passes.moments(field)[1][..., steps.levels[levels], 0, 0]
 
     return variances
 
 
 def unrelated_variances(covariance: Covariance, levels: Indices) -> Callable[[Values], Floats]:
-    """The part that a parameter makes independent between levels."""
+    """Return a function that gives the variance which a parameter, such as Pagel's lambda, makes independent."""
     return lambda values: covariance.unrelated_variances(values)[..., levels]

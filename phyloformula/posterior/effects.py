@@ -38,7 +38,7 @@ def effect_names(block: Block) -> list[str]:
 
 
 def _indexer(positions: Indices) -> Indices | slice:
-    """A slice gives a view, where positions would copy."""
+    """Return consecutive positions as a slice, so that indexing gives a view and not a copy."""
     is_run = len(positions) > 0 and (np.diff(positions) == 1).all()
     return slice(positions[0], positions[-1] + 1) if is_run else positions
 

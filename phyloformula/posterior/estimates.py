@@ -33,7 +33,7 @@ class Estimator:
     def __post_init__(self) -> None:
         require_flags(robust=self.robust, hdi=self.hdi)
         probs = list(self.probs) if np.iterable(self.probs) else [self.probs]
-        if not all(isinstance(each, Real) and 0 <= float(each) <= 1 for each in probs):
+        if not all(isinstance(prob, Real) and 0 <= float(prob) <= 1 for prob in probs):
             raise PhyloformulaError(f"`probs` must be numbers from 0 to 1, such as {PROBS}, not {self.probs!r}.")
         object.__setattr__(self, "probs", probs)
         if self.hdi and (len(probs) != 2 or self.mass <= 0):
@@ -54,7 +54,7 @@ class Estimator:
 
     @property
     def names(self) -> list[str]:
-        bounds = self.interval_names if self.hdi else [f"Q{100 * each:g}" for each in self.probs]
+        bounds = self.interval_names if self.hdi else [f"Q{100 * prob:g}" for prob in self.probs]
         return ["Estimate", "Est.Error", *bounds]
 
     def numbers(self, draws: Floats) -> Floats:
@@ -91,7 +91,7 @@ class Estimator:
 
     def _bounds(self, ordered: Floats) -> list[Floats]:
         if not self.hdi:
-            return [_quantile(ordered, each) for each in self.probs]
+            return [_quantile(ordered, prob) for prob in self.probs]
         count, rows = ordered.shape[1], np.arange(len(ordered))
         span = min(int(self.mass * count), count - 1)
         start = (ordered[:, span:] - ordered[:, : count - span]).argmin(axis=1)

@@ -27,7 +27,7 @@ def allocate(shape: tuple[int, ...], what: str, cure: str) -> Floats:
 
 
 def batches(items: int, numbers_each: int) -> list[slice]:
-    """Divide items into runs that can each be held."""
+    """Divide items into consecutive slices that each fit in memory."""
     size = max(1, HELD_NUMBERS // numbers_each)
     return [slice(start, start + size) for start in range(0, items, size)]
 

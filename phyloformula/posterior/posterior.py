@@ -45,8 +45,8 @@ class Posterior:
 
 def require_same_rows(fit: Posterior) -> None:
     """Refuse a result for each row of the data, if the pooled data sets use different rows."""
-    first, *others = ([each.frame.rows for each in part.design.rows.observed.values()] for part in fit.parts)
-    if not all(all(map(np.array_equal, first, each)) for each in others):
+    first, *others = ([observed.frame.rows for observed in part.design.rows.observed.values()] for part in fit.parts)
+    if not all(all(map(np.array_equal, first, other)) for other in others):
         raise PhyloformulaError(
             "The pooled data sets use different rows, so a row has no pooled result. Ask each of fit.parts."
         )

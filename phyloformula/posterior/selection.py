@@ -17,7 +17,7 @@ type Resp = str | Sequence[str] | None
 
 
 class Selection(NamedTuple):
-    """Draws by their numbers, in rising order. Part of a posterior counts as one chain."""
+    """Draws by their numbers, in rising order. A subset of the draws counts as one chain."""
 
     draws: Indices
     chains: int
@@ -34,7 +34,7 @@ class Selection(NamedTuple):
 
 
 def select_draws(fit: Posterior, ndraws: int | None = None, draw_ids: Any = None) -> Selection:
-    """`ndraws` are spread evenly over all chains, so that separate calls use the same ones."""
+    """Choose draws. `ndraws` are spread evenly over all chains, so that separate calls use the same ones."""
     count = fit.sampled.count
     if draw_ids is not None:
         ids = np.atleast_1d(draw_ids)

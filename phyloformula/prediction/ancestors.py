@@ -1,4 +1,4 @@
-"""Draws a predictor at every ancestor of the fitted tips, given each draw's effects or residuals."""
+"""Ancestral state reconstruction: draws a predictor at each inner node, given the effects or residuals at the tips."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -54,15 +54,17 @@ def _choose_predictors(design: Design, known: list[Naming], trait: Trait) -> lis
     """Return one predictor, or those of all the categories of one response."""
     responses = select_responses(design, trait.resp)
     fitting = [
-        each
-        for each in known
-        if each.resp in responses and trait.dpar in (None, each.dpar or MAIN) and trait.nlpar in (None, each.nlpar)
+        naming
+        for naming in known
+        if naming.resp in responses
+        and trait.dpar in (None, naming.dpar or MAIN)
+        and trait.nlpar in (None, naming.nlpar)
     ]
-    main = [each for each in fitting if _is_main(design, each)]
-    if len({each.resp for each in main}) == 1 and response_named(design, main[0].resp).family.categories:
+    main = [naming for naming in fitting if _is_main(design, naming)]
+    if len({naming.resp for naming in main}) == 1 and response_named(design, main[0].resp).family.categories:
         return main
     if len(main or fitting) != 1:
-        names = listing(each.prefix or MAIN for each in known)
+        names = listing(naming.prefix or MAIN for naming in known)
         raise PhyloformulaError(f"The predictors that follow a tree are {names}. Choose one with resp, dpar or nlpar.")
     return main or fitting
 
@@ -171,14 +173,18 @@ class Ancestry:
         """The labels of the last axis of `draw`; none if that axis has one entry."""
         if self.gives_probabilities:
             return () if self.only_category else self.response.family.categories
-        return [self.response.family.category_of(each.dpar) for each in self.namings] if len(self.namings) > 1 else ()
+        return (
+            [self.response.family.category_of(naming.dpar) for naming in self.namings] if len(self.namings) > 1 else ()
+        )
 
     @cached_property
     def _weights(self) -> dict[str, Floats]:
         """By block: how much of each effect is in the state of each predictor, with shape (predictors, columns)."""
         found, coef = {}, self.trait.coef
         for block in filter(None, self.trees):
-            found[block.key] = np.array([[at == (each, coef) for at in block.columns] for each in self.namings], float)
+            found[block.key] = np.array(
+                [[at == (naming, coef) for at in block.columns] for naming in self.namings], float
+            )
             for loading in self.design.rows.loadings[block.key] if coef is None else ():
                 if loading.naming in self.namings:
                     means = self._row_shares @ loading.matrix
@@ -197,9 +203,9 @@ class Ancestry:
         """Return states of shape (draws, nodes, categories or 1)."""
         design = self.design
         state = design.state(
-            design.rows, {key: each for key, each in values.items() if key not in design.rows.loadings}
+            design.rows, {key: value for key, value in values.items() if key not in design.rows.loadings}
         )
-        states = np.stack([np.broadcast_to(self._population(state, each), (count, 1)) for each in self.namings], -1)
+        states = np.stack([np.broadcast_to(self._population(state, naming), (count, 1)) for naming in self.namings], -1)
         if None in self.trees:  # residuals, which are on the scale of the response
             return LINKS[self.link].inverse(states) + self._residuals(values, count, rng)[..., None]
         for block in filter(None, self.trees):
@@ -219,7 +225,7 @@ class Ancestry:
         return np.concatenate([inner, known], axis=1) if self.with_tips else inner
 
     def _transformed(self, states: Floats, state: State) -> Floats:
-        """The family's other parameters, such as thresholds, are at their means over the rows."""
+        """Apply the inverse link, with other parameters, such as thresholds, at their means over the rows."""
         if self.namings[0].nlpar:
             return states
         family, dpars = self.response.family, [naming.dpar or MAIN for naming in self.namings]
@@ -237,8 +243,9 @@ class Ancestry:
         if self.trait.coef is None:
             return self._mean_over_rows(state.linear[naming])
         name = naming.name("b", self.trait.coef)
-        for parameter in (each for each in self.design.parameters if name in each.names):
-            return parameter.to_columns(state.values[parameter.key])[:, [parameter.names.index(name)]]
+        for parameter in self.design.parameters:
+            if name in parameter.names:
+                return parameter.to_columns(state.values[parameter.key])[:, [parameter.names.index(name)]]
         return np.zeros(1)
 
     def _residuals(self, values: Values, count: int, rng: np.random.Generator) -> Floats:
@@ -262,7 +269,7 @@ def draw_states(
     fit: Posterior, reference: Ancestry, selection: Selection, rng: np.random.Generator, nodes: slice = slice(None)
 ) -> Floats:
     """Return (draws, nodes, categories or 1), at some of the nodes of the `reference`, which is the first part's."""
-    tips = len(reference.tree.levels) * reference.with_tips
+    tips = len(reference.tree.levels) if reference.with_tips else 0
     shape = len(selection.draws), len(range(len(reference.inner) + tips)[nodes]), len(reference.categories) or 1
     states = allocate(shape, "ancestral states", "Ask for fewer draws with ndraws=, or for the summary.")
     for part, draws, first in selection.by_part(fit):
@@ -360,7 +367,7 @@ def describe_nodes(tree: Matched) -> pd.DataFrame:
 
 
 def _counterparts(reference: Matched, tree: Matched) -> Indices:
-    """Return the places among `tree`'s inner nodes of those that stand for the reference's."""
+    """Return, for each inner node of `reference`, the place among `tree`'s of the same tips' common ancestor."""
     ours, theirs = reference.skeleton, tree.skeleton
     if np.array_equal(ours.parent, theirs.parent) and np.array_equal(ours.tips, theirs.tips):
         return np.arange(len(_inner(tree)))

@@ -24,7 +24,7 @@ from phyloformula.posterior.selection import (
 )
 from phyloformula.prediction import quantities
 from phyloformula.prediction.conditions import LABEL, Condition, Grouped, read_conditions, require_few
-from phyloformula.prediction.context import Request
+from phyloformula.prediction.context import PredictionRequest
 from phyloformula.prediction.covariates import Covariates
 from phyloformula.prediction.grid import OnGrid, complete_grid, crossed
 
@@ -38,8 +38,8 @@ MOST_REPEATS, OUTCOMES = 10, 2_000_000
 type Effects = str | Sequence[str] | None
 
 
-class Options(TypedDict, total=False):
-    """`conditional_table` describes them."""
+class ConditionalOptions(TypedDict, total=False):
+    """The options of `conditional_table`, which describes them."""
 
     prob: float
     robust: bool
@@ -76,13 +76,13 @@ class Curves:
         added = {
             "resp__": response_label(covariates.response),
             "effect__": ":".join(self.effect),
-            LABEL: np.repeat([each.label for each in self.conditions], len(table) // len(self.conditions)),
+            LABEL: np.repeat([condition.label for condition in self.conditions], len(table) // len(self.conditions)),
             **({"cats__": self.categories * len(self.grid)} if self.categories else {}),
         }
         return table.assign(**added, **dict(zip(NUMBERS, self.numbers.reshape(-1, 4).T, strict=True)))
 
 
-def _quantity(method: Any, options: Options) -> quantities.Quantity:
+def _quantity(method: Any, options: ConditionalOptions) -> quantities.Quantity:
     dpar, nlpar = options.get("dpar"), options.get("nlpar")
     require_choice("method", method, METHODS)
     if method == "posterior_predict" and (dpar or nlpar):
@@ -109,12 +109,13 @@ def _effects(
 ) -> list[tuple[str, ...]]:
     if wanted is not None:
         own = [*covariates.predictors, *covariates.groupings]
-        return [e for e in (_read_effect(text, known) for text in as_names("effects", wanted)) if set(e) <= set(own)]
-    within = [each for each in covariates.effects if not (grouped and any(map(grouped.settles, each)))]
+        effects = [_read_effect(text, known) for text in as_names("effects", wanted)]
+        return [effect for effect in effects if set(effect) <= set(own)]
+    within = [effect for effect in covariates.effects if not (grouped and any(map(grouped.determines, effect)))]
     return within or covariates.effects
 
 
-def _values(effect: tuple[str, ...], covariates: Covariates, options: Options) -> list[pd.Series]:
+def _values(effect: tuple[str, ...], covariates: Covariates, options: ConditionalOptions) -> list[pd.Series]:
     chosen, count = options.get("int_conditions") or {}, whole_number("resolution", options["resolution"], 2)
     found = []
     for number, column in enumerate(covariates[name] for name in effect):
@@ -125,7 +126,7 @@ def _values(effect: tuple[str, ...], covariates: Covariates, options: Options) -
         else:
             values = column.along(count, options.get("log", False))
         found.append(values.round() if column.name in covariates.addition_columns(["trials"]) else values)
-    return [each.drop_duplicates().reset_index(drop=True) for each in found]
+    return [series.drop_duplicates().reset_index(drop=True) for series in found]
 
 
 def _grid(
@@ -133,48 +134,60 @@ def _grid(
 ) -> pd.DataFrame:
     """Return rows in which the first variable changes fastest, and the condition slowest."""
     varied = crossed(dict(zip(effect[::-1], values[::-1], strict=True)))
-    settings = pd.DataFrame([covariates.held | each.values for each in conditions], range(len(conditions)))
+    settings = pd.DataFrame([covariates.held | condition.values for condition in conditions], range(len(conditions)))
     settings = settings.iloc[np.arange(len(conditions)).repeat(len(varied))].reset_index(drop=True)
     varied = pd.concat([varied] * len(conditions), ignore_index=True)
     return complete_grid(covariates, settings.assign(**{name: varied[name] for name in effect}))
 
 
 def _predict(
-    fit: Posterior, response: Response, grid: pd.DataFrame, method: str, grouped: Grouped | None, options: Options
+    fit: Posterior,
+    response: Response,
+    grid: pd.DataFrame,
+    method: str,
+    grouped: Grouped | None,
+    options: ConditionalOptions,
 ) -> tuple[Floats, list[str]]:
     """Return draws of shape (draws, rows, categories or 1), and the categories."""
-    quantity, rng, is_outcome = _quantity(method, options), generator(options.get("seed", 0)), method == METHODS[1]
-    keys = {each.key for each in grouped.blocks} if grouped and grouped.blocks and "re_formula" not in options else None
+    quantity, rng = _quantity(method, options), generator(options.get("seed", 0))
+    is_outcome = method == "posterior_predict"
+    keys = (
+        {block.key for block in grouped.blocks} if grouped and grouped.blocks and "re_formula" not in options else None
+    )
     re_formula = options.get("re_formula", None if keys else "NA")
     if is_outcome and response.family.kind == "category":
         raise PhyloformulaError(
             f"{response_label(response)} is a category, which has no predictive interval. "
             "method='posterior_epred' gives each category's probability."
         )
-    request = Request([response.name], False, grid, re_formula, True)
-    is_repeated = is_outcome and options.get("ndraws") is None
-    repeats = min(MOST_REPEATS // len(fit.parts), OUTCOMES // (len(grid) * fit.sampled.count)) * is_repeated or 1
+    request = PredictionRequest([response.name], False, grid, re_formula, True)
+    repeats = 1
+    if is_outcome and options.get("ndraws") is None:
+        repeats = max(1, min(MOST_REPEATS // len(fit.parts), OUTCOMES // (len(grid) * fit.sampled.count)))
     on_grid, selection = OnGrid.of(fit, keys), select_draws(fit, options.get("ndraws"))
     drawn = [quantities.collect(on_grid, quantity, request, selection, rng) for _ in range(repeats)]
-    return np.atleast_3d(np.concatenate([each.array for each in drawn])), drawn[0].last.get("category", [])
+    return np.atleast_3d(np.concatenate([repeat.array for repeat in drawn])), drawn[0].last.get("category", [])
 
 
-def _require_known(options: Options, known: list[str]) -> None:
-    refuse_unknown(options, Options.__annotations__)
+def _require_known(options: ConditionalOptions, known: list[str]) -> None:
+    refuse_unknown(options, ConditionalOptions.__annotations__)
     require_flags(log=options.get("log", False))
     if not isinstance(chosen := options.get("int_conditions") or {}, Mapping):
         raise PhyloformulaError('`int_conditions` must be a dict of values, such as {"x": [0, 1]}.')
-    for name in chosen.keys() - known:
-        raise PhyloformulaError(f"The model has no predictor {name!r}. {suggestion(str(name), known)}")
+    for name in chosen:
+        if name not in known:
+            raise PhyloformulaError(f"The model has no predictor {name!r}. {suggestion(str(name), known)}")
 
 
-def conditional_curves(fit: Posterior, effects: Effects, method: str, options: Options) -> Iterator[Curves]:
+def conditional_curves(fit: Posterior, effects: Effects, method: str, options: ConditionalOptions) -> Iterator[Curves]:
     method = OLDER_NAMES.get(str(method), method)
     names = select_responses(fit.design, options.get("resp"))
     everything = [Covariates(fit, response_named(fit.design, name)) for name in names]
-    known = list(dict.fromkeys(name for each in everything for name in (*each.predictors, *each.groupings)))
+    known = list(
+        dict.fromkeys(name for covariates in everything for name in (*covariates.predictors, *covariates.groupings))
+    )
     _require_known(options, known)
-    settable = list(dict.fromkeys([*known, *(name for each in everything for name in each.held)]))
+    settable = list(dict.fromkeys([*known, *(name for covariates in everything for name in covariates.held)]))
     estimator, by = Estimator.central(options.get("prob", 0.95), options.get("robust", True)), options.get("by")
     options, is_empty = {"resolution": 40 if method == "posterior_predict" else 100, **options}, True
     for covariates in everything:
@@ -206,7 +219,7 @@ def conditional_curves(fit: Posterior, effects: Effects, method: str, options: O
 
 
 def conditional_table(
-    fit: Posterior, effects: Effects = None, method: str = "posterior_epred", **options: Unpack[Options]
+    fit: Posterior, effects: Effects = None, method: str = "posterior_epred", **options: Unpack[ConditionalOptions]
 ) -> pd.DataFrame:
     """Predict along each predictor, with the others at their means or reference levels.
 
@@ -239,4 +252,6 @@ def conditional_table(
         The predictors' values; `resp__`, `effect__`, `cond__` and for categories `cats__`; and brms's `estimate__`,
         `se__`, `lower__` and `upper__`.
     """
-    return pd.concat([each.table() for each in conditional_curves(fit, effects, method, options)], ignore_index=True)
+    return pd.concat(
+        [curves.table() for curves in conditional_curves(fit, effects, method, options)], ignore_index=True
+    )

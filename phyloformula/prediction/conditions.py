@@ -39,7 +39,7 @@ def _settings(conditions: Any) -> list[dict[str, Any]]:
 
 
 def read_conditions(conditions: Any, covariates: Covariates, known: list[str]) -> list[Condition]:
-    """A dict gives every combination of its values, and a data frame its rows. `known` are the model's columns."""
+    """Read a dict as every combination of its values, or a data frame by rows. `known` are the model's columns."""
     found = []
     for setting in _settings(conditions):
         label, values, rows = setting.pop(LABEL, None), {}, np.ones(len(covariates.table), bool)
@@ -58,7 +58,7 @@ def read_conditions(conditions: Any, covariates: Covariates, known: list[str]) -
 
 
 class Grouped:
-    """The levels of `by`, and what is the same in all the rows of each."""
+    """The levels of `by`, and the columns and blocks that are constant within each level."""
 
     def __init__(self, by: Any, design: Design, covariates: Covariates) -> None:
         self.covariates = covariates
@@ -75,11 +75,14 @@ class Grouped:
         self.blocks = tuple(block for block in design.blocks if self._follows(block))
 
     def _follows(self, block: Block) -> bool:
-        """Whether a level of `by` settles the block's level, as a species does its tip or its family."""
-        return all(map(self.settles, self.covariates.names(node for each in block.spec.members for node in each)))
+        """Tell whether a level of `by` determines the block's level, as a species does its tip or its family."""
+        return all(
+            map(self.determines, self.covariates.names(node for member in block.spec.members for node in member))
+        )
 
-    def settles(self, name: str) -> bool:
+    def determines(self, name: str) -> bool:
         # With one row a level every column is constant within levels, and that row is the level's.
+        """Tell whether a column is constant within each level of `by`."""
         first = self.covariates.table.index < len(self.covariates.frame)
         values = self.covariates.table[name][first]
         return bool(values.groupby(self.codes[first]).nunique().max() <= 1)
@@ -87,7 +90,7 @@ class Grouped:
     def split(self, conditions: list[Condition]) -> list[Condition]:
         covariates = self.covariates
         grouping = covariates.names(node for block in self.blocks for node in group_variables(block.spec))
-        own = [name for name in dict.fromkeys([*covariates.predictors, *grouping]) if self.settles(name)]
+        own = [name for name in dict.fromkeys([*covariates.predictors, *grouping]) if self.determines(name)]
         columns = covariates.table[list(dict.fromkeys([*own, *self.names]))]
         found: list[Any] = []
         for condition in conditions:

@@ -26,7 +26,7 @@ from phyloformula.trees.read import TreeSample
 ALL_ROWS = slice(0, None)
 
 
-class Request(NamedTuple):
+class PredictionRequest(NamedTuple):
     """What the user asked for. `responses` are names in the design."""
 
     responses: list[str]
@@ -57,14 +57,16 @@ class PredictionContext:
     def needs_fitted_effects(self) -> bool:
         if self.levels is None:
             return bool(self.columns) or self.training is not None
-        return self.training is not None or any(each.needs_fitted_effects for each in self.levels.values())
+        return self.training is not None or any(
+            block_levels.needs_fitted_effects for block_levels in self.levels.values()
+        )
 
     @property
     def numbers_a_draw(self) -> int:
         sizes = [len(block.levels) * len(block.columns) for block in self.design.blocks]
         return max(
             len(self.rows.frame) + (len(self.training.frame) if self.training else 0),
-            sum(sizes) * self.needs_fitted_effects,
+            sum(sizes) if self.needs_fitted_effects else 0,
         )
 
     def state(self, values: dict[str, Floats], draws: int, rng: np.random.Generator) -> State:
@@ -81,7 +83,7 @@ class PredictionContext:
         return state
 
 
-def prediction_context(design: Design, request: Request, rng: np.random.Generator) -> PredictionContext:
+def prediction_context(design: Design, request: PredictionRequest, rng: np.random.Generator) -> PredictionContext:
     columns = chosen_columns(design, request.re_formula)
     likelihoods = wanted_likelihoods(design, request.responses)
     uses_relatives = not excludes_groups(request.re_formula)
@@ -90,7 +92,9 @@ def prediction_context(design: Design, request: Request, rng: np.random.Generato
             raise PhyloformulaError("`data2` only serves to place the species in `newdata`. Pass that too.")
         frame, window = _narrowed(design, design.frame, request.window)
         rows = design.rows if frame is design.frame else design.encode(frame)
-        likelihoods = [at_fitted_rows(each, rows.observed) if uses_relatives else each for each in likelihoods]
+        likelihoods = [
+            at_fitted_rows(likelihood, rows.observed) if uses_relatives else likelihood for likelihood in likelihoods
+        ]
         return PredictionContext(design, rows, likelihoods, columns, None, _training(design, likelihoods), window)
     wanted = with_imputed(design, request.responses)
     names = {response.name for response in wanted.responses}
@@ -109,8 +113,8 @@ def prediction_context(design: Design, request: Request, rng: np.random.Generato
             refuse_strangers(block, placement.strangers, sources)
         levels[block.key] = learn_levels(block, placement, own, sources, request.sample_new_levels, rng)
     frame, window = _narrowed(design, frame, request.window)
-    rows = wanted.encode(frame, request.with_response, [each.encoder for each in levels.values()])
-    likelihoods = [at_new_rows(each, rows.observed, sources, uses_relatives) for each in likelihoods]
+    rows = wanted.encode(frame, request.with_response, [block_levels.encoder for block_levels in levels.values()])
+    likelihoods = [at_new_rows(likelihood, rows.observed, sources, uses_relatives) for likelihood in likelihoods]
     columns = {key: columns[key] for key in levels}
     return PredictionContext(wanted, rows, likelihoods, columns, levels, _training(design, likelihoods), window)
 
@@ -123,11 +127,11 @@ def _narrowed(design: Design, frame: Frame, window: slice) -> tuple[Frame, slice
 
 
 def _training(design: Design, likelihoods: list[Likelihood]) -> Design | None:
-    return design if any(isinstance(each, RelatedRows) for each in likelihoods) else None
+    return design if any(isinstance(likelihood, RelatedRows) for likelihood in likelihoods) else None
 
 
 def wanted_likelihoods(design: Design, names: list[str]) -> list[Likelihood]:
-    """One of several responses with correlated residuals has its marginal distribution, as in brms."""
+    """Return these responses' likelihoods. As in brms, a subset of correlated ones gets its marginals."""
     found = []
     for likelihood in design.likelihoods:
         wanted = tuple(response for response in likelihood.responses if response.name in names)
@@ -139,6 +143,8 @@ def wanted_likelihoods(design: Design, names: list[str]) -> list[Likelihood]:
 
 
 class Chunk(NamedTuple):
+    """The state of the model for some consecutive draws."""
+
     context: PredictionContext
     state: State
     where: slice  # among the selected draws
@@ -150,7 +156,7 @@ class Chunk(NamedTuple):
 
 
 def _data2_of(data2: Any, part: Posterior, parts: Sequence[Posterior]) -> Any:
-    """As in fitting, a list has a tree or matrix for each part."""
+    """Return the `data2` of one part of a pooled fit: as in fitting, a list has a tree or matrix for each part."""
     if not isinstance(data2, Mapping):
         return data2
     lists = {name: value for name, value in data2.items() if isinstance(value, list | tuple | TreeSample)}
@@ -163,7 +169,9 @@ def _data2_of(data2: Any, part: Posterior, parts: Sequence[Posterior]) -> Any:
     return {**data2, **{name: value[parts.index(part)] for name, value in lists.items()}}
 
 
-def chunks(fit: Posterior, request: Request, selection: Selection, rng: np.random.Generator) -> Iterator[Chunk]:
+def chunks(
+    fit: Posterior, request: PredictionRequest, selection: Selection, rng: np.random.Generator
+) -> Iterator[Chunk]:
     # With streams of their own, one seed gives new levels the same effects in every method.
     for_levels, for_outcomes, for_donors = rng.spawn(3)
     for part, draws, first in selection.by_part(fit):

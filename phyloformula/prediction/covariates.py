@@ -25,12 +25,12 @@ FEW_VALUES = 12
 
 
 def columns_in(nodes: Iterable[Node], frame: Frame) -> list[str]:
-    names = (each.name for node in nodes for each in walk(node) if isinstance(each, Name))
+    names = (inner.name for node in nodes for inner in walk(node) if isinstance(inner, Name))
     return list(dict.fromkeys(filter(None, map(frame.scope.column_name, names))))
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class Covariate:
     """A column of the fitted rows. `levels` is None if it is numeric."""
 
     name: str
@@ -38,7 +38,7 @@ class Column:
     levels: list[str] | None
 
     @classmethod
-    def of(cls, name: str, table: pd.DataFrame, is_discrete: bool = False) -> "Column":
+    def of(cls, name: str, table: pd.DataFrame, is_discrete: bool = False) -> "Covariate":
         if not isinstance(name, str) or name not in table.columns:
             raise PhyloformulaError(f"The data have no column {name!r}. {suggestion(str(name), table.columns)}")
         vector = Frame.whole(table)[Name(name)]
@@ -67,6 +67,7 @@ class Column:
         return self.values.mean() if self.levels is None else self.distinct.iloc[0]
 
     def along(self, count: int, log: bool = False) -> pd.Series:
+        """Return the levels, or `count` evenly spaced values over the range of the data."""
         if self.levels is not None:
             return self.distinct
         low, high = self.values.min(), self.values.max()
@@ -101,13 +102,14 @@ class Column:
             except (ValueError, TypeError):
                 raise PhyloformulaError(f"'{self.name}' is numeric, so {given!r} cannot be its value.") from None
         codes = self.codes(values)
-        for value in values[codes < 0]:
-            hint = suggestion(label(value), self.levels)
-            raise PhyloformulaError(f"The fitted rows have no '{label(value)}' in '{self.name}'. {hint}")
+        if (codes < 0).any():
+            unknown = label(values[codes < 0].iloc[0])
+            hint = suggestion(unknown, self.levels)
+            raise PhyloformulaError(f"The fitted rows have no '{unknown}' in '{self.name}'. {hint}")
         return self.distinct.iloc[codes].reset_index(drop=True)
 
     def text(self, value: Any) -> str:
-        """A number gets three digits, and more where it is large beside the column's spread, as a year is."""
+        """Format a value. A number gets three digits, or more if it is large beside the spread, as a year is."""
         if self.levels is not None or not isinstance(value, float):
             return label(value)
         more = np.log10(np.clip(abs(value) / (self.values.std() or np.inf), 1, 1e12))
@@ -123,14 +125,14 @@ class Covariates:
     def __init__(self, fit: Posterior, response: Response) -> None:
         self.response, self.latents = response, list(dict.fromkeys(fit.design.latents.values()))
         everywhere = [part.design.rows.observed[response.name] for part in fit.parts]
-        tables = [each.frame.scope.data for each in everywhere]
-        self.observed = [each for i, each in enumerate(everywhere) if not i or not tables[i].equals(tables[0])]
-        frames = [each.frame.take(each.weights > 0) for each in self.observed]
+        tables = [observed.frame.scope.data for observed in everywhere]
+        self.observed = [observed for i, observed in enumerate(everywhere) if not i or not tables[i].equals(tables[0])]
+        frames = [observed.frame.take(observed.weights > 0) for observed in self.observed]
         self.frame = frames[0]
         self.table = pd.concat([frame.scope.data.iloc[frame.rows] for frame in frames])
         self.table = self.table.loc[:, ~self.table.columns.duplicated()].reset_index(drop=True)
         self.groupings = self.names(node for b in fit.design.blocks for member in b.spec.members for node in member)
-        self._columns: dict[str, Column] = {}
+        self._columns: dict[str, Covariate] = {}
         for name in self.names(response.plan.predictor_variables):
             if computed_in_r(name) in fit.design.bases:
                 raise PhyloformulaError(
@@ -141,14 +143,15 @@ class Covariates:
     def names(self, nodes: Iterable[Node]) -> list[str]:
         return columns_in(nodes, self.frame)
 
-    def __getitem__(self, name: str) -> Column:
+    def __getitem__(self, name: str) -> Covariate:
         if not isinstance(name, str) or name not in self._columns:
-            self._columns[name] = Column.of(name, self.table, name in self._discrete)
+            self._columns[name] = Covariate.of(name, self.table, name in self._discrete)
         return self._columns[name]
 
     @cached_property
     def _calls(self) -> list[Call]:
-        return [e for node in self.response.plan.predictor_variables for e in walk(node) if isinstance(e, Call)]
+        nodes = self.response.plan.predictor_variables
+        return [inner for node in nodes for inner in walk(node) if isinstance(inner, Call)]
 
     @cached_property
     def transformed(self) -> list[str]:
@@ -157,7 +160,7 @@ class Covariates:
 
     @cached_property
     def _nonlinear(self) -> list[str]:
-        return self.names(node for each in self.response.plan.nonlinear.values() for node in each.variables)
+        return self.names(node for formula in self.response.plan.nonlinear.values() for node in formula.variables)
 
     @cached_property
     def _special(self) -> list[tuple[type[Term], Sequence[algebra.Term]]]:
@@ -194,7 +197,7 @@ class Covariates:
     @cached_property
     def predictors(self) -> list[str]:
         """The columns whose effect can be drawn."""
-        groups = [spec for each in self.response.plan.predictors.values() for spec in each.groups]
+        groups = [spec for predictor in self.response.plan.predictors.values() for spec in predictor.groups]
         slopes = self.names(node for spec in groups for term in spec.effects.terms for node in term)
         return list(dict.fromkeys([*(name for term in self._terms for name in term), *slopes]))
 
@@ -206,8 +209,10 @@ class Covariates:
         return [*((name,) for name in self.predictors), *map(tuple, ordered)]
 
     def addition_columns(self, names: Sequence[str] | None = None) -> list[str]:
-        additions = [each for each in self.response.additions if each.is_needed_to_predict]
-        return self.names(node for each in additions if names is None or each.name in names for node in each.variables)
+        additions = [addition for addition in self.response.additions if addition.is_needed_to_predict]
+        return self.names(
+            node for addition in additions if names is None or addition.name in names for node in addition.variables
+        )
 
     @cached_property
     def held(self) -> dict[str, Any]:
@@ -223,14 +228,14 @@ class Covariates:
         # One trial makes the prediction a probability, also under trials(successes + failures).
         trials = self.addition_columns(["trials"])
         for number, name in enumerate(trials):
-            found[name] = round(found[name]) if name in self.predictors else int(not number)
+            found[name] = round(found[name]) if name in self.predictors else (1 if number == 0 else 0)
         return found
 
     @property
     def y(self) -> Floats:
-        return np.concatenate([np.asarray(each.y)[each.weights > 0] for each in self.observed])
+        return np.concatenate([np.asarray(observed.y)[observed.weights > 0] for observed in self.observed])
 
     def addition_data(self, name: str) -> Floats | None:
         if name not in self.observed[0].data:
             return None
-        return np.concatenate([each.data[name][each.weights > 0] for each in self.observed])
+        return np.concatenate([observed.data[name][observed.weights > 0] for observed in self.observed])

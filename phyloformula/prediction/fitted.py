@@ -12,7 +12,7 @@ from phyloformula.posterior.estimates import PROBS, Estimator
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.posterior.selection import response_named
 from phyloformula.prediction import quantities
-from phyloformula.prediction.posterior_draws import Options, draws_of, read_options
+from phyloformula.prediction.posterior_draws import PredictionOptions, draws_of, read_options
 
 RESIDUAL_METHODS = {"posterior_predict": quantities.outcomes, "posterior_epred": quantities.means}
 
@@ -29,7 +29,7 @@ def fitted(
     robust: bool = False,
     probs: Any = PROBS,
     hdi: bool = False,
-    **options: Unpack[Options],
+    **options: Unpack[PredictionOptions],
 ) -> Any:
     """Summarise `posterior_epred`, or with `scale="linear"` `posterior_linpred`.
 
@@ -61,7 +61,7 @@ def predict(
     robust: bool = False,
     probs: Any = PROBS,
     hdi: bool = False,
-    **options: Unpack[Options],
+    **options: Unpack[PredictionOptions],
 ) -> Any:
     """Summarise `posterior_predict`. An ordinal or categorical response gets each category's share. See `fitted`."""
     require_flags(summary=summary)
@@ -92,7 +92,7 @@ def residuals(
     robust: bool = False,
     probs: Any = PROBS,
     hdi: bool = False,
-    **options: Unpack[Options],
+    **options: Unpack[PredictionOptions],
 ) -> Any:
     """Summarise the response minus `method`: `"posterior_predict"` or `"posterior_epred"`. See `fitted`."""
     require_choice("method", method, RESIDUAL_METHODS)

@@ -24,10 +24,10 @@ UNUSED_LABEL = 10**12  # a number, since the column may also be a standard error
 
 def crossed(values: Mapping[str, pd.Series]) -> pd.DataFrame:
     """Return a row for each combination of the values. The last column changes fastest."""
-    shape = [len(each) for each in values.values()]
+    shape = [len(series) for series in values.values()]
     limits.refuse_above(MOST_ROWS, math.prod(shape), "Rows in the grid", "Hold some predictors at one value.")
     places = np.indices(shape).reshape(len(shape), math.prod(shape))
-    columns = {name: each.iloc[place].array for (name, each), place in zip(values.items(), places, strict=True)}
+    columns = {name: series.iloc[place].array for (name, series), place in zip(values.items(), places, strict=True)}
     return pd.DataFrame(columns, range(math.prod(shape)))
 
 
@@ -54,7 +54,7 @@ def complete_grid(covariates: Covariates, settings: pd.DataFrame) -> pd.DataFram
 
 @dataclass(frozen=True)
 class _WithoutNeighbours(Likelihood):
-    """Rows of a series whose earlier rows are unknown, and so have the variance of the whole series."""
+    """Rows of a time series whose earlier rows are unknown, and so have its stationary variance."""
 
     terms: Sequence[Term]
 

@@ -104,7 +104,9 @@ def _species_without_rows(design: Design) -> pd.DataFrame:
         )
     assert isinstance(block.covariance, Matched)
     data, tips = design.frame.scope.data, np.array(block.covariance.source.labels, dtype=object)
-    species = data[block.spec.members[0][0].name]  # type: ignore[attr-defined]
+    ((column,),) = block.spec.members
+    assert isinstance(column, Name)
+    species = data[column.name]
     tips = np.delete(tips, match_labels(block.levels, tips).positions)
     columns = [name for name in data.columns if data[name].astype(object).equals(species.astype(object))]
     imputed = {_variable(response) for response in design.responses if response.imputation}

@@ -1,7 +1,7 @@
 """Estimated marginal means (Searle, Speed & Milliken 1980), their contrasts, and slopes, with emmeans's defaults."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, pairwise
 from typing import Any, NamedTuple, TypedDict, Unpack
@@ -28,7 +28,7 @@ from phyloformula.posterior.selection import (
 )
 from phyloformula.prediction import quantities
 from phyloformula.prediction.averaging import averaged_given
-from phyloformula.prediction.context import Chunk, Request, chunks
+from phyloformula.prediction.context import Chunk, PredictionRequest, chunks
 from phyloformula.prediction.covariates import Covariates
 from phyloformula.prediction.grid import OnGrid, complete_grid, crossed
 from phyloformula.rlang.nodes import Name, Node
@@ -51,8 +51,8 @@ MOST_COMPARED = 300
 type Terms = str | Sequence[str] | None
 
 
-class Options(TypedDict, total=False):
-    """`marginal_means` describes them."""
+class MeansOptions(TypedDict, total=False):
+    """The options of `marginal_means`, which describes them."""
 
     transform: bool
     epred: bool
@@ -103,8 +103,8 @@ class Estimates(NamedTuple):
     labels: pd.DataFrame  # a row for each column of the draws
     draws: Floats
 
-    def table(self, options: Options, reference: float | None = None) -> pd.DataFrame:
-        """With a `reference`, the summary has the probability of each side of it."""
+    def table(self, options: MeansOptions, reference: float | None = None) -> pd.DataFrame:
+        """Summarise the draws. With a `reference`, add the probability of each side of it."""
         labels = self.labels if self.labels.shape[1] else pd.DataFrame({"": [OVERALL]})
         index: pd.Index = labelled_index({str(name): labels[name].to_numpy() for name in labels})
         index = index if index.nlevels > 1 else index.get_level_values(0).rename(index.names[0] or None)
@@ -144,13 +144,17 @@ def reference_grids(
             )
     if len({*outer, *names}) < len(kept := [*outer, *names]):
         raise PhyloformulaError(f"A predictor is named twice among {listing(kept)}. Name each once.")
-    grids = [ReferenceGrid.of(each, kept, at or {}) for each in everything if {*kept, *also} <= set(each.predictors)]
+    grids = [
+        ReferenceGrid.of(covariates, kept, at or {})
+        for covariates in everything
+        if {*kept, *also} <= set(covariates.predictors)
+    ]
     if not grids:
         raise PhyloformulaError(f"No response has all of {listing([*kept, *also])} as predictors. Name fewer.")
     return names, grids
 
 
-def _averaged(chunk: Chunk, name: str, count: int, options: Options) -> quantities.Piece:
+def _averaged(chunk: Chunk, name: str, count: int, options: MeansOptions) -> quantities.Piece:
     """Return the means of `count` equal runs of the rows: (draws, count), and then any categories."""
     response, rows = response_named(chunk.context.design, name), len(chunk.context.rows.frame)
     dpar, nlpar = options.get("dpar"), options.get("nlpar")
@@ -169,11 +173,11 @@ def _averaged(chunk: Chunk, name: str, count: int, options: Options) -> quantiti
 
 
 def _draw_means(
-    fit: Posterior, response: Response, rows: pd.DataFrame, count: int, options: Options
+    fit: Posterior, response: Response, rows: pd.DataFrame, count: int, options: MeansOptions
 ) -> tuple[Floats, Sequence[str]]:
     """Return draws of shape (draws, count, categories or 1), and the categories."""
     selection, means = select_draws(fit, options.get("ndraws")), None
-    for chunk in chunks(OnGrid.of(fit), Request([response.name], False, rows, "NA"), selection, generator(0)):
+    for chunk in chunks(OnGrid.of(fit), PredictionRequest([response.name], False, rows, "NA"), selection, generator(0)):
         _, array, categories = _averaged(chunk, response.name, count, options)
         if means is None:
             means = allocate((len(selection.draws), count, len(categories) or 1), "means", FEWER)
@@ -182,27 +186,31 @@ def _draw_means(
     return means, categories
 
 
+def _unused_name(name: str, taken: Container[str]) -> str:
+    return f"{name}_" if name in taken else name
+
+
 def _joined(fit: Posterior, found: list[tuple[Response, pd.DataFrame, Floats, Sequence[str]]], resp: Resp) -> Estimates:
     """Join each response's labels and its draws, of shape (draws, labels, categories or 1)."""
     tables, has_categories = [], any(categories for *_, categories in found)
     for response, labels, _, categories in found:
         table = labels.iloc[np.arange(len(labels)).repeat(len(categories) or 1)].reset_index(drop=True)
         if has_categories:
-            table["category" + "_" * ("category" in table)] = (list(categories) or [""]) * len(labels)
+            table[_unused_name("category", table.columns)] = (list(categories) or [""]) * len(labels)
         if len(select_responses(fit.design, resp)) > 1:
-            table.insert(0, "response" + "_" * ("response" in table), response_label(response))
+            table.insert(0, _unused_name("response", table.columns), response_label(response))
         tables.append(table)
     draws = np.hstack([array.reshape(len(array), -1) for _, _, array, _ in found])
     return Estimates(pd.concat(tables, ignore_index=True), draws)
 
 
-def _check(options: Options, *own: str) -> None:
-    refuse_unknown(options, [*own, *Options.__annotations__])
+def _check_options(options: MeansOptions, *own: str) -> None:
+    refuse_unknown(options, [*own, *MeansOptions.__annotations__])
     require_flags(transform=options.get("transform", False), epred=options.get("epred", False))
 
 
 def marginal_means(
-    fit: Posterior, terms: Terms = None, by: Terms = None, at: Any = None, **options: Unpack[Options]
+    fit: Posterior, terms: Terms = None, by: Terms = None, at: Any = None, **options: Unpack[MeansOptions]
 ) -> pd.DataFrame:
     """Return the mean at each level of some predictors, with the others held or averaged alike for all.
 
@@ -231,7 +239,7 @@ def marginal_means(
     DataFrame
         Indexed by the levels; also by `response` and `category` where there are several.
     """
-    _check(options, "terms", "by", "at")
+    _check_options(options, "terms", "by", "at")
     found = []
     for grid in reference_grids(fit, terms, by, at, options.get("resp"))[1]:
         response, cells = grid.covariates.response, grid.cells
@@ -242,7 +250,8 @@ def marginal_means(
 def _level_names(grid: ReferenceGrid, names: list[str]) -> list[str]:
     """Spell each combination as emmeans does. The first variable changes fastest."""
     cells = crossed({name: grid.values[name] for name in reversed(names)})
-    words = [[name * _is_number(cells[name]) + label(value) for value in cells[name]] for name in names]
+    prefixes = {name: name if _is_number(cells[name]) else "" for name in names}
+    words = [[prefixes[name] + label(value) for value in cells[name]] for name in names]
     texts = [" ".join(combination) for combination in zip(*words, strict=True)]
     return [f"({text})" if re.search(r"[-+*/]", text) else text for text in texts]
 
@@ -251,7 +260,7 @@ def _is_number(values: pd.Series) -> bool:
     return pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values)
 
 
-def _require_ratio_scale(response: Response, options: Options) -> None:
+def _require_ratio_scale(response: Response, options: MeansOptions) -> None:
     has_link = not (options.get("nlpar") or options.get("epred") or options.get("transform"))
     link = response.family.link(options.get("dpar") or MAIN) if has_link else None
     if link not in ("log", "logit") and not (link == "identity" and response.family.has_log_scale):
@@ -269,7 +278,7 @@ def contrasts(
     *,
     method: str = "pairwise",
     ratio: bool = False,
-    **options: Unpack[Options],
+    **options: Unpack[MeansOptions],
 ) -> pd.DataFrame:
     """Return the differences between the `marginal_means` of `terms`, within each level of `by`.
 
@@ -287,7 +296,7 @@ def contrasts(
     DataFrame
         Indexed by `by` and `contrast`. `P(<0)` and `P(>0)` are the posterior probability of each sign.
     """
-    _check(options, "terms", "by", "at", "method", "ratio")
+    _check_options(options, "terms", "by", "at", "method", "ratio")
     require_choice("method", method, COMPARISONS)
     require_flags(ratio=ratio)
     (names, grids), found = reference_grids(fit, terms, by, at, options.get("resp")), []
@@ -311,9 +320,7 @@ def contrasts(
             _require_ratio_scale(response, options)
             np.exp(gaps, out=gaps)
         spelled = pd.Series([f"{levels[first]} {'/' if ratio else '-'} {levels[second]}" for first, second in pairs])
-        labels = crossed(
-            {name: grid.values[name] for name in outer} | {"contrast" + "_" * ("contrast" in outer): spelled}
-        )
+        labels = crossed({name: grid.values[name] for name in outer} | {_unused_name("contrast", outer): spelled})
         found.append((response, labels, gaps, categories))
     return _joined(fit, found, options.get("resp")).table(options, reference=float(ratio))
 
@@ -333,17 +340,21 @@ def _slope_variable(fit: Posterior, variable: Any) -> tuple[Node, str]:
 
 
 def _steps(grid: ReferenceGrid, name: str, values: Floats) -> Floats:
-    """A positive variable, which may be under a logarithm, never steps near 0."""
+    """Return the steps of the central difference. A positive variable, perhaps under a log, never steps near 0."""
     column, response = grid.covariates[name], grid.covariates.response
     if column.levels is not None or not _is_number(column.values):
         raise PhyloformulaError(f"'{name}' does not enter the model as a number, so it has no slope. Use contrasts().")
     spread = column.values.std() or 1.0
-    is_rough = any(term.is_drawn_at_new_rows for each in response.predictors.values() for term in each.special)
+    is_rough = any(
+        term.is_drawn_at_new_rows for predictor in response.predictors.values() for term in predictor.special
+    )
     scale = np.where((values > 0) & (column.values.min() > 0), np.minimum(values, spread), spread)
     return scale * (ROUGH_STEP if is_rough else STEP)
 
 
-def slopes(fit: Posterior, variable: str, by: Terms = None, at: Any = None, **options: Unpack[Options]) -> pd.DataFrame:
+def slopes(
+    fit: Posterior, variable: str, by: Terms = None, at: Any = None, **options: Unpack[MeansOptions]
+) -> pd.DataFrame:
     """Return the derivative of the `marginal_means` along a numeric predictor, like emmeans's `emtrends`.
 
     Parameters
@@ -358,13 +369,13 @@ def slopes(fit: Posterior, variable: str, by: Terms = None, at: Any = None, **op
     DataFrame
         Indexed by `by`, or else by the variable. `P(<0)` and `P(>0)` are the posterior probability of each sign.
     """
-    _check(options, "variable", "by", "at")
+    _check_options(options, "variable", "by", "at")
     (node, name), found = _slope_variable(fit, variable), []
     for grid in reference_grids(fit, None, by, at, options.get("resp"), [name])[1]:
         response, cells = grid.covariates.response, grid.cells
         # Each value of the variable has its own step, so it is averaged over last.
         order = list(dict.fromkeys([*grid.kept, name]))
-        fine = replace(grid, kept=order, values={each: grid.values[each] for each in order} | grid.values)
+        fine = replace(grid, kept=order, values={column: grid.values[column] for column in order} | grid.values)
         rows, count = crossed(fine.values), len(fine.cells)
         steps = _steps(grid, name, rows[name].to_numpy() if _is_number(rows[name]) else np.zeros(1))
         both = pd.concat([rows.assign(**{name: rows[name] + side * steps}) for side in (-1, 1)], ignore_index=True)

@@ -24,7 +24,7 @@ UNNAMED_LEVEL = "(new level)"
 def new_sources(design: Design, data2: Any) -> dict[str, Source]:
     """Return the training sources, with those of `data2` in their places."""
     sources = {
-        name: each for predictor in design.predictors.values() for name, each in predictor.context.sources.items()
+        name: source for predictor in design.predictors.values() for name, source in predictor.context.sources.items()
     }
     if not isinstance(data2, Mapping | None):
         raise PhyloformulaError('`data2` must be a dict, such as {"A": pf.vcv(tree)}.')
@@ -60,7 +60,10 @@ def _with_groups(design: Design, data: pd.DataFrame, needs: Needs, allow_new_lev
 
     def absent(needs: Needs) -> list[str]:
         nodes = [
-            node for each in design.responses for node in (each.plan.subset, *_variables(design, each, needs)) if node
+            node
+            for response in design.responses
+            for node in (response.plan.subset, *_variables(design, response, needs))
+            if node
         ]
         return _absent(nodes, design.frame.scope.data, data)
 
@@ -76,7 +79,10 @@ def _variables(design: Design, response: Response, needs: Needs) -> list[Node]:
     is_compared = response.name in needs.outcomes
     nodes = [response.plan.spec.variable] if is_compared and response.imputation is None else []
     nodes += [
-        node for each in response.additions if is_compared or each.is_needed_to_predict for node in each.variables
+        node
+        for addition in response.additions
+        if is_compared or addition.is_needed_to_predict
+        for node in addition.variables
     ]
     related = type(design.likelihood_for(response).residual_term)
     for plan in response.plan.predictors.values():
@@ -92,7 +98,7 @@ def _belongs(spec: GroupSpec, block: Block, response: Response) -> bool:
 
 
 def _absent(nodes: Iterable[Node], training: pd.DataFrame, data: pd.DataFrame) -> list[str]:
-    names = dict.fromkeys(each.name for node in nodes for each in walk(node) if isinstance(each, Name))
+    names = dict.fromkeys(inner.name for node in nodes for inner in walk(node) if isinstance(inner, Name))
     return [name for name in names if name in training.columns and name not in data.columns]
 
 
@@ -104,10 +110,13 @@ def _refuse_missing(frame: Frame, nodes: Sequence[Node]) -> None:
 
 def with_imputed(design: Design, names: Sequence[str]) -> Design:
     """Return the design cut down to these responses, and those whose values their `mi()` terms read."""
-    kept = {each.plan.spec.variable for each in design.responses if each.name in names}
+    kept = {response.plan.spec.variable for response in design.responses if response.name in names}
     for _ in design.responses:
-        kept |= {node for e in design.responses if e.plan.spec.variable in kept for node in e.plan.imputed_predictors}
-    return replace(design, responses=tuple(each for each in design.responses if each.plan.spec.variable in kept))
+        plans = [response.plan for response in design.responses if response.plan.spec.variable in kept]
+        kept |= {node for plan in plans for node in plan.imputed_predictors}
+    return replace(
+        design, responses=tuple(response for response in design.responses if response.plan.spec.variable in kept)
+    )
 
 
 def rows_using(block: Block, design: Design, frame: Frame) -> Frame:
@@ -117,9 +126,11 @@ def rows_using(block: Block, design: Design, frame: Frame) -> Frame:
 
 
 def place_levels(block: Block, design: Design, frame: Frame, sources: Mapping[str, Source]) -> Placement:
-    """Sort out the labels in `frame` that the block was not fitted to."""
+    """Sort the labels in `frame` that the block was not fitted to into aliases, placed levels and strangers."""
     placement = place_by_covariance(block, frame, sources)
-    for other in design.blocks if not is_related(block.covariance) else ():
+    if is_related(block.covariance):
+        return placement
+    for other in design.blocks:
         nodes = group_variables(other.spec)
         if (
             placement.strangers

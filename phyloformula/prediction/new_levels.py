@@ -30,7 +30,7 @@ class Placement(NamedTuple):
 
     aliases: dict[str, str]  # another spelling -> the fitted or placed level that it means
     placed: list[str]  # their relation to the fitted levels is known
-    strangers: list[str]
+    strangers: list[str]  # nothing relates them to the fitted levels
 
 
 def _unseen(block: Block, frame: Frame) -> list[str]:
@@ -56,7 +56,7 @@ def place_by_covariance(block: Block, frame: Frame, sources: Mapping[str, Source
 
 
 def place_beside(block: Block, own: Placement, other: Block, theirs: Placement, frame: Frame) -> Placement:
-    """A species that the tree has placed is also a known level of the ordinary `(1|species)` effect beside it."""
+    """Accept in an ordinary `(1|species)` term the new species that the tree of the `other` block has placed."""
     labels, strangers, fitted = block.labels(frame), set(own.strangers), set(block.levels)
     tips = pd.Series(other.labels(frame), dtype=object).map(lambda label: theirs.aliases.get(label, label))
     unplaced = set(labels[~tips.isin(theirs.placed).to_numpy()])
@@ -142,6 +142,7 @@ class Levels:
         return effects
 
     def _given_relatives(self, values: Values, known: Floats, factor: Floats, rng: np.random.Generator) -> Floats:
+        """Draw the placed levels from their normal distribution conditional on the fitted ones (kriging)."""
         draws, count, k = known.shape
         if self._lineages is not None:
             process = self.covariance.process(values)
@@ -159,7 +160,7 @@ class Levels:
             weights, spread = self._fixed_conditional
             return (np.tensordot(weights, known, (1, 1)) + np.tensordot(spread, noise, (1, 1))).swapaxes(0, 1)
         for draw in range(draws):
-            own = {each.key: values[each.key][draw] for each in self.covariance.parameters}
+            own = {parameter.key: values[parameter.key][draw] for parameter in self.covariance.parameters}
             weights, spread = dense_conditional(self.covariance.dense(own), count)
             noise[draw] = weights @ known[draw] + spread @ noise[draw]
         return noise
@@ -200,7 +201,7 @@ def learn_levels(
     how: str,
     rng: np.random.Generator,
 ) -> Levels:
-    """`frame` has the new rows that use the block, and `how` is one of `SAMPLE_NEW_LEVELS`."""
+    """Return a block at the levels of the new rows in `frame`. `how` is one of `SAMPLE_NEW_LEVELS`."""
     aliases, placed, strangers = placement
     labels = tuple(pd.unique(block.labels(frame)))
     levels = (*block.levels, *placed, *strangers)
@@ -209,7 +210,7 @@ def learn_levels(
         block,
         replace(block, covariance=Independent(labels)),
         pd.Index(levels, dtype=object).get_indexer(
-            pd.Index([aliases.get(each, each) for each in labels], dtype=object)
+            pd.Index([aliases.get(label, label) for label in labels], dtype=object)
         ),
         related.covariance,
         replace(related, covariance=Independent(related.levels)).extended(levels, frame, sources)

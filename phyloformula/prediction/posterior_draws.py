@@ -8,14 +8,14 @@ from phyloformula.posterior.arguments import refuse_unknown, require_choice, req
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.posterior.selection import Resp, Selection, generator, select_draws, select_responses
 from phyloformula.prediction import quantities
-from phyloformula.prediction.context import Request
+from phyloformula.prediction.context import PredictionRequest
 from phyloformula.prediction.new_levels import SAMPLE_NEW_LEVELS
 
 if TYPE_CHECKING:
     from xarray import DataArray
 
 
-class Options(TypedDict, total=False):
+class PredictionOptions(TypedDict, total=False):
     """What every kind of prediction takes. `posterior_epred` describes them."""
 
     allow_new_levels: bool
@@ -28,10 +28,10 @@ class Options(TypedDict, total=False):
 
 
 def read_options(
-    fit: Posterior, newdata: Any, re_formula: Any, options: Options, with_response: bool
-) -> tuple[Request, Selection, np.random.Generator]:
-    refuse_unknown(options, ["newdata", "re_formula", *Options.__annotations__])
-    request = Request(
+    fit: Posterior, newdata: Any, re_formula: Any, options: PredictionOptions, with_response: bool
+) -> tuple[PredictionRequest, Selection, np.random.Generator]:
+    refuse_unknown(options, ["newdata", "re_formula", *PredictionOptions.__annotations__])
+    request = PredictionRequest(
         select_responses(fit.design, options.get("resp")),
         with_response,
         newdata,
@@ -50,7 +50,7 @@ def draws_of(
     quantity: quantities.Quantity,
     newdata: Any,
     re_formula: Any,
-    options: Options,
+    options: PredictionOptions,
     with_response: bool = False,
 ) -> quantities.Evaluated:
     return quantities.collect(fit, quantity, *read_options(fit, newdata, re_formula, options, with_response))
@@ -63,7 +63,7 @@ def posterior_epred(
     *,
     dpar: str | None = None,
     nlpar: str | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[PredictionOptions],
 ) -> "DataArray":
     """Return draws of the expected response.
 
@@ -106,7 +106,7 @@ def posterior_linpred(
     transform: bool = False,
     dpar: str | None = None,
     nlpar: str | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[PredictionOptions],
 ) -> "DataArray":
     """Return draws of the linear predictor, or with `transform` of its inverse link. See `posterior_epred`.
 
@@ -116,12 +116,14 @@ def posterior_linpred(
 
 
 def posterior_predict(
-    fit: Posterior, newdata: Any = None, re_formula: Any = None, **options: Unpack[Options]
+    fit: Posterior, newdata: Any = None, re_formula: Any = None, **options: Unpack[PredictionOptions]
 ) -> "DataArray":
     """Return draws of the response. Categories are numbered from 1. See `posterior_epred`."""
     return draws_of(fit, quantities.outcomes, newdata, re_formula, options).labelled("prediction")
 
 
-def log_lik(fit: Posterior, newdata: Any = None, re_formula: Any = None, **options: Unpack[Options]) -> "DataArray":
+def log_lik(
+    fit: Posterior, newdata: Any = None, re_formula: Any = None, **options: Unpack[PredictionOptions]
+) -> "DataArray":
     """Return each row's log-likelihood given the group effects, summed over responses. See `posterior_epred`."""
     return draws_of(fit, quantities.log_likelihoods, newdata, re_formula, options, True).labelled("log_lik")

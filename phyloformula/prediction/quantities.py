@@ -16,7 +16,7 @@ from phyloformula.posterior.arguments import require_flags
 from phyloformula.posterior.memory import allocate, batches
 from phyloformula.posterior.posterior import Posterior, require_same_rows
 from phyloformula.posterior.selection import Selection, response_label, response_named
-from phyloformula.prediction.context import ALL_ROWS, Chunk, Request, chunks
+from phyloformula.prediction.context import ALL_ROWS, Chunk, PredictionRequest, chunks
 from phyloformula.priors.parameter import Naming
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def _with_categories(response: Response, array: Floats) -> Piece:
 
 def means(chunk: Chunk, names: list[str]) -> list[Piece]:
     responses = [response_named(chunk.context.design, name) for name in names]
-    return [_with_categories(each, each.distribution.mean(_given(chunk, each))) for each in responses]
+    return [_with_categories(response, response.distribution.mean(_given(chunk, response))) for response in responses]
 
 
 def category_probabilities(response: Response, given: Given) -> Floats:
@@ -75,14 +75,16 @@ def parameter_of(response: Response, given: Given, dpar: str | None, transform: 
     """Return a distributional parameter, by default the main ones, on the scale of its link or else its own."""
     family = response.family
     if dpar is not None:
-        _require(dpar, [each.name for each in family.dpars if each.name in given], "distributional", response)
+        _require(
+            dpar, [parameter.name for parameter in family.dpars if parameter.name in given], "distributional", response
+        )
     elif transform and family.categories:
         return Piece(response, category_probabilities(response, given), family.categories)
-    wanted = [each.name for each in family.dpars if each.is_main] if dpar is None else [dpar]
-    arrays = [family.parameter(each, given) if transform else given.linear[each] for each in wanted]
+    wanted = [parameter.name for parameter in family.dpars if parameter.is_main] if dpar is None else [dpar]
+    arrays = [family.parameter(name, given) if transform else given.linear[name] for name in wanted]
     if len(arrays) == 1:
         return Piece(response, arrays[0])
-    return Piece(response, np.stack(np.broadcast_arrays(*arrays), -1), [each.removeprefix("mu") for each in wanted])
+    return Piece(response, np.stack(np.broadcast_arrays(*arrays), -1), [name.removeprefix("mu") for name in wanted])
 
 
 def expected(dpar: str | None, nlpar: str | None) -> Quantity:
@@ -126,7 +128,7 @@ def errors(prediction: Quantity) -> Quantity:
 
 
 def log_likelihoods(chunk: Chunk, names: list[str]) -> list[Piece]:
-    return [Piece(each.responses[0], each.log_lik(chunk.state)) for each in chunk.context.likelihoods]
+    return [Piece(likelihood.responses[0], likelihood.log_lik(chunk.state)) for likelihood in chunk.context.likelihoods]
 
 
 class Evaluated(NamedTuple):
@@ -150,18 +152,22 @@ class Evaluated(NamedTuple):
         return xarray.DataArray(self.array.reshape(*map(len, coords.values())), coords, list(coords), name)
 
 
-def collect(fit: Posterior, quantity: Quantity, request: Request, selection: Selection, rng: Any) -> Evaluated:
+def collect(
+    fit: Posterior, quantity: Quantity, request: PredictionRequest, selection: Selection, rng: Any
+) -> Evaluated:
+    """Evaluate a quantity at the selected draws, a chunk at a time."""
     if request.newdata is None:
         require_same_rows(fit)
     is_summed, result = quantity is log_likelihoods, None
     for chunk in chunks(fit, request, selection, rng):
-        pieces, positions = zip(*(_windowed(chunk, each) for each in quantity(chunk, request.responses)), strict=True)
+        pieces, positions = zip(*(_windowed(chunk, piece) for piece in quantity(chunk, request.responses)), strict=True)
         if result is None:
             rows, last = np.unique(np.concatenate(positions)), {} if is_summed else _last_axis(pieces)
             result = allocate((len(selection.draws), len(rows), *map(len, last.values())), "values", FEWER_DRAWS)
-            places = [slice(None) if len(each) == len(rows) else np.searchsorted(rows, each) for each in positions]
+            places = [slice(None) if len(own) == len(rows) else np.searchsorted(rows, own) for own in positions]
             index = chunk.context.index[rows]
-        (_add_up if is_summed else _lay_out)(result[chunk.where], pieces, places)
+        store = _add_up if is_summed else _lay_out
+        store(result[chunk.where], pieces, places)
     assert result is not None
     return Evaluated(result[selection.order], selection, index, last)
 
@@ -172,14 +178,14 @@ def _windowed(chunk: Chunk, piece: Piece) -> tuple[Piece, Indices]:
     if window == ALL_ROWS:
         return piece, positions
     own = slice(*np.searchsorted(positions, [window.start, window.stop]))
-    shape = (chunk.size, len(positions), *[len(piece.categories)] * bool(piece.categories))
+    shape = (chunk.size, len(positions), len(piece.categories)) if piece.categories else (chunk.size, len(positions))
     return piece._replace(array=np.broadcast_to(piece.array, shape)[:, own]), positions[own]
 
 
 def summarise(
     fit: Posterior,
     quantity: Quantity,
-    request: Request,
+    request: PredictionRequest,
     selection: Selection,
     rng: Any,
     summary: Callable[[Evaluated], pd.DataFrame],
@@ -201,8 +207,10 @@ def summarise(
 def _last_axis(pieces: Sequence[Piece]) -> dict[str, list[str]]:
     if len(pieces) == 1:
         return {"category": list(pieces[0].categories)} if pieces[0].categories else {}
-    labels = [[f"{each.response.name}_{label}" for label in each.categories] or [each.response.name] for each in pieces]
-    return {"response": [label for each in labels for label in each]}
+    labels = [
+        [f"{piece.response.name}_{label}" for label in piece.categories] or [piece.response.name] for piece in pieces
+    ]
+    return {"response": [label for group in labels for label in group]}
 
 
 def _add_up(out: Floats, pieces: Sequence[Piece], places: list[slice | Indices]) -> None:
@@ -212,10 +220,11 @@ def _add_up(out: Floats, pieces: Sequence[Piece], places: list[slice | Indices])
 
 
 def _lay_out(out: Floats, pieces: Sequence[Piece], places: list[slice | Indices]) -> None:
-    """A row that `subset()` leaves out of one response, but not of all, is NaN there."""
+    """Put the pieces side by side. A row that `subset()` leaves out of only some responses is NaN in those."""
     out, start = np.atleast_3d(out), 0
     for piece, place in zip(pieces, places, strict=True):
-        columns = slice(start, start := start + (len(piece.categories) or 1))
+        columns = slice(start, start + (len(piece.categories) or 1))
+        start = columns.stop
         if not isinstance(place, slice):
             out[:, :, columns] = np.nan
         out[:, place, columns] = piece.array if piece.categories else np.asarray(piece.array)[..., None]

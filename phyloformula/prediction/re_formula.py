@@ -26,7 +26,7 @@ def chosen_columns(design: Design, re_formula: Any) -> dict[str, np.ndarray]:
         blocks = _blocks_for(spec, design)
         wanted = {_sorted_name(name): name for name in learn_matrix(spec.effects, design.frame).names}
         effects = {block.key: [_sorted_name(coef) for _, coef in block.columns] for block in blocks}
-        if absent := [name for key, name in wanted.items() if not any(key in each for each in effects.values())]:
+        if absent := [name for key, name in wanted.items() if not any(key in names for names in effects.values())]:
             known = listing(dict.fromkeys(coef for block in blocks for _, coef in block.columns))
             raise spec.node.error(f"The model has no effect {listing(absent)} of {spec.name}. It has {known}.")
         for key, names in effects.items():
@@ -64,7 +64,7 @@ def _group_terms(re_formula: Any) -> list[GroupSpec]:
 
 
 def _blocks_for(spec: GroupSpec, design: Design) -> list[Block]:
-    """`(1|sp)` also means `(1|gr(sp, cov=A))`, unless the model has both."""
+    """Return the blocks that a term names. `(1|sp)` also means `(1|gr(sp, cov=A))`, unless the model has both."""
     name = _sorted_name(spec.name)
     blocks = [block for block in design.blocks if name in (_sorted_name(block.spec.name), block.name)]
     if not blocks:

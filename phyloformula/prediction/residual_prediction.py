@@ -89,13 +89,13 @@ class RelatedRows(Likelihood):
         return f"fcor {self.responses[0].name} {part}"
 
     def given_training(self, state: State, training: State) -> State:
-        """Add to mu what the fitted residuals say of these rows, and keep what the other methods need."""
+        """Add to mu the conditional mean of the residuals given the fitted ones; store what later steps need."""
         old, new = self.fitted.centre(training), self.fitted.centre(state)
         known = self.fitted.outcome(training) - old.mu
         sigma = ops.concatenate([old.scales.sigma * np.ones_like(known), new.scales.sigma * np.ones(new.mu.shape[-1])])
         kept = {"known": known, "mu": new.mu, "sigma": sigma}
-        if old.scales.se is not None:
-            kept["se"] = np.concatenate([old.scales.se, new.scales.se])  # type: ignore[list-item]
+        if old.scales.se is not None and new.scales.se is not None:
+            kept["se"] = np.concatenate([old.scales.se, new.scales.se])
         state = state._replace(values={**state.values, **{self._key(part): array for part, array in kept.items()}})
         shift = self.together.moments(self._scales(state), known).mean[..., known.shape[-1] :]
         response = self.responses[0]
@@ -108,7 +108,7 @@ class RelatedRows(Likelihood):
         return Scales(state.values, state.values[self._key("sigma")], state.values.get(self._key("se")))
 
     def pointwise(self, y: Array, state: State) -> Array:
-        """Return each row's density given the training rows, but for one that is itself or would fix its value."""
+        """Return each row's log density given the training rows, leaving out one that would fix its value."""
         known, scales = state.values[self._key("known")], self._scales(state)
         count = known.shape[-1]
         mean, variance, distance = self.together.moments(scales, known)
@@ -137,7 +137,7 @@ class RelatedRows(Likelihood):
     def simulate(self, state: State, draws: tuple[int, ...], rng: np.random.Generator) -> Floats:
         known, scales, nu = state.values[self._key("known")], self._scales(state), self.fitted.centre(state).nu
         count = known.shape[-1]
-        # A joint draw, less what its own training rows predict of it, has the conditional covariance.
+        # Matheron's rule: a joint draw, less what its own training rows predict of it, has the conditional covariance.
         joint = self.together.draw(scales, draws, rng)
         surprise = (joint - self.together.moments(scales, joint[..., :count]).mean)[..., count:]
         mean, _, distance = self.together.moments(scales, known)

@@ -1,5 +1,6 @@
 """A meta-analysis's known sampling errors, and the true effects of new studies, which are free of them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from phyloformula.posterior.arguments import require_flags
 from phyloformula.posterior.estimates import PROBS
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.posterior.selection import generator, response_label, response_named, select_draws, select_responses
-from phyloformula.prediction.context import Request, chunks
+from phyloformula.prediction.context import PredictionRequest, chunks
 from phyloformula.prediction.grid import OnGrid, crossed
 from phyloformula.prediction.marginal_means import Estimates, Terms, reference_grids
 from phyloformula.priors.parameter import Naming
@@ -38,7 +39,7 @@ def sampling_variances(part: Posterior, response: Response) -> Floats:
     constants = part.sampled.at(np.arange(1), with_effects=False)
     variances = np.zeros(len(observed.frame)) + observed.data.get("se", 0) ** 2 + observed.data.get(ERRORS, 0) ** 2
     for block in (block for block in design.blocks if is_sampling_error(design, block)):
-        for loading in (each for each in design.rows.loadings[block.key] if each.naming.resp == response.name):
+        for loading in (loading for loading in design.rows.loadings[block.key] if loading.naming.resp == response.name):
             scaled = loading.matrix @ block.factor(constants)[0, list(loading.columns)]
             variances += (scaled**2).sum(axis=1) * block.covariance.variances({})[loading.codes]
     if has_known_residuals(design, response) and (term := design.likelihood_for(response).residual_term):
@@ -101,7 +102,7 @@ def prediction_interval(
         Indexed by the levels, or by `overall`. `P(<0)` and `P(>0)` are the shares of true effects with each sign.
     """
     require_flags(summary=summary)
-    repeats = -(-SIMULATED // fit.sampled.count) if summary else 1
+    repeats = math.ceil(SIMULATED / fit.sampled.count) if summary else 1
     cells, _, new = true_effects(fit, one_meta_analysed(fit, resp), terms, at, repeats, generator(seed))
     return Estimates(cells, new).table({"summary": summary, "robust": robust, "probs": probs, "hdi": hdi}, reference=0)
 
@@ -109,7 +110,7 @@ def prediction_interval(
 def true_effects(
     fit: Posterior, response: Response, terms: Terms, at: Any, repeats: int, rng: np.random.Generator
 ) -> TrueEffects:
-    """A new effect is its cell's marginal mean, plus how far a new study strays from the mean of one of its rows."""
+    """Draw new studies' true effects: a cell's marginal mean, plus a new study's deviation at one of its rows."""
     blocks = [block for block in fit.design.blocks if not is_sampling_error(fit.design, block)]
     columns = {block.key: {node.text for member in block.spec.members for node in member} for block in blocks}
     (plain,) = reference_grids(fit, terms, None, None, response_label(response))[1]
@@ -125,17 +126,19 @@ def true_effects(
     if levels:
         # Only the groups that are named must be known, so they are checked by themselves.
         named = OnGrid.of(fit, [key for key, own in columns.items() if own <= set(levels)])
-        next(chunks(named, Request([response.name], newdata=rows), select_draws(fit, 1), rng))
+        next(chunks(named, PredictionRequest([response.name], newdata=rows), select_draws(fit, 1), rng))
     on_grid, shape = OnGrid.of(fit, list(columns)), (fit.sampled.count, len(cells), -1)
-    means = _draw(fit, on_grid, Request([response.name], False, rows, "NA"), rng).reshape(shape)
+    means = _draw(fit, on_grid, PredictionRequest([response.name], False, rows, "NA"), rng).reshape(shape)
     centres, new = means.mean(axis=2), []
     for _ in range(repeats):
-        strays = _draw(fit, on_grid, Request([response.name], False, rows, None, True), rng).reshape(shape) - means
-        new.append(centres + strays[np.arange(len(means)), :, rng.integers(means.shape[2], size=len(means))])
+        deviations = (
+            _draw(fit, on_grid, PredictionRequest([response.name], False, rows, None, True), rng).reshape(shape) - means
+        )
+        new.append(centres + deviations[np.arange(len(means)), :, rng.integers(means.shape[2], size=len(means))])
     return TrueEffects(cells, centres, np.concatenate(new))
 
 
-def _draw(fit: Posterior, on_grid: Posterior, request: Request, rng: np.random.Generator) -> Floats:
+def _draw(fit: Posterior, on_grid: Posterior, request: PredictionRequest, rng: np.random.Generator) -> Floats:
     """Return the rows' means or, if the request allows new levels, their true effects: (draws, rows)."""
     (name,), found = request.responses, []
     for part, bare in zip(fit.parts, on_grid.parts, strict=True):

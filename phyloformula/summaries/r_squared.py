@@ -15,9 +15,9 @@ from phyloformula.posterior.estimates import PROBS, Estimator
 from phyloformula.posterior.posterior import Posterior, require_same_rows
 from phyloformula.posterior.selection import response_label, response_named
 from phyloformula.prediction import quantities
-from phyloformula.prediction.context import Chunk, Request, chunks
+from phyloformula.prediction.context import Chunk, PredictionRequest, chunks
 from phyloformula.prediction.new_levels import are_alike
-from phyloformula.prediction.posterior_draws import Options, read_options
+from phyloformula.prediction.posterior_draws import PredictionOptions, read_options
 from phyloformula.priors.parameter import Naming
 from phyloformula.terms.groups import Block
 
@@ -31,7 +31,7 @@ def bayes_r2(
     robust: bool = False,
     probs: Any = PROBS,
     hdi: bool = False,
-    **options: Unpack[Options],
+    **options: Unpack[PredictionOptions],
 ) -> pd.DataFrame:
     """Return brms's Bayesian R²: in each draw, the variance of the means over itself plus that of the residuals.
 
@@ -155,7 +155,7 @@ def r2_levels(fit: Posterior, *, resp: Any = None, ndraws: int | None = None) ->
 
 
 def _coefficients_and_errors(
-    all_chunks: Iterator[Chunk], request: Request
+    all_chunks: Iterator[Chunk], request: PredictionRequest
 ) -> Iterator[tuple[str, int, tuple[Floats, Floats], Floats | None]]:
     """Yield, for each chunk and level, its label, the number of draws, what varies and is unexplained, and weights."""
     context = None
@@ -169,7 +169,7 @@ def _coefficients_and_errors(
             yield label, chunk.size, level.parts(chunk), None
 
 
-def _levels(chunk: Chunk, request: Request) -> dict[str, Level]:
+def _levels(chunk: Chunk, request: PredictionRequest) -> dict[str, Level]:
     design, levels = chunk.context.design, {}
     blocks = [block for block in design.blocks if len(block.spec.members) == 1]
     for block in blocks:

@@ -83,7 +83,7 @@ def _as_brms_folds(given: dict[str, Node]) -> dict[str, Node]:
 
 def _method_call(translate: Translator, node: Call, fit: Value, rest: list[Argument], method: Method) -> Value:
     parameters = inspect.signature(getattr(Fit, method.name)).parameters
-    options = conditional.Options.__annotations__ if method.shape == "picture" else PREDICTION_OPTIONS
+    options = conditional.ConditionalOptions.__annotations__ if method.shape == "picture" else PREDICTION_OPTIONS
     accepted = [*parameters, *(options if "options" in parameters else ())]
     order = method.order.split()
     others = dict.fromkeys(name for name, _ in rest if name and not any(each.startswith(name) for each in order))
