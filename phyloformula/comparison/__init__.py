@@ -1,1 +1,1 @@
-"""Comparing models: cross-validation, evidence and weights."""
+"""Checking and comparing models: cross-validation, residuals, hypotheses, evidence and weights."""

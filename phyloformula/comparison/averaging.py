@@ -86,7 +86,9 @@ class Average:
     def predict(self, newdata: Any = None, re_formula: Any = None, **options: Any) -> Any:
         """Summarise `posterior_predict`. For the shares of an ordinal or categorical response, use `fitted`."""
         first = next(iter(self.fits.values()))
-        if options.get("summary", True) and any(each.family.kind == "category" for each in first.design.responses):
+        if options.get("summary", True) and any(
+            response.family.kind == "category" for response in first.design.responses
+        ):
             raise PhyloformulaError("Categories have no mean. fitted() gives the averaged probability of each.")
         return self._summarised("posterior_predict", newdata, re_formula, **options)
 
@@ -123,7 +125,7 @@ class Average:
             for name, ids in self._draws_by_model(self.weights.to_numpy())
         ]
         # Tables that were renumbered have the same rows under other labels.
-        pieces = [each.assign_coords(obs=pieces[0]["obs"]) for each in pieces]
+        pieces = [piece.assign_coords(obs=pieces[0]["obs"]) for piece in pieces]
         return xarray.concat(pieces, "draw", join="outer").assign_coords(draw=np.arange(self._count))
 
     def _summarised(
@@ -150,7 +152,7 @@ def _scales(fit: Posterior) -> dict[tuple[str, str], str]:
     """Return the scale of each predictor's coefficients. A lognormal's identity link acts on the logarithm."""
     return {
         (response.name, dpar.name): "log"
-        if (dpar.name, response.family.link(dpar.name)) == ("mu", "identity") and "lognormal" in response.family.name
+        if (dpar.name, response.family.link(dpar.name)) == ("mu", "identity") and response.family.has_log_scale
         else response.family.link(dpar.name)
         for response in fit.design.responses
         for dpar in response.family.dpars

@@ -35,7 +35,7 @@ class Estimate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Standardised:
+class WhitenedTarget:
     """The target in coordinates `u` in which the reference is standard normal. Arrays have a row for each point."""
 
     target: WarpedTarget
@@ -44,7 +44,7 @@ class Standardised:
     scale: Floats  # for the others
 
     @classmethod
-    def fitted(cls, target: WarpedTarget, positions: Floats) -> "Standardised":
+    def fitted(cls, target: WarpedTarget, positions: Floats) -> "WhitenedTarget":
         shape = whitening_from_draws(target, positions)
         centre = shape.centre
         if len(centre) > FEW_COORDINATES:
@@ -55,7 +55,7 @@ class Standardised:
 
     @property
     def log_volume(self) -> float:
-        """What `excess` leaves out: the log Jacobian, and the reference's normalising constant."""
+        """The constant that `excess` leaves out: the log Jacobian, and the reference's normalising constant."""
         log_jacobian = np.linalg.slogdet(self.matrix)[1] + np.log(self.scale).sum()
         return float(log_jacobian + len(self.centre) * np.log(2 * np.pi) / 2)
 
@@ -86,7 +86,7 @@ def _finite_or_impossible(logs: Floats) -> Floats:
 class Particles:
     """Points that Hamiltonian Monte Carlo moves under the reference times `exp(beta * excess)`."""
 
-    def __init__(self, density: Standardised, own: WarpedTarget, u: Floats, rng: np.random.Generator) -> None:
+    def __init__(self, density: WhitenedTarget, own: WarpedTarget, u: Floats, rng: np.random.Generator) -> None:
         self.density, self.own, self.rng, self.u = density, own, rng, u
         self.excess, self.gradient = density.excess_and_gradient(self.own, u)
 
@@ -124,7 +124,7 @@ def log_integral(target: WarpedTarget, draws: Floats, gradients: float, rng: np.
     """Integrate the density that `draws`, (chains, draws, coordinates), are from. Annealing may take `gradients`."""
     fitting, kept = np.split(draws, [draws.shape[1] // 4], axis=1)
     with np.errstate(all="ignore"):
-        density = Standardised.fitted(target, fitting.reshape(-1, draws.shape[2]))
+        density = WhitenedTarget.fitted(target, fitting.reshape(-1, draws.shape[2]))
         forward, reverse = _direct_weights(density, kept, rng)
         estimate = bridge(forward, reverse)
         if estimate.error > ENOUGH and np.isfinite(estimate.log_integral):
@@ -139,12 +139,14 @@ def log_integral(target: WarpedTarget, draws: Floats, gradients: float, rng: np.
     return Estimate(estimate.log_integral + density.log_volume, estimate.error)
 
 
-def _leapfrog_steps(density: Standardised, positions: Floats, rng: np.random.Generator) -> int:
+def _leapfrog_steps(density: WhitenedTarget, positions: Floats, rng: np.random.Generator) -> int:
     particles = Particles(density, density.target.copy(), density.standardise(positions), rng)
-    return next((each for each in LEAPFROG_STEPS if particles.move(0.8, each).mean() > ACCEPTANCE), LEAPFROG_STEPS[-1])
+    return next(
+        (steps for steps in LEAPFROG_STEPS if particles.move(0.8, steps).mean() > ACCEPTANCE), LEAPFROG_STEPS[-1]
+    )
 
 
-def _direct_weights(density: Standardised, draws: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+def _direct_weights(density: WhitenedTarget, draws: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
     """Return the log weights of draws from a reference with long tails, and by chain those of the posterior's.
 
     A scale that may be near zero has a tail that short chains seldom visit. So in some of the reference's draws one
@@ -160,7 +162,7 @@ def _direct_weights(density: Standardised, draws: Floats, rng: np.random.Generat
 
     def weigh(own: WarpedTarget, u: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         fresh = rng.standard_normal((repeats * len(u), u.shape[1]))
-        widened = np.flatnonzero(rng.random(len(fresh)) < WIDE_SHARE * bool(len(bounded)))
+        widened = np.flatnonzero(rng.random(len(fresh)) < (WIDE_SHARE if len(bounded) else 0))
         fresh[widened, rng.choice(bounded, len(widened))] *= WIDENING
         return log_weights(own, fresh), log_weights(own, u)
 
@@ -168,7 +170,7 @@ def _direct_weights(density: Standardised, draws: Floats, rng: np.random.Generat
 
 
 def _annealed_weights(
-    density: Standardised, draws: Floats, stages: int, steps: int, rng: np.random.Generator
+    density: WhitenedTarget, draws: Floats, stages: int, steps: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """Return the log weights of paths from the reference, and by chain those of paths from the posterior's draws."""
     even = np.linspace(0, 1, stages + 1)
@@ -184,7 +186,7 @@ def _annealed_weights(
 
 def _by_batch(
     weigh: Callable[[WarpedTarget, Floats, np.random.Generator], tuple[Floats, Floats]],
-    density: Standardised,
+    density: WhitenedTarget,
     draws: Floats,
     rng: np.random.Generator,
 ) -> tuple[Floats, Floats]:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from phyloformula.comparison import small_matrices as small
-from phyloformula.comparison.gaussian import Exact, exact_integrals
+from phyloformula.comparison.gaussian import ExactIntegral, exact_integrals
 from phyloformula.comparison.held_out import at_rows, to_frame_rows
 from phyloformula.comparison.quadrature import Quadrature, plan_quadrature
 from phyloformula.comparison.series import LeftOutSeries, is_series, left_out
@@ -56,23 +56,29 @@ class OnRows(NamedTuple):
 class Integration(NamedTuple):
     """How the wanted likelihoods are evaluated."""
 
-    exact: list[Exact]
+    exact: list[ExactIntegral]
     quadratures: list[OnRows]
     conditional: list[Likelihood]
 
     @property
-    def integrals(self) -> list[Exact | OnRows]:
+    def integrals(self) -> list[ExactIntegral | OnRows]:
         return [*self.exact, *self.quadratures]
 
     @property
     def integrated(self) -> set[str]:
         """The keys of the blocks whose drawn effects are not needed."""
-        return {block.key for each in self.exact for block in each.blocks}
+        return {block.key for integral in self.exact for block in integral.blocks}
 
 
 def left_out_likelihoods(design: Design, responses: list[str]) -> list[Likelihood]:
-    found = [each for each in design.likelihoods if any(response.name in responses for response in each.responses)]
-    if others := [response.name for each in found for response in each.responses if response.name not in responses]:
+    found = [
+        likelihood
+        for likelihood in design.likelihoods
+        if any(response.name in responses for response in likelihood.responses)
+    ]
+    if others := [
+        response.name for likelihood in found for response in likelihood.responses if response.name not in responses
+    ]:
         raise PhyloformulaError(
             f"{listing(responses)} cannot be left out alone, since the residuals are correlated with those of "
             f"{listing(others)}. Leave out resp=, or fit with set_rescor(FALSE)."
@@ -97,35 +103,39 @@ def plan_integration(
     part: Posterior, responses: list[str], training: np.ndarray | None = None, integrate: bool = True
 ) -> Integration:
     design, wanted = part.design, left_out_likelihoods(part.design, responses)
-    wanted = [left_out(each, design, training) for each in wanted] if integrate else wanted
+    wanted = [left_out(likelihood, design, training) for likelihood in wanted] if integrate else wanted
     if not integrate or not with_error_effects(design).blocks:
         return Integration([], [], wanted)
 
     def among(likelihoods: Iterable[Likelihood], chosen: Iterable[Likelihood]) -> list[Likelihood]:
-        return [each for each in likelihoods if id(each) in set(map(id, chosen))]
+        return [likelihood for likelihood in likelihoods if id(likelihood) in set(map(id, chosen))]
 
     draws = select_draws(part, min(PROBE_DRAWS, part.sampled.count)).draws
-    direct = [each for each in design.likelihoods if not has_latent_errors(each, design)]
+    direct = [likelihood for likelihood in design.likelihoods if not has_latent_errors(likelihood, design)]
     exact = [
-        each
-        for each in exact_integrals(design, wanted, training)
-        if len(among(each.fitted, direct)) == len(each.fitted)
+        integral
+        for integral in exact_integrals(design, wanted, training)
+        if len(among(integral.fitted, direct)) == len(integral.fitted)
     ]
     taken = {id(likelihood) for integral in exact for likelihood in integral.fitted}
     quadratures = []
-    for units in plan_units(design, [each for each in direct if id(each) not in taken]):
+    for units in plan_units(design, [likelihood for likelihood in direct if id(likelihood) not in taken]):
         taken |= set(map(id, units.likelihoods))
         if own := among(wanted, units.likelihoods):
             quadratures.append(_quadrature(design, units, own, training, part.sampled.at(draws)))
     return Integration(
-        [each for each in exact if each.likelihoods], quadratures, [e for e in wanted if id(e) not in taken]
+        [integral for integral in exact if integral.likelihoods],
+        quadratures,
+        [likelihood for likelihood in wanted if id(likelihood) not in taken],
     )
 
 
 def _quadrature(
     design: Design, units: Units, likelihoods: list[Likelihood], training: np.ndarray | None, probe: Values
 ) -> OnRows:
-    """After a refit, only the units with held-out rows matter. Latent values and other responses need all rows."""
+    """Plan a quadrature. After a refit it covers only the units with held-out rows, unless latent values or other
+    responses need all.
+    """
     size, first = len(design.frame), design.responses[0]
     rows, is_plain = np.arange(size), len(design.responses) == 1 and not design.latents and first.imputation is None
     if training is not None and is_plain and units.is_used.all():
@@ -140,9 +150,9 @@ def _quadrature(
 def has_latent_errors(likelihood: Likelihood, design: Design) -> bool:
     """Tell whether it is the density of latent true values, and not of the measurements that are to be predicted."""
     return any(
-        not each.imputation.is_absorbed and design.rows.observed[each.name].data[ERRORS].any()
-        for each in likelihood.responses
-        if each.imputation is not None
+        not response.imputation.is_absorbed and design.rows.observed[response.name].data[ERRORS].any()
+        for response in likelihood.responses
+        if response.imputation is not None
     )
 
 
@@ -156,17 +166,18 @@ def log_densities(part: Posterior, integration: Integration, rows: Indices, draw
 
     def compute(job: tuple[slice, dict[str, Floats]]) -> None:
         where, values = job
-        state = design.state(design.rows, {key: each for key, each in values.items() if key not in integrated})
+        state = design.state(design.rows, {key: value for key, value in values.items() if key not in integrated})
         with np.errstate(all="ignore"):
-            terms = [each.log_density(state) for each in integration.integrals]
-            for each in integration.conditional:
-                positions = state.observed[each.responses[0].name].positions
-                terms.append(to_frame_rows(each.log_lik(state), positions, len(design.frame)))
+            terms = [integral.log_density(state) for integral in integration.integrals]
+            for likelihood in integration.conditional:
+                positions = state.observed[likelihood.responses[0].name].positions
+                terms.append(to_frame_rows(likelihood.log_lik(state), positions, len(design.frame)))
         found[where] = at_rows(small.total(terms), None if is_whole else rows)
 
     integrated, is_whole = integration.integrated, np.array_equal(rows, np.arange(len(design.frame)))
     with_effects = any(block.key not in sampled.stored and block.key not in integrated for block in design.blocks)
-    numbers = max([len(design.frame), *(2 * e.quadrature.rule[0] * len(e.rows) for e in integration.quadratures)])
+    nodes = [2 * integral.quadrature.rule[0] * len(integral.rows) for integral in integration.quadratures]
+    numbers = max([len(design.frame), *nodes])
     with ONE_BLAS_THREAD:
         in_threads(compute, sampled.chunks(draws, numbers, with_effects))
     return found
@@ -187,20 +198,25 @@ def log_mean_density(part: Posterior, integration: Integration, rows: Indices) -
 
 def describe(integration: Integration, design: Design) -> tuple[str, str]:
     """Return a word for the method, and a sentence or two."""
-    exact = [block.name for each in integration.exact for block in each.blocks]
-    numeric = [block.name for each in integration.quadratures for block in each.blocks]
-    done = {block.key for each in integration.integrals for block in each.blocks}
-    wanted = [*integration.conditional, *(e for each in integration.integrals for e in each.likelihoods)]
-    names = {response.name for each in wanted for response in each.responses}
-    kept = [b.name for b in design.blocks if b.key not in done and any(part.naming.resp in names for part in b.parts)]
+    exact = [block.name for integral in integration.exact for block in integral.blocks]
+    numeric = [block.name for integral in integration.quadratures for block in integral.blocks]
+    done = {block.key for integral in integration.integrals for block in integral.blocks}
+    wanted = [likelihood for integral in integration.integrals for likelihood in integral.likelihoods]
+    wanted += integration.conditional
+    names = {response.name for likelihood in wanted for response in likelihood.responses}
+    kept = [
+        block.name
+        for block in design.blocks
+        if block.key not in done and any(part.naming.resp in names for part in block.parts)
+    ]
     sentences = {
         "The effects of {} were integrated out exactly.": exact,
         "Each row's own effects of {} were integrated out by quadrature, given those of the other levels.": numeric,
         "The densities are conditional on the effects of {}.": kept,
         "Under ar(), each row of {} is given only the earlier rows.": [
-            response_label(each.responses[0])
-            for each in integration.conditional
-            if is_series(each) and not isinstance(each, LeftOutSeries)
+            response_label(likelihood.responses[0])
+            for likelihood in integration.conditional
+            if is_series(likelihood) and not isinstance(likelihood, LeftOutSeries)
         ],
     }
     note = " ".join(text.format(listing(dict.fromkeys(groups))) for text, groups in sentences.items() if groups)

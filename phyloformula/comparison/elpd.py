@@ -90,7 +90,6 @@ class Waic(ELPDData):
     method: str
     note: str
     scored: Scored
-    p_waic_i: xarray.DataArray
 
     @property
     def waic(self) -> float:

@@ -174,7 +174,7 @@ def _data_of(model: Posterior | MarginalLikelihood) -> tuple["Scored", frozenset
     if is_prior_only(model):
         raise PhyloformulaError('This fit ignored the data, so it has no evidence. Drop sample_prior="only".')
     latents = model.design.latents.values()
-    return scored_by(model), frozenset(each.variable.text for each in latents if isinstance(each, Measured))
+    return scored_by(model), frozenset(latent.variable.text for latent in latents if isinstance(latent, Measured))
 
 
 def marginal_likelihoods(models: Mapping[Any, Any], **options: Any) -> dict[Any, MarginalLikelihood]:

@@ -63,7 +63,7 @@ def _column(design: Design, rows: Indices, name: Any) -> pd.Series:
 
 
 def _given_folds(design: Design, rows: Indices, folds: Any) -> pd.Series:
-    """A Series goes by its index, if that has the rows; anything else by position."""
+    """Return the folds that a user gave: a Series by its index, if that has the rows; anything else by position."""
     index, used = design.frame.scope.data.index, design.frame.rows[rows]
     if isinstance(folds, pd.Series) and folds.index.is_unique and index[used].isin(folds.index).all():
         return folds.loc[index[used]]
@@ -113,12 +113,14 @@ def _clades(tree: Tree, nodes: Indices, rows: Indices, count: int) -> Indices:
     children: list[list[int]] = [[] for _ in parent]
     for node in range(len(parent) - 1, 0, -1):
         sizes[parent[node]] += sizes[node]
-        children[parent[node]] += [node] * (sizes[node] > 0)
+        if sizes[node]:
+            children[parent[node]].append(node)
     largest = len(rows) * min(2 / count, 0.75)
     splittable, tips = [(-sizes[0], 0)], list[int]()
     while splittable and (len(splittable) + len(tips) < count or -splittable[0][0] > largest):
         node = heapq.heappop(splittable)[1]
-        tips += [node] * (not children[node])
+        if not children[node]:
+            tips.append(node)
         for child in children[node]:
             heapq.heappush(splittable, (-sizes[child], child))
     clade = {node: number for number, node in enumerate([*tips, *(node for _, node in splittable)])}

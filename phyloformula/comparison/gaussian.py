@@ -20,8 +20,8 @@ from phyloformula.terms.groups import Block
 
 
 @dataclass(frozen=True)
-class Exact:
-    """An integrated field. `training` marks the rows that a refit saw, and the field is given only those."""
+class ExactIntegral:
+    """A field that is integrated out exactly. After a refit, it is conditioned only on the `training` rows."""
 
     field: Field
     fitted: list[Likelihood]  # all that the field enters
@@ -34,12 +34,14 @@ class Exact:
         return self.field.blocks
 
     def log_density(self, state: State) -> Floats:
-        """`state` lacks the field's effects. The result has a column for each row of the frame."""
-        forms = [_form(each, state) for each in self.likelihoods]
+        """Return a column for each row of the frame. `state` must lack the field's effects."""
+        forms = [_form(likelihood, state) for likelihood in self.likelihoods]
         at_targets = state._replace(linear={**state.linear, **{k: v for form in forms for k, v in form.target.items()}})
         peaks = [
-            self._spread(each.pointwise(each.outcome(state), at_targets), each.responses[0].name, state)
-            for each in self.likelihoods
+            self._spread(
+                likelihood.pointwise(likelihood.outcome(state), at_targets), likelihood.responses[0].name, state
+            )
+            for likelihood in self.likelihoods
         ]
         field = self.field
         if isinstance(field, TreeField) and field.basis is None and len(field.slots) == len(forms[0].target) == 1:
@@ -53,14 +55,17 @@ class Exact:
         ((naming, (places, _, matrix)),) = field.attachments.items()
         weight, residual = form.precision[naming, naming], form.target[naming] - state.linear[naming]
         seen = weight if self.training is None else weight * self.training[state.observed[naming.resp].positions]
-        loading, process = matrix[:, 0], Process(*field.prior(state.values).scalar()[:3], places)
+        parent, scale, carry, *_ = field.prior(state.values).scalar()
+        loading, process = matrix[:, 0], Process(parent, scale, carry, places)
         mean, variance = leave_one_out(process, loading, np.atleast_1d(seen), residual)
         widening = 1 + weight * loading**2 * variance
         density = np.log(widening) + weight * (residual - loading * mean) ** 2 / widening
         return self._spread(-density / 2, naming.resp, state)
 
     def _from_moments(self, state: State, forms: list[NormalForm]) -> Floats:
-        """With the row's precision `L L'` and its predictors' covariance `S`, removing it leaves `I - L' S L`."""
+        """Leave each row out by a downdate: with its precision `L L'` and its predictors' covariance `S`, that leaves
+        `I - L' S L`.
+        """
         namings = [naming for form in forms for naming in form.target]
         means, covariance = self._predictor_moments(state, namings)
         targets = {naming: target for form in forms for naming, target in form.target.items()}
@@ -68,13 +73,13 @@ class Exact:
         root = small.cholesky(
             [[self._spread(precisions.get((one, other), 0.0), one.resp, state) for other in namings] for one in namings]
         )
-        gaps = [self._spread(targets[each] - state.linear[each], each.resp, state) for each in namings]
+        gaps = [self._spread(targets[naming] - state.linear[naming], naming.resp, state) for naming in namings]
         errors = small.times_transposed(root, [gap - mean for gap, mean in zip(gaps, means, strict=True)])
         half = [small.times_transposed(root, row) for row in covariance]
         seen = [small.times_transposed(root, list(column)) for column in zip(*half, strict=True)]
         sign = -1 if self.training is None else 1
         left = small.cholesky([[(i == j) + sign * entry for j, entry in enumerate(row)] for i, row in enumerate(seen)])
-        return -sign * small.log_determinant(left) - small.total([each**2 for each in small.solve(left, errors)]) / 2
+        return -sign * small.log_determinant(left) - small.total([entry**2 for entry in small.solve(left, errors)]) / 2
 
     def _predictor_moments(self, state: State, namings: list[Naming]) -> tuple[small.Vector, small.Matrix]:
         """Return the moments of the field's share of each predictor, given all the rows that were fitted."""
@@ -90,11 +95,15 @@ def _form(likelihood: Likelihood, state: State) -> NormalForm:
     return form
 
 
-def exact_integrals(design: Design, wanted: list[Likelihood], training: np.ndarray | None) -> list[Exact]:
+def exact_integrals(design: Design, wanted: list[Likelihood], training: np.ndarray | None) -> list[ExactIntegral]:
     """Return an integral for each field that can be integrated out exactly."""
     # Draws from other software lack the scales that Student effects are normal given.
     rewritten = with_error_effects(replace(design, blocks=tuple(block for block in design.blocks if not block.tails)))
-    seen = rewritten if training is None else holding_out(rewritten, training, [each.name for each in design.responses])
+    seen = (
+        rewritten
+        if training is None
+        else holding_out(rewritten, training, [response.name for response in design.responses])
+    )
     found = []
     for field in (field for field in plan_fields(seen) if field.role == "integrated"):
         own = [number for number, likelihood in enumerate(seen.likelihoods) if id(likelihood) in map(id, field.exact)]
@@ -102,6 +111,6 @@ def exact_integrals(design: Design, wanted: list[Likelihood], training: np.ndarr
             rewritten.likelihoods[number] for number in own if id(design.likelihoods[number]) in map(id, wanted)
         ]
         found.append(
-            Exact(field, [design.likelihoods[number] for number in own], left_out, len(design.frame), training)
+            ExactIntegral(field, [design.likelihoods[number] for number in own], left_out, len(design.frame), training)
         )
     return found

@@ -20,7 +20,7 @@ class HeldOut(Likelihood):
 
     @classmethod
     def of(cls, likelihood: Likelihood, training: np.ndarray, observed: Mapping[str, Observed]) -> "HeldOut":
-        """`training` is a mask of the frame's rows."""
+        """Return the likelihood that counts only in the frame's rows that `training` marks."""
         is_seen = training[observed[likelihood.responses[0].name].positions]
         return cls(likelihood.responses, likelihood, is_seen.astype(float))
 
@@ -51,10 +51,10 @@ class HeldOut(Likelihood):
 def holding_out(design: Design, training: np.ndarray, responses: list[str]) -> Design:
     """Return the design in which these responses count only in the `training` rows. `series` does it for `ar()`."""
     likelihoods = tuple(
-        HeldOut.of(each, training, design.rows.observed)
-        if each.responses[0].name in responses and each.responses[0].autoregression is None
-        else each
-        for each in design.likelihoods
+        HeldOut.of(likelihood, training, design.rows.observed)
+        if likelihood.responses[0].name in responses and likelihood.responses[0].autoregression is None
+        else likelihood
+        for likelihood in design.likelihoods
     )
     return replace(design, likelihoods=likelihoods)
 

@@ -114,10 +114,10 @@ def _variables(catalogue: Catalogue, question: Question, prefix: str) -> dict[st
         return name if name in catalogue and class_of(name) != "Intercept" else None
 
     def hint(name: str) -> str:
-        short = [each.removeprefix(prefix) for each in catalogue.scalars if prefix and each.startswith(prefix)]
+        short = [scalar.removeprefix(prefix) for scalar in catalogue.scalars if prefix and scalar.startswith(prefix)]
         if name.startswith(("r_", "prior_")) or not short:
             return f"It was looked for as '{prefix}{name}'. {catalogue.hint(name)}"
-        return suggestion(name, short + [each for each in catalogue.scalars if find(each) == each])
+        return suggestion(name, short + [scalar for scalar in catalogue.scalars if find(scalar) == scalar])
 
     return _resolve(question, find, hint)
 
@@ -129,7 +129,9 @@ def _bayes_factor(catalogue: Catalogue, question: Question, variables: dict[str,
     def quantity(columns: Mapping[str, Floats]) -> Floats:
         return question.evaluate({name: columns[variable] for name, variable in variables.items()})
 
-    factor = savage_dickey(catalogue.fit, quantity, {each: catalogue.priors[each] for each in variables.values()})
+    factor = savage_dickey(
+        catalogue.fit, quantity, {variable: catalogue.priors[variable] for variable in variables.values()}
+    )
     if factor is None:
         warn(
             f"'{question.label}' lies in a tail, where the draws cannot give its Bayes factor. Write it as a sum of "
@@ -139,7 +141,7 @@ def _bayes_factor(catalogue: Catalogue, question: Question, variables: dict[str,
 
 
 def _of_levels(fit: Posterior, question: Question, group: str, scope: str) -> tuple[Floats, Sequence[str]]:
-    known = {each.label: each for each in group_coefficients(fit, group, scope == "coef")}
+    known = {coefficient.label: coefficient for coefficient in group_coefficients(fit, group, scope == "coef")}
     labels = _resolve(question, lambda name: name if name in known else None, lambda name: suggestion(name, known))
     arrays = dict(zip(labels, coefficient_draws(fit, [known[label] for label in labels]), strict=True))
     levels = next(iter(known.values())).levels

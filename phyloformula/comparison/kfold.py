@@ -62,7 +62,7 @@ def kfold(
     plain = [log_mean_density(part, plan_integration(part, responses, integrate=False), rows) for part in fit.parts]
     lppd = log_mean_exp(np.array(plain))
     elpd = np.empty(len(rows))
-    elpd[np.concatenate(members)] = np.concatenate(refitter.score([rows[each] for each in members], responses))
+    elpd[np.concatenate(members)] = np.concatenate(refitter.score([rows[fold] for fold in members], responses))
     scored = Scored.of(fit.design, responses, rows)
     return KFold(
         **scored.totals(elpd, lppd),

@@ -28,7 +28,7 @@ def offsets(size: int, dimensions: int) -> Floats:
         x = points(generator)
         return float(np.prod(1 + 2 * np.pi**2 * (x * x - x + 1 / 6), axis=1).mean())
 
-    return points(min((each for each in range(1, size + 1) if math.gcd(each, size) == 1), key=error))
+    return points(min((generator for generator in range(1, size + 1) if math.gcd(generator, size) == 1), key=error))
 
 
 def through(point: Vector, size: int, shift: float = 0.0) -> tuple[Vector, Floats]:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from phyloformula.comparison.elpd import Loo
 
 # Rows in one pass over the draws. Each keeps its least densities, some 200 of them.
-ROWS_A_PASS = 2**19
+ROWS_PER_PASS = 2**19
 
 
 def loo(
@@ -98,13 +98,15 @@ def loo(
 
 
 def _estimate(fit: Posterior, responses: list[str], rows: Indices, integrate: bool) -> tuple[Smoothed, tuple[str, str]]:
-    """Pooled parts keep their equal weights when a row is left out, so their predictive densities are averaged."""
+    """Return the estimates and how they were made. The predictive densities of pooled parts are averaged with equal
+    weights.
+    """
     found: list[Floats] = []
     for part in fit.parts:
         integration = plan_integration(part, responses, integrate=integrate)
         # Without group effects, a few rows cost only their share of a pass.
         is_cheap = not part.design.blocks and has_separable_rows(part.design)
-        size = max(1, BATCH_NUMBERS // part.sampled.count) if is_cheap else ROWS_A_PASS
+        size = max(1, BATCH_NUMBERS // part.sampled.count) if is_cheap else ROWS_PER_PASS
         passes = [
             smooth(density_batches(part, integration, rows[start : start + size]), part.sampled.count)
             for start in range(0, len(rows), size)

@@ -28,16 +28,17 @@ class GivenOtherLevels:
             found = [leave_one_out(process, ones, ones / EXACT, column) for column in columns]
             return [mean for mean, _ in found], found[0][1]
         if self.observed is not None:
-            means, variances = self.observed.leave_one_out(self.covariance.markov(values), effects)
+            markov = self.covariance.markov(values)
+            assert markov is not None
+            means, variances = self.observed.leave_one_out(markov, effects)
             return list(np.moveaxis(means, -1, 0)), variances
         if self.inverse is not None:
             variance = 1 / np.diag(self.inverse)
             return [column - column @ self.inverse * variance for column in columns], variance
         means, variances = np.empty(effects.shape), np.empty(effects.shape[:2])
         for draw, own in enumerate(effects):
-            precision = inverse(
-                self.covariance.dense({p.key: values[p.key][draw] for p in self.covariance.parameters})
-            )[0]
+            at_draw = {parameter.key: values[parameter.key][draw] for parameter in self.covariance.parameters}
+            precision = inverse(self.covariance.dense(at_draw))[0]
             variances[draw] = 1 / np.diag(precision)
             means[draw] = own - precision @ own * variances[draw, :, None]
         return list(np.moveaxis(means, -1, 0)), variances

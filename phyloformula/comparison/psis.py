@@ -32,7 +32,7 @@ def good_k(draws: int) -> float:
 
 
 def log_mean_exp(logs: Floats) -> Floats:
-    """Along the first axis."""
+    """Return the log of the mean of the exponentials, along the first axis."""
     return special.logsumexp(logs, axis=0) - np.log(len(logs))
 
 
@@ -67,7 +67,7 @@ def _row_slices(rows: int, width: int) -> list[slice]:
 
 
 def _log_sum_exp(logs: Floats) -> Floats:
-    """Along the last axis, overwriting `logs`. SciPy's makes several copies."""
+    """Return SciPy's `logsumexp` along the last axis, but overwriting `logs` where that makes several copies."""
     largest = np.nan_to_num(logs.max(axis=1), posinf=0, neginf=0)
     logs -= largest[:, None]
     return largest + np.log(np.exp(logs, out=logs).sum(axis=1))

@@ -1,4 +1,8 @@
-"""Each row's density given the other rows, with its unit's effects integrated out given the other units'."""
+"""Each row's density given the other rows, by adaptive quadrature over its unit's effects given the other units'.
+
+A unit is a species, site or row (see `units`). The nodes are centred and scaled by a normal approximation, in which a
+Gaussian "site" stands for each row's likelihood, as in expectation propagation.
+"""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -29,7 +33,7 @@ IMPOSSIBLE = -1e10
 type Sites = dict[Naming, tuple[Array, Array]]
 
 
-class Standardised(NamedTuple):
+class StandardisedEffects(NamedTuple):
     """The units' effects as standard normals `z`: a predictor is `base + sum(slopes * z)`."""
 
     current: small.Vector  # (draws, units)
@@ -37,7 +41,7 @@ class Standardised(NamedTuple):
     slopes: dict[Naming, small.Vector]
 
 
-class Approximation(NamedTuple):
+class NormalApproximation(NamedTuple):
     """The normal distribution of `z` given the sites. `root` is the Cholesky factor of its precision."""
 
     centre: small.Vector
@@ -67,7 +71,7 @@ class Quadrature:
         point = small.times_transposed(root, [z - mean for z, mean in zip(standard.current, centre, strict=True)])
         nodes, weights = lattice.through(point, self.rule[0], shift)
         z = [mean + step for mean, step in zip(centre, small.solve_transposed(root, nodes), strict=True)]
-        log_prior = -0.5 * small.total([each * each for each in z])
+        log_prior = -0.5 * small.total([coordinate * coordinate for coordinate in z])
         own, rest = self._likelihoods(state._replace(linear={**state.linear, **self._predictors(standard, z)}))
         volume = small.log_determinant(root)
         return self._ratio(own, rest, log_prior, weights, volume) * self.units.is_used
@@ -75,10 +79,10 @@ class Quadrature:
     def redrawn(self, state: State, is_redrawn: np.ndarray, rng: np.random.Generator) -> State:
         """Return the predictors with the effects of the marked units drawn afresh, given the other levels' alone."""
         standard = self._standardise(state)
-        z = [np.where(is_redrawn, rng.standard_normal(each.shape), each) for each in standard.current]
+        z = [np.where(is_redrawn, rng.standard_normal(coordinate.shape), coordinate) for coordinate in standard.current]
         return state._replace(linear={**state.linear, **self._predictors(standard, z)})
 
-    def _standardise(self, state: State) -> Standardised:
+    def _standardise(self, state: State) -> StandardisedEffects:
         slots = self.units.slots
         gaps: small.Vector = [0.0] * len(slots)
         covariance: small.Matrix = [[0.0] * len(slots) for _ in slots]
@@ -100,15 +104,15 @@ class Quadrature:
             own = slopes.setdefault(naming, [0.0] * len(slots))
             for column, entry in enumerate(root[slot]):
                 own[column] = own[column] + loading * at_rows(entry, codes)
-        return Standardised(small.solve(root, gaps), base, slopes)
+        return StandardisedEffects(small.solve(root, gaps), base, slopes)
 
-    def _predictors(self, standard: Standardised, z: small.Vector) -> dict[Naming, Array]:
+    def _predictors(self, standard: StandardisedEffects, z: small.Vector) -> dict[Naming, Array]:
         return {
             naming: base
             + small.total(
                 [
-                    slope * at_rows(each, self.codes[naming.resp])
-                    for slope, each in zip(standard.slopes[naming], z, strict=True)
+                    slope * at_rows(coordinate, self.codes[naming.resp])
+                    for slope, coordinate in zip(standard.slopes[naming], z, strict=True)
                     if np.ndim(slope)
                 ]
             )
@@ -119,7 +123,7 @@ class Quadrature:
         codes = self.codes[response]
         return rows if codes is None else ops.sum_by(rows, codes, self.units.count)
 
-    def _approximate(self, standard: Standardised, sites: Sites) -> Approximation:
+    def _approximate(self, standard: StandardisedEffects, sites: Sites) -> NormalApproximation:
         size = len(standard.current)
         precision: small.Matrix = [[float(i == j) for j in range(i + 1)] for i in range(size)]
         information: small.Vector = [0.0] * size
@@ -131,13 +135,13 @@ class Quadrature:
                 for j in used[: used.index(i) + 1]:
                     precision[i][j] = precision[i][j] + self._by_unit(weight * slopes[i] * slopes[j], naming.resp)
         root = small.cholesky(precision)
-        return Approximation(small.solve_transposed(root, small.solve(root, information)), root)
+        return NormalApproximation(small.solve_transposed(root, small.solve(root, information)), root)
 
-    def _refit(self, standard: Standardised, approximation: Approximation, state: State) -> Sites:
+    def _refit(self, standard: StandardisedEffects, approximation: NormalApproximation, state: State) -> Sites:
         widths = {}
         for naming, slopes in standard.slopes.items():
             root = [[at_rows(entry, self.codes[naming.resp]) for entry in row] for row in approximation.root]
-            widths[naming] = np.sqrt(small.total([each * each for each in small.solve(root, slopes)]))
+            widths[naming] = np.sqrt(small.total([entry * entry for entry in small.solve(root, slopes)]))
         return fit_sites(self.units, state, self._predictors(standard, approximation.centre), widths)
 
     def _likelihoods(self, state: State) -> tuple[Floats, Floats | None]:
@@ -152,7 +156,7 @@ class Quadrature:
             density = likelihood.pointwise(likelihood.outcome(state), state)
             # At the farthest nodes a mean may underflow, which makes a truncated density NaN or even infinite.
             density = np.where(density < np.inf, np.maximum(density, IMPOSSIBLE), IMPOSSIBLE)
-            if any(likelihood is each for each in self.likelihoods):
+            if any(likelihood is wanted for wanted in self.likelihoods):
                 own.append(to_frame_rows(density, positions, len(self.units.codes)))
                 density = density if self.training is None else density * self.training[positions]
             fitted.append(self._by_unit(density, name))
@@ -190,7 +194,9 @@ def fit_sites(units: Units, state: State, centres: dict[Naming, Array], widths: 
     """Fit a parabola to each row's log-likelihood at three points. Upward curvature counts as none."""
     sites, at_centres = {}, {**state.linear, **centres}
     for naming, centre in centres.items():
-        likelihood = next(each for each in units.likelihoods if naming.resp in [one.name for one in each.responses])
+        likelihood = next(
+            likelihood for likelihood in units.likelihoods if naming.resp in [one.name for one in likelihood.responses]
+        )
         step = np.sqrt(3) * widths[naming]
         points = centre + np.array([-1, 0, 1])[:, None, None] * step
         low, middle, high = likelihood.pointwise(
@@ -207,14 +213,14 @@ def plan_quadrature(
 ) -> Quadrature:
     """Fit the sites, and choose the rule, on the few draws of `state`."""
     linear = {naming: state.linear[naming] for naming, _ in units.slots}
-    centres = {naming: each.mean(axis=0) for naming, each in linear.items()}
-    widths = {naming: each.std(axis=0) + 1e-6 * np.abs(each).mean() for naming, each in linear.items()}
+    centres = {naming: values.mean(axis=0) for naming, values in linear.items()}
+    widths = {naming: values.std(axis=0) + 1e-6 * np.abs(values).mean() for naming, values in linear.items()}
     sites: Sites = {}
     for naming, site in fit_sites(units, state, centres, widths).items():
         seen = 1 if training is None else training[state.observed[naming.resp].positions]
         sites[naming] = (site[0].mean(axis=0) * seen, site[1].mean(axis=0) * seen)
     codes: dict[str, Indices | None] = {}
-    for name in (response.name for each in units.likelihoods for response in each.responses):
+    for name in (response.name for likelihood in units.likelihoods for response in likelihood.responses):
         own = units.codes[state.observed[name].positions]
         codes[name] = None if np.array_equal(own, np.arange(units.count)) else own
     conditionals = [GivenOtherLevels(member.covariance) for member in units.members]
@@ -233,4 +239,4 @@ def _cheapest_accurate(quadrature: Quadrature, state: State) -> Quadrature:
             break
     # If none is accurate enough, a dearer rule is not worth a small gain.
     enough = 1 if excess[rule] <= 1 else 1.5 * min(excess.values())
-    return replace(quadrature, rule=next(each for each in excess if excess[each] <= enough))
+    return replace(quadrature, rule=next(tried for tried in excess if excess[tried] <= enough))

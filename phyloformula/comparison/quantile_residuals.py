@@ -1,4 +1,4 @@
-"""Where each response lies in its leave-one-out predictive distribution (Dunn & Smyth 1996).
+"""Randomised quantile residuals (Dunn & Smyth 1996), from each row's leave-one-out predictive distribution.
 
 Responses are simulated for each draw, and importance weights take the row back out of the posterior. They cannot do
 that for effects that only this row informs, so those are first drawn afresh, given the other levels' effects
@@ -26,7 +26,7 @@ from phyloformula.ops import Array, Floats, Indices
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.posterior.selection import response_label, select_draws
 
-FEWEST_DRAWS_A_PART = 100
+FEWEST_DRAWS_PER_PART = 100
 RUN = 25  # consecutive draws, as integrated effects are made several at a time
 
 
@@ -55,8 +55,8 @@ class LeftOut:
     def weigh(self, state: State, size: int, rng: np.random.Generator) -> tuple[Floats, State]:
         """Return the log weights that leave out each of the frame's rows, and the state to simulate it from."""
         densities = sum(
-            to_frame_rows(each.log_lik(state), state.observed[each.responses[0].name].positions, size)
-            for each in self.likelihoods
+            to_frame_rows(likelihood.log_lik(state), state.observed[likelihood.responses[0].name].positions, size)
+            for likelihood in self.likelihoods
         )
         if self.quadrature is None:
             return -np.asarray(densities), state
@@ -88,18 +88,18 @@ class WeightedMeans:
 def quantile_residuals(fit: Posterior, names: list[str], ndraws: int, rng: np.random.Generator) -> dict[str, Residuals]:
     """Return the residuals of these responses, by label. Pooled parts' predictive distributions are averaged."""
     scored_rows(fit, names)
-    count = min(fit.parts[0].sampled.count, max(FEWEST_DRAWS_A_PART, ndraws // len(fit.parts)))
+    count = min(fit.parts[0].sampled.count, max(FEWEST_DRAWS_PER_PART, ndraws // len(fit.parts)))
     means: dict[str, Floats] = {}
     with ONE_BLAS_THREAD, np.errstate(all="ignore"):
         for part in fit.parts:
             groups = _left_out_together(part, names)
-            for label, each in _predict(part, groups, count, rng).items():
-                means[label] = means.get(label, 0.0) + each / len(fit.parts)
+            for label, chances in _predict(part, groups, count, rng).items():
+                means[label] = means.get(label, 0.0) + chances / len(fit.parts)
     found, draws, design = {}, count * len(fit.parts), fit.parts[-1].design
     for group in groups:
-        responses = [response for each in group.likelihoods for response in each.responses]
+        responses = [response for likelihood in group.likelihoods for response in likelihood.responses]
         complete = scored_rows(fit, [response.name for response in responses])
-        for response in (each for each in responses if each.name in names):
+        for response in (response for response in responses if response.name in names):
             observed = design.rows.observed[response.name]
             kept = np.isin(observed.positions, complete) & (observed.weights > 0)
             rows, units = observed.positions[kept], group.units(len(design.frame))
@@ -115,16 +115,22 @@ def quantile_residuals(fit: Posterior, names: list[str], ndraws: int, rng: np.ra
 
 def _left_out_together(part: Posterior, names: list[str]) -> list[LeftOut]:
     def is_wanted(likelihoods: list[Likelihood]) -> bool:
-        return any(response.name in names for each in likelihoods for response in each.responses)
+        return any(response.name in names for likelihood in likelihoods for response in likelihood.responses)
 
     design, groups = part.design, []
-    for units in plan_units(design, [each for each in design.likelihoods if not has_latent_errors(each, design)]):
+    for units in plan_units(
+        design, [likelihood for likelihood in design.likelihoods if not has_latent_errors(likelihood, design)]
+    ):
         if is_wanted(units.likelihoods):
             probe = part.sampled.at(select_draws(part, min(PROBE_DRAWS, part.sampled.count)).draws)
             quadrature = plan_quadrature(units, units.likelihoods, None, design.state(design.rows, probe))
             groups.append(LeftOut(units.likelihoods, quadrature))
-    taken = {id(each) for group in groups for each in group.likelihoods}
-    return groups + [LeftOut([each]) for each in design.likelihoods if id(each) not in taken and is_wanted([each])]
+    taken = {id(likelihood) for group in groups for likelihood in group.likelihoods}
+    return groups + [
+        LeftOut([likelihood])
+        for likelihood in design.likelihoods
+        if id(likelihood) not in taken and is_wanted([likelihood])
+    ]
 
 
 def _predict(part: Posterior, groups: list[LeftOut], count: int, rng: np.random.Generator) -> dict[str, Floats]:
@@ -142,10 +148,11 @@ def _predict(part: Posterior, groups: list[LeftOut], count: int, rng: np.random.
                     pairs = zip(_by_label(response, simulated, 2), _by_label(response, observed.y, 1), strict=True)
                     for (label, drawn), (_, y) in pairs:
                         means.setdefault(label, WeightedMeans()).add(own, [*_sides(drawn, y, observed), drawn == 0])
-    return {label: each.result() for label, each in means.items()}
+    return {label: weighted.result() for label, weighted in means.items()}
 
 
 def _in_runs(available: int, wanted: int) -> Indices:
+    """Return `wanted` of the available draws, in runs of `RUN` that are evenly spread."""
     places = np.arange(wanted)
     return places + places // RUN * RUN * (available - wanted) // wanted
 

@@ -42,16 +42,16 @@ def loo_compare(*models: Any, criterion: str = "loo", model_names: Any = None, *
     require_choice("criterion", criterion, ("loo", "kfold", "waic"))
     given = by_name(models, model_names, named)
     results = criteria(given, criterion)
-    folds = [pd.factorize(each.folds.to_numpy())[0] for each in results.values() if isinstance(each, KFold)]
-    if any(not np.array_equal(each, folds[0]) for each in folds):
+    folds = [pd.factorize(result.folds.to_numpy())[0] for result in results.values() if isinstance(result, KFold)]
+    if any(not np.array_equal(assigned, folds[0]) for assigned in folds):
         warn("The models were validated on different folds. Pass one result's `folds` to the others' kfold().")
     # Stacking takes each density's exponential, which is 0 for a far outlier. Only a row's differences matter.
-    best = np.nan_to_num(np.max([each.elpd_i.to_numpy() for each in results.values()], axis=0), neginf=0)
-    relative = [replace(each, elpd_i=each.elpd_i - best) for each in results.values()]
+    best = np.nan_to_num(np.max([result.elpd_i.to_numpy() for result in results.values()], axis=0), neginf=0)
+    relative = [replace(result, elpd_i=result.elpd_i - best) for result in results.values()]
     # ArviZ cannot take every name, such as the tuples that often key `fit_many`.
     table = compare(dict(enumerate(relative)), round_to="none")
     # ArviZ drops the rows that a model gives no chance, and divides by n.
-    pointwise = [each.elpd_i.to_numpy() for each in results.values()]
+    pointwise = [result.elpd_i.to_numpy() for result in results.values()]
     with np.errstate(invalid="ignore"):
         gaps = [pointwise[number] - pointwise[table.index[0]] for number in table.index[1:]]
         table["elpd_diff"], table["dse"] = [0.0, *map(np.sum, gaps)], [0.0, *map(standard_error, gaps)]
@@ -65,18 +65,18 @@ def criteria(given: dict[Any, Any], criterion: str) -> dict[Any, Any]:
     """Return comparable results by name, computing `criterion` for those that are fits."""
     from phyloformula.comparison.elpd import KFold, Loo, Waic
 
-    for name, each in given.items():
-        if not isinstance(each, Posterior | Loo | KFold | Waic):
+    for name, model in given.items():
+        if not isinstance(model, Posterior | Loo | KFold | Waic):
             raise PhyloformulaError(
-                f"'{name}' must be a fit, or the result of its loo(), kfold() or waic(), not {type(each).__name__}."
+                f"'{name}' must be a fit, or the result of its loo(), kfold() or waic(), not {type(model).__name__}."
             )
-    require_same_data({name: scored_by(each) for name, each in given.items()})
-    kinds = {criterion if isinstance(each, Posterior) else each.kind for each in given.values()}
+    require_same_data({name: scored_by(model) for name, model in given.items()})
+    kinds = {criterion if isinstance(model, Posterior) else model.kind for model in given.values()}
     if "waic" in kinds and len(kinds) > 1:
         raise PhyloformulaError("WAIC cannot be compared with cross-validation. Use one criterion for all the models.")
     return {
-        name: with_named_warnings(name, getattr(each, criterion)) if isinstance(each, Posterior) else each
-        for name, each in given.items()
+        name: with_named_warnings(name, getattr(model, criterion)) if isinstance(model, Posterior) else model
+        for name, model in given.items()
     }
 
 
@@ -85,8 +85,8 @@ def with_named_warnings[Result](name: Any, compute: Callable[..., Result], *argu
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", PhyloformulaWarning)
         result = compute(*arguments, **options)
-    for each in caught:
-        warn(f"In the model '{name}': {each.message}")
+    for warning in caught:
+        warn(f"In the model '{name}': {warning.message}")
     return result
 
 

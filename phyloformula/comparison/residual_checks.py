@@ -82,12 +82,12 @@ def check_residuals(
         table = checks_table(checked)
         return table if len(checked) > 1 else table.droplevel("response").rename_axis(None)
     frame = fit.design.frame
-    columns = {label: pd.Series(each.residuals.quantiles, each.residuals.rows) for label, each in checked.items()}
+    columns = {label: pd.Series(result.residuals.quantiles, result.residuals.rows) for label, result in checked.items()}
     return pd.DataFrame(columns, np.arange(len(frame))).set_axis(frame.scope.data.index[frame.rows])
 
 
 def checks_table(checked: dict[str, Checked]) -> pd.DataFrame:
-    keys = [(label, name) for label, each in checked.items() for name in each.tests]
+    keys = [(label, name) for label, result in checked.items() for name in result.tests]
     index = labelled_index(dict(zip(["response", "check"], zip(*keys, strict=True), strict=True)))
     table = pd.DataFrame([checked[label].tests[name] for label, name in keys], index)
     # Holm's (1979) correction.
@@ -185,7 +185,7 @@ def _placed(tree: Tree, frame: Frame, group: str | None) -> tuple[Tree, Indices]
 
     def labels(column: str) -> tuple[Indices, list[str]]:
         codes, distinct = pd.factorize(text_column(data, column)[frame.rows], use_na_sentinel=False)
-        return codes, [str(each) for each in distinct]
+        return codes, [str(value) for value in distinct]
 
     if group is None:
         texts = [column for column in data.columns if data[column].dtype.kind == "O"]

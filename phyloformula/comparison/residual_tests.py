@@ -22,7 +22,9 @@ class Test(NamedTuple):
 
 
 def design_effect(residuals: Residuals) -> float:
-    """Return how many rows are worth one independent row. Two rows of one level err from each other equally far."""
+    """Return the design effect: how many rows are worth one independent row, as those of one level have similar
+    residual sizes.
+    """
     distances = np.abs(special.ndtri(residuals.quantiles))
     centred = distances - distances.mean()
     return max(1.0, float(np.sum(np.bincount(residuals.units, centred) ** 2) / (centred @ centred)))
@@ -112,7 +114,7 @@ def along_tree(residuals: Residuals, tree: Tree, tips: Indices, rng: np.random.G
         return None
 
     def moran(scores: Floats) -> float:
-        sums, squares = (np.concatenate([[0], np.cumsum(each)]) for each in (scores, scores**2))
+        sums, squares = (np.concatenate([[0], np.cumsum(values)]) for values in (scores, scores**2))
         products = (sums[stop] - sums[first]) ** 2 - (squares[stop] - squares[first])
         return float(np.sum(products / (stop - first - 1)) / np.sum(stop - first))
 

@@ -7,13 +7,14 @@ says that the quantity is 0 with a tiny error.
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from phyloformula import ops
 from phyloformula.comparison.evidence import ANNEALING, DRAWS, WARMUP
+from phyloformula.comparison.psis import log_mean_exp
 from phyloformula.design.design import Design
 from phyloformula.executors import ONE_BLAS_THREAD
 from phyloformula.ops import Array, Floats, Values
@@ -67,8 +68,8 @@ def savage_dickey(fit: Posterior, quantity: Quantity, priors: Mapping[str, Float
     return float(np.exp(_log_mean([_log_posterior_density(part, plane, error) for part in fit.parts]) - log_prior))
 
 
-def _log_mean(logs: list) -> float:
-    return float(special.logsumexp(logs) - np.log(len(logs)))
+def _log_mean(logs: Any) -> float:
+    return float(log_mean_exp(np.array(logs)))
 
 
 def _is_among(draws: Floats) -> bool:
@@ -76,14 +77,16 @@ def _is_among(draws: Floats) -> bool:
 
 
 def _kernel_density(draws: Floats) -> float:
-    """At 0, with a Gaussian kernel and the bandwidth of Silverman's rule, which is R's default."""
+    """Return the density at 0, with a Gaussian kernel and the bandwidth of Silverman's rule, which is R's default."""
     spread = draws.std(ddof=1)
     width = 0.9 * (min(spread, np.ptp(np.quantile(draws, [0.25, 0.75])) / 1.34) or spread) * len(draws) ** -0.2
     return float(np.mean(np.exp(-0.5 * (draws / width) ** 2)) / (width * np.sqrt(2 * np.pi)))
 
 
 def _as_plane(quantity: Quantity, columns: Mapping[str, Floats], priors: Mapping[str, Floats]) -> Plane | None:
-    """A function of one parameter, such as `exp(x) - 1`, counts too if it has one root."""
+    """Return the quantity as a linear function, or None. One of a single parameter, such as `exp(x) - 1`, counts if it
+    has one root.
+    """
     both = {name: np.append(columns[name], priors[name]) for name in columns}
     values, matrix = quantity(both), np.column_stack([np.ones(len(next(iter(both.values())))), *both.values()])
     sizes = np.abs(matrix).max(axis=0).clip(1e-300)
@@ -105,7 +108,9 @@ def _as_plane(quantity: Quantity, columns: Mapping[str, Floats], priors: Mapping
 
 def _free_numbers(design: Design, plane: Plane) -> Iterator[tuple[Parameter, int, Distribution]]:
     """Yield the numbers with a prior of their own that may move the plane: those in it, and centred intercepts."""
-    for parameter in (each for each in design.parameters if each.kind == "real"):
+    for parameter in design.parameters:
+        if parameter.kind != "real":
+            continue
         for position, (name, prior) in enumerate(
             zip(parameter.names, design.priors.by_key[parameter.key], strict=False)
         ):
@@ -139,16 +144,16 @@ def _log_prior_density(part: Posterior, plane: Plane, error: float) -> float | N
     with np.errstate(all="ignore"):
         inside = np.log(special.ndtr((prior.ub - needed) / blur) - special.ndtr((prior.lb - needed) / blur))
         logs = prior.log_density(needed.clip(prior.lb + 0.8 * blur, prior.ub - 0.8 * blur)) + inside
-    return _log_mean(list(logs)) - np.log(abs(slope))
+    return _log_mean(logs) - np.log(abs(slope))
 
 
 def _log_posterior_density(part: Posterior, plane: Plane, error: float) -> float:
     design, seed = part.design, part.sampled.settings.seed if part.sampled.settings else 0
-    owners = {name: each for each in design.parameters for name in each.names if name in plane.slopes}
+    owners = {name: parameter for parameter in design.parameters for name in parameter.names if name in plane.slopes}
 
     def standardised(values: Values) -> Array:
         columns = {name: part.columns[name][0] for name in plane.slopes}  # for those that are fixed
-        return plane(columns | {name: _number(each, name, values) for name, each in owners.items()}) / error
+        return plane(columns | {name: _number(parameter, name, values) for name, parameter in owners.items()}) / error
 
     observation = Parameter(
         KEY, (1,), "derived", derive=standardised, density=lambda values: -ops.square(values[KEY]) / 2
@@ -178,5 +183,5 @@ def _number(parameter: Parameter, name: str, values: Values) -> Array:
     value, position = values[parameter.key], parameter.names.index(name)
     if parameter.kind != "correlation":
         return value.reshape((-1,))[position : position + 1]
-    row, column = (int(each[position]) for each in np.tril_indices(parameter.shape[0], -1))
+    row, column = (int(indices[position]) for indices in np.tril_indices(parameter.shape[0], -1))
     return (value[row] * value[column]).sum(axis=-1, keepdims=True)

@@ -250,9 +250,16 @@ def left_out(likelihood: Likelihood, design: Design, training: np.ndarray | None
 def with_series_held_out(design: Design, training: np.ndarray, responses: list[str]) -> Design:
     """Return the design in which the series among these responses count only in the `training` rows."""
     likelihoods = tuple(
-        HeldOutSeries.of(each, training, design) if is_series(each) and each.responses[0].name in responses else each
-        for each in design.likelihoods
+        HeldOutSeries.of(likelihood, training, design)
+        if is_series(likelihood) and likelihood.responses[0].name in responses
+        else likelihood
+        for likelihood in design.likelihoods
     )
-    gaps = [parameter for each in likelihoods if isinstance(each, HeldOutSeries) for parameter in each.parameters]
-    priors = replace(design.priors, by_key=design.priors.by_key | {each.key: () for each in gaps})
+    gaps = [
+        parameter
+        for likelihood in likelihoods
+        if isinstance(likelihood, HeldOutSeries)
+        for parameter in likelihood.parameters
+    ]
+    priors = replace(design.priors, by_key=design.priors.by_key | {gap.key: () for gap in gaps})
     return replace(design, likelihoods=likelihoods, parameters=(*design.parameters, *gaps), priors=priors)

@@ -33,7 +33,7 @@ def cholesky(matrix: Matrix) -> Matrix:
         row: Vector = []
         for j in range(i):
             row.append(_divide(_less(entries[j], [row[k] * factor[j][k] for k in range(j)]), factor[j][j]))
-        left = _less(entries[i], [each * each for each in row])
+        left = _less(entries[i], [entry * entry for entry in row])
         factor.append([*row, np.sqrt(np.where(left > SINGULAR * entries[i], left, 0) if i else np.maximum(left, 0))])
     return factor
 
@@ -59,5 +59,5 @@ def times_transposed(factor: Matrix, vector: Vector) -> Vector:
 
 
 def log_determinant(factor: Matrix) -> Array:
-    """Return that of the factor, which is half that of its matrix."""
+    """Return the log determinant of the factor, which is half that of its matrix."""
     return np.log(reduce(np.multiply, [row[-1] for row in factor]))

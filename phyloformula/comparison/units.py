@@ -18,7 +18,7 @@ MOST_DIMENSIONS = 4
 MOST_DENSE_LEVELS = 50
 
 
-class Member(NamedTuple):
+class UnitBlock(NamedTuple):
     """A block, at those of its levels that have exactly the rows of a unit."""
 
     block: Block
@@ -34,16 +34,16 @@ class Units:
     codes: Indices  # for each row of the frame; 0 for a row that none of the likelihoods has
     is_used: np.ndarray  # for each row of the frame
     count: int
-    members: list[Member]
+    members: list[UnitBlock]
     slots: list[tuple[Naming, str]]  # the effects of a unit, each summed over the members that have it
     loadings: list[Floats]  # for each slot, over its response's rows
     likelihoods: list[Likelihood]
 
     def of_rows(self, rows: Indices) -> "Units":
-        """Return those that these rows of a single response have. Each must be there with all its rows."""
+        """Return the units of these rows of a single response. The rows must include all those of each such unit."""
         kept, codes = np.unique(self.codes[rows], return_inverse=True)
-        members = [each._replace(levels=each.levels[kept], is_own=each.is_own[kept]) for each in self.members]
-        loadings = [each[rows] for each in self.loadings]
+        members = [member._replace(levels=member.levels[kept], is_own=member.is_own[kept]) for member in self.members]
+        loadings = [loading[rows] for loading in self.loadings]
         return replace(
             self, codes=codes, is_used=self.is_used[rows], count=len(kept), members=members, loadings=loadings
         )
@@ -66,9 +66,9 @@ def _can_integrate(block: Block) -> bool:
 
 def plan_units(design: Design, available: list[Likelihood]) -> list[Units]:
     """Return sets of units that share no likelihood. Blocks that reach beyond `available` are in none."""
-    owner = {response.name: id(each) for each in design.likelihoods for response in each.responses}
+    owner = {response.name: id(likelihood) for likelihood in design.likelihoods for response in likelihood.responses}
     reach = {block.key: {owner[naming.resp] for naming, _ in block.columns} for block in design.blocks}
-    free = {id(each) for each in available if not couples_rows(each)}
+    free = {id(likelihood) for likelihood in available if not couples_rows(likelihood)}
     blocks = [block for block in design.blocks if _can_integrate(block)]
     blocks.sort(key=lambda block: (-len(block.levels), -len(reach[block.key])))
     found = []
@@ -76,7 +76,13 @@ def plan_units(design: Design, available: list[Likelihood]) -> list[Units]:
         if reach[lead.key] <= free:
             free -= reach[lead.key]
             others = [block for block in blocks if block is not lead and reach[block.key] <= reach[lead.key]]
-            found.append(_units(design, [lead, *others], [each for each in available if id(each) in reach[lead.key]]))
+            found.append(
+                _units(
+                    design,
+                    [lead, *others],
+                    [likelihood for likelihood in available if id(likelihood) in reach[lead.key]],
+                )
+            )
     return found
 
 
@@ -87,7 +93,7 @@ def _frame_codes(design: Design, block: Block) -> Indices:
     return codes
 
 
-def _member(design: Design, block: Block, units: Indices, count: int) -> Member:
+def _member(design: Design, block: Block, units: Indices, count: int) -> UnitBlock:
     codes = _frame_codes(design, block)
     unit, level = units[codes >= 0], codes[codes >= 0]
     levels = np.zeros(count, np.int64)
@@ -96,7 +102,7 @@ def _member(design: Design, block: Block, units: Indices, count: int) -> Member:
     rows_of_level = np.bincount(level, minlength=len(block.levels))[levels]
     is_own = (shared == np.bincount(unit, minlength=count)) & (shared == rows_of_level)
     has_intercepts = all(coef in design.predictors[naming].population.matrix.names for naming, coef in block.columns)
-    return Member(block, levels, is_own, block.covariance.beside_intercept() if has_intercepts else block.covariance)
+    return UnitBlock(block, levels, is_own, block.covariance.beside_intercept() if has_intercepts else block.covariance)
 
 
 def _units(design: Design, blocks: list[Block], likelihoods: list[Likelihood]) -> Units:
@@ -105,7 +111,7 @@ def _units(design: Design, blocks: list[Block], likelihoods: list[Likelihood]) -
     # Numbered in order of appearance, units of one row each need no looking up.
     _, first, inverse = np.unique(codes[is_used], return_index=True, return_inverse=True)
     codes[is_used] = np.argsort(np.argsort(first))[inverse]
-    members: list[Member] = []
+    members: list[UnitBlock] = []
     loadings: dict[tuple[Naming, str], Floats] = {}
     for block in blocks:
         member = _member(design, block, codes, len(first))

@@ -68,7 +68,7 @@ def _pointwise(batches: Iterable[Floats]) -> Floats:
     """Return each row's elpd, and its log density before the penalty, from log densities of shape (draws, rows)."""
     with np.errstate(all="ignore"):
         moments = [
-            [np.full(each.shape[1], len(each)), log_mean_exp(each), each.mean(0), each.var(0)] for each in batches
+            [np.full(batch.shape[1], len(batch)), log_mean_exp(batch), batch.mean(0), batch.var(0)] for batch in batches
         ]
         counts, logs, means, variances = np.stack(moments, axis=1)
         lppd = special.logsumexp(logs, axis=0, b=counts / counts.sum(axis=0))

@@ -42,12 +42,12 @@ def model_weights(
     if method == "bma":
         prior = shares("prior_prob", np.ones(len(given)) if prior_prob is None else prior_prob, list(given))
         with np.errstate(divide="ignore"):
-            weights = special.softmax([each.logml for each in marginal_likelihoods(given).values()] + np.log(prior))
+            weights = special.softmax([result.logml for result in marginal_likelihoods(given).values()] + np.log(prior))
     elif method == "stacking":
         weights = loo_compare(dict(enumerate(criteria(given, "loo").values())))["weight"].sort_index().to_numpy()
     else:
         results = criteria(given, "loo" if method == "pseudobma" else method)
-        pointwise = np.column_stack([each.elpd_i for each in results.values()])
+        pointwise = np.column_stack([result.elpd_i for result in results.values()])
         weights = bootstrapped_weights(pointwise) if method == "pseudobma" else special.softmax(pointwise.sum(axis=0))
     return pd.Series(weights, pd.Index(list(given)), name="weight")
 

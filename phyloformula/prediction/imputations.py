@@ -107,7 +107,7 @@ def _species_without_rows(design: Design) -> pd.DataFrame:
     ((column,),) = block.spec.members
     assert isinstance(column, Name)
     species = data[column.name]
-    tips = np.delete(tips, match_labels(block.levels, tips).positions)
+    tips = np.delete(tips, match_labels(block.levels, block.covariance.source.labels).positions)
     columns = [name for name in data.columns if data[name].astype(object).equals(species.astype(object))]
     imputed = {_variable(response) for response in design.responses if response.imputation}
     nodes = [node for response in design.responses for node in response.plan.predictor_variables]

@@ -152,7 +152,9 @@ class Levels:
             return nodes[:, np.searchsorted(self._lineages, process.levels[count:])]
         if self._observed is not None:
             noise = _coloured(rng.standard_normal((draws, self._observed.pattern.size, k)), factor)
-            return self._observed.draw(self.covariance.markov(values), known, noise)
+            markov = self.covariance.markov(values)
+            assert markov is not None
+            return self._observed.draw(markov, known, noise)
         noise = _coloured(rng.standard_normal((draws, len(self.covariance.levels) - count, k)), factor)
         if (continued := self.covariance.continued(values, known, noise)) is not None:
             return continued

@@ -1,1 +1,1 @@
-"""Tables, diagnostics, signal, hypotheses and printing."""
+"""Tables, diagnostics, signal, paths and printing."""

@@ -1,4 +1,4 @@
-"""Whether a fit can be trusted, in plain words."""
+"""Convergence diagnostics (Vehtari et al. 2021), with advice in plain words."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,13 +15,13 @@ from phyloformula.summaries.variables import class_of, reported_names, stacked
 
 RHAT_LIMIT = 1.01  # Vehtari et al. (2021)
 RHAT_FAILURE = 1.05  # also the limit for the worst of many trees or effects, some of which pass 1.01 by chance
-ESS_A_CHAIN = 100
+ESS_PER_CHAIN = 100
 BFMI_LIMIT = 0.3
 SCREENED_DRAWS = 100  # of each chain, to find the effects that deserve a full R-hat
 SUSPECTS = 4
 
 
-class Check(NamedTuple):
+class Diagnostic(NamedTuple):
     value: float
     limit: float
     where: str = ""
@@ -36,16 +36,20 @@ def mixing_by_part(fit: Posterior, draws: Floats) -> Mixing:
 
 
 def _place(fit: Posterior, part: int, name: str = "") -> str:
-    return " in ".join(filter(None, [name, f"tree or data set {part + 1}" * (len(fit.parts) > 1)]))
+    """Say where a problem was found: for which parameter or chain and, in a pooled fit, in which part."""
+    if len(fit.parts) == 1:
+        return name
+    where = f"tree or data set {part + 1}"
+    return f"{name} in {where}" if name else where
 
 
-def _rhat_check(fit: Posterior, rhat: Floats, names: list[str], limit: float) -> Check:
+def _rhat_check(fit: Posterior, rhat: Floats, names: list[str], limit: float) -> Diagnostic:
     if np.isnan(rhat).all():
-        return Check(np.nan, limit)
+        return Diagnostic(np.nan, limit)
     part, worst = np.unravel_index(np.nanargmax(rhat), rhat.shape)
     value, where = float(rhat[part, worst]), _place(fit, int(part), names[worst])
     if value <= limit:
-        return Check(value, limit, where)
+        return Diagnostic(value, limit, where)
     others = [name for name, own in zip(names, np.fmax.reduce(rhat), strict=True) if own > limit]
     others.remove(names[worst])
     verdict = (
@@ -53,29 +57,29 @@ def _rhat_check(fit: Posterior, rhat: Floats, names: list[str], limit: float) ->
         if value > RHAT_FAILURE
         else "The chains have not quite converged"
     )
-    also = f", and too high also for {listing(others, quote=False)}" * bool(others)
+    also = f", and too high also for {listing(others, quote=False)}" if others else ""
     problem = f"{verdict}: R-hat is {value:.3f} for {where} (it should be at most {limit}){also}."
     advice = "Raise `iter`; if that does not help, use narrower priors or a simpler model."
-    return Check(value, limit, where, problem, advice)
+    return Diagnostic(value, limit, where, problem, advice)
 
 
-def _size_check(fit: Posterior, sizes: Floats, names: list[str], kind: str, purpose: str) -> Check:
+def _size_check(fit: Posterior, sizes: Floats, names: list[str], kind: str, purpose: str) -> Diagnostic:
     # Pooling adds the parts' draws up, so each needs only enough to be judged by.
-    limit = ESS_A_CHAIN * (fit.sampled.chains if len(fit.parts) == 1 else 1)
+    limit = ESS_PER_CHAIN * (fit.sampled.chains if len(fit.parts) == 1 else 1)
     if np.isnan(sizes).all():
-        return Check(np.nan, limit)
+        return Diagnostic(np.nan, limit)
     part, worst = np.unravel_index(np.nanargmin(sizes), sizes.shape)
     value, where = float(sizes[part, worst]), _place(fit, int(part), names[worst])
     if value >= limit:
-        return Check(value, limit, where)
+        return Diagnostic(value, limit, where)
     problem = f"There are too few effective draws for reliable {purpose}: {kind} ESS is {int(value)} for {where}"
-    return Check(value, limit, where, f"{problem} (it should be at least {limit}).", "Raise `iter`.")
+    return Diagnostic(value, limit, where, f"{problem} (it should be at least {limit}).", "Raise `iter`.")
 
 
 def _latent_rhats(part: Posterior) -> Iterator[tuple[float, str, int]]:
     """Yield the worst R-hat of each stored array that the summary leaves out, with its key and its position."""
-    unreported = [each for each in part.design.parameters if each.names and not each.section]
-    keys = [each.key for each in unreported if class_of(each.names[0]) != "Intercept"]
+    unreported = [parameter for parameter in part.design.parameters if parameter.names and not parameter.section]
+    keys = [parameter.key for parameter in unreported if class_of(parameter.names[0]) != "Intercept"]
     for key in keys + [block.key for block in part.design.blocks]:
         if key in part.sampled.stored:
             chains = by_chain(part, part.sampled.stored[key].reshape(part.sampled.count, -1)).transpose(2, 0, 1)
@@ -86,26 +90,26 @@ def _latent_rhats(part: Posterior) -> Iterator[tuple[float, str, int]]:
                 yield float(np.nanmax(rhat)), key, int(suspects[np.nanargmax(rhat)])
 
 
-def _latent_check(fit: Posterior) -> Check:
-    """Deferred effects need no check: each is drawn exactly, given the parameters."""
-    found = [(*each, number) for number, part in enumerate(fit.parts) for each in _latent_rhats(part)]
+def _latent_check(fit: Posterior) -> Diagnostic:
+    """Check the R-hat of effects and latent values. Deferred effects need none, as they are drawn exactly."""
+    found = [(*worst, number) for number, part in enumerate(fit.parts) for worst in _latent_rhats(part)]
     if not found:
-        return Check(np.nan, RHAT_FAILURE)
+        return Diagnostic(np.nan, RHAT_FAILURE)
     value, key, place, part = max(found)
-    names = {each.key: list(each.names) for each in fit.design.parameters if each.key == key}
+    names = {parameter.key: list(parameter.names) for parameter in fit.design.parameters if parameter.key == key}
     names |= {block.key: effect_names(block) for block in fit.design.blocks if block.key == key}
     rhat = np.where(np.arange(len(fit.parts)) == part, value, np.nan)[:, None]
     return _rhat_check(fit, rhat, [names[key][place] if len(names[key]) > place else key], RHAT_FAILURE)
 
 
-def _count_check(fit: Posterior, statistic: str, event: str, advice: str) -> Check:
+def _count_check(fit: Posterior, statistic: str, event: str, advice: str) -> Diagnostic:
     if not all(statistic in part.sampled.statistics for part in fit.parts):
-        return Check(np.nan, 0)
+        return Diagnostic(np.nan, 0)
     counts, totals = np.array([_count(part, statistic) for part in fit.parts]).T
     if not counts.any():
-        return Check(0, 0)
+        return Diagnostic(0, 0)
     problem = f"{counts.sum():,} of {totals.sum():,} transitions after warm-up {event}."
-    return Check(int(counts.sum()), 0, _place(fit, int(counts.argmax())), problem, advice)
+    return Diagnostic(int(counts.sum()), 0, _place(fit, int(counts.argmax())), problem, advice)
 
 
 def _count(part: Posterior, statistic: str) -> tuple[int, int]:
@@ -118,7 +122,7 @@ def _count(part: Posterior, statistic: str) -> tuple[int, int]:
     return int(sampled.statistics[statistic].sum()), sampled.count
 
 
-def _divergence_check(fit: Posterior) -> Check:
+def _divergence_check(fit: Posterior) -> Diagnostic:
     delta = max((part.sampled.attempts[-1].adapt_delta for part in fit.parts if part.sampled.attempts), default=0.8)
     advice = "Use narrower priors, above all on standard deviations, or a simpler model."
     if delta < 0.99:
@@ -126,7 +130,8 @@ def _divergence_check(fit: Posterior) -> Check:
     return _count_check(fit, "diverging", "diverged, so the estimates may be biased", advice)
 
 
-def _energy_check(fit: Posterior) -> Check:
+def _energy_check(fit: Posterior) -> Diagnostic:
+    """Check the energy Bayesian fraction of missing information (Betancourt 2016)."""
     found = [
         (float(np.mean(np.diff(energy) ** 2) / energy.var(ddof=1)), _place(fit, number, f"chain {chain + 1}"))
         for number, part in enumerate(fit.parts)
@@ -135,35 +140,35 @@ def _energy_check(fit: Posterior) -> Check:
     ]
     value, where = min(found, default=(np.nan, ""))
     if not value < BFMI_LIMIT:
-        return Check(value, BFMI_LIMIT, where)
+        return Diagnostic(value, BFMI_LIMIT, where)
     problem = f"The sampler may have missed the posterior's tails: E-BFMI is {value:.2f} for {where}."
-    return Check(value, BFMI_LIMIT, where, problem, "Use priors with lighter tails, or raise `iter`.")
+    return Diagnostic(value, BFMI_LIMIT, where, problem, "Use priors with lighter tails, or raise `iter`.")
 
 
-def _movement_check(fit: Posterior, draws: Floats) -> Check:
+def _movement_check(fit: Posterior, draws: Floats) -> Diagnostic:
     frozen = []
     for number, (part, own) in enumerate(zip(fit.parts, by_part(fit, draws), strict=True)):
         chains = list(by_chain(part, own).transpose(2, 0, 1))
         chains += [part.sampled.statistics["logp"]] if "logp" in part.sampled.statistics else []
-        stuck = np.flatnonzero(frozen_chains(np.array(chains))) if chains else []
+        stuck = np.flatnonzero(frozen_chains(np.array(chains))).tolist() if chains else []
         frozen += [_place(fit, number, f"chain {chain + 1}") for chain in stuck]
     if not frozen:
-        return Check(0, 0)
+        return Diagnostic(0, 0)
     problem = f"The model did not converge, so do not use these results: {listing(frozen, quote=False)} did not move."
     advice = "The density may have a spike where a standard deviation is zero. Give those priors that keep off zero."
-    return Check(len(frozen), 0, frozen[0], problem, advice)
+    return Diagnostic(len(frozen), 0, frozen[0], problem, advice)
 
 
-def _modes_check(fit: Posterior) -> Check:
+def _modes_check(fit: Posterior) -> Diagnostic:
     lacking = [k for k, part in enumerate(fit.parts) if part.sampled.attempts and part.sampled.kept_attempt.lacks_modes]
     if not lacking:
-        return Check(0, 0)
+        return Diagnostic(0, 0)
     problem = (
         "The model did not converge, so do not use these results: the posterior has more modes than could be found "
         "and weighed."
     )
     advice = "Use priors that tell the solutions apart, order a mixture's components, or use fewer of them."
-    return Check(len(lacking), 0, _place(fit, lacking[0]), problem, advice)
+    return Diagnostic(len(lacking), 0, _place(fit, lacking[0]), problem, advice)
 
 
 def mode_shares(part: Posterior) -> list[float]:
@@ -178,7 +183,7 @@ def is_prior_only(fit: Posterior) -> bool:
     return settings is not None and settings.sample_prior == "only"
 
 
-def _checks(fit: Posterior) -> dict[str, Check]:
+def _checks(fit: Posterior) -> dict[str, Diagnostic]:
     names = reported_names(fit)
     draws = stacked(fit, names)
     rhat, bulk, tail = mixing_by_part(fit, draws)
@@ -189,7 +194,7 @@ def _checks(fit: Posterior) -> dict[str, Check]:
         "Frozen chains": _movement_check(fit, draws),
         "Missed modes": _modes_check(fit),
         "Rhat": main,
-        "Rhat of effects": Check(np.nan, RHAT_FAILURE) if _is_too_short(fit) else _latent_check(fit),
+        "Rhat of effects": Diagnostic(np.nan, RHAT_FAILURE) if _is_too_short(fit) else _latent_check(fit),
         "Divergences": _divergence_check(fit),
         "Bulk_ESS": _size_check(fit, bulk, names, "bulk", "estimates"),
         "Tail_ESS": _size_check(fit, tail, names, "tail", "intervals"),
@@ -202,7 +207,7 @@ def _checks(fit: Posterior) -> dict[str, Check]:
         "E-BFMI": _energy_check(fit),
     }
     if is_prior_only(fit):  # its draws are independent, so there is nothing to converge
-        return {name: Check(*check[:3]) for name, check in checks.items()}
+        return {name: Diagnostic(*check[:3]) for name, check in checks.items()}
     return checks
 
 
@@ -211,7 +216,7 @@ def _is_too_short(fit: Posterior) -> bool:
 
 
 def convergence_problems(fit: Posterior) -> list[str]:
-    """Return what is wrong and what to do, gravest first. One cause is told once."""
+    """Return what is wrong and what to do, gravest first. Of checks with a common cause, only one is reported."""
     checks = _checks(fit)
     if (frozen := checks["Frozen chains"]).problem:
         return [f"{frozen.problem} {frozen.advice}"]

@@ -31,7 +31,8 @@ class CorrelationMatrix(NamedTuple):
         for name, column in zip(estimator.names, numbers.T, strict=True):
             lower = np.zeros((size, size))
             lower[np.tril_indices(size, -1)] = column
-            found[name] = lower + lower.T + np.eye(size) * (name != "Est.Error")
+            found[name] = lower + lower.T
+            np.fill_diagonal(found[name], 0 if name == "Est.Error" else 1)
         return found
 
 
@@ -42,7 +43,7 @@ def correlation_matrices(design: Design) -> dict[str, CorrelationMatrix]:
         labels = [
             naming.name(coef="" if coef == INTERCEPT and naming.prefix else coef) for naming, coef in block.columns
         ]
-        name = block.key.removeprefix("r_") + "_group" * (block.name == RESIDUAL)
+        name = block.key.removeprefix("r_") + ("_group" if block.name == RESIDUAL else "")
         for cor, suffix in zip(block.cors, block.strata.suffixes if block.strata else [""], strict=False):
             found[name + suffix] = CorrelationMatrix(cor, labels)
     for likelihood in design.likelihoods:

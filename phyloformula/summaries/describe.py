@@ -12,7 +12,7 @@ from phyloformula.summaries.display import Facts, Page, Remark, Table, as_html, 
 
 def formula_lines(response: Response) -> list[str]:
     spec = response.plan.spec
-    others = [f"{Name(name)} ~ {each.right}" for name, each in spec.formulas.items() if name != MAIN]
+    others = [f"{Name(name)} ~ {formula.right}" for name, formula in spec.formulas.items() if name != MAIN]
     fixed = [f"{name} = {value:g}" for name, value in spec.fixed.items()]
     equated = [f'{name} = "{other}"' for name, other in spec.equated.items()]
     return [f"{spec.left} ~ {spec.formulas[MAIN].right}", *others, *fixed, *equated]
@@ -62,7 +62,9 @@ def model_warnings(design: Design) -> Page:
 
 def model_notes(design: Design) -> Page:
     covariances = [block.covariance for block in design.blocks]
-    covariances += [each.residual_term.covariance for each in design.likelihoods if each.residual_term]
+    covariances += [
+        likelihood.residual_term.covariance for likelihood in design.likelihoods if likelihood.residual_term
+    ]
     notes = [note for covariance in covariances for note in covariance.notes]
     return [Remark(note) for note in dict.fromkeys(notes)]
 

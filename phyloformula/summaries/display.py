@@ -14,7 +14,7 @@ class Remark(NamedTuple):
     is_warning: bool = False
 
     def text(self) -> str:
-        words = "Warning: " * self.is_warning + self.words
+        words = f"Warning: {self.words}" if self.is_warning else self.words
         return textwrap.fill(words, WIDTH, break_long_words=False, break_on_hyphens=False)
 
     def html(self) -> str:
@@ -30,7 +30,7 @@ class Facts(NamedTuple):
     def text(self) -> str:
         width = max(map(len, self.lines)) + 2
         return "\n".join(
-            (f"{label}: " * (number == 0)).rjust(width) + line
+            (f"{label}: " if number == 0 else "").rjust(width) + line
             for label, lines in self.lines.items()
             for number, line in enumerate(lines)
         )
@@ -53,8 +53,10 @@ class Table(NamedTuple):
     is_numeric: bool = True
 
     def _shown(self) -> list[Sequence[str]]:
+        if len(self.rows) <= MOST_ROWS:
+            return [self.header, *self.rows]
         rest = [f"({len(self.rows) - MOST_ROWS:,} more)", *[""] * (len(self.header) - 1)]
-        return [self.header, *self.rows[:MOST_ROWS], *[rest] * (len(self.rows) > MOST_ROWS)]
+        return [self.header, *self.rows[:MOST_ROWS], rest]
 
     def text(self) -> str:
         rows = self._shown()
@@ -72,7 +74,7 @@ class Table(NamedTuple):
 
         header, *rows = self._shown()
         title = "<br>".join(map(escape, self.title.splitlines()))
-        body = "".join(row(each, "td") for each in rows)
+        body = "".join(row(cells, "td") for cells in rows)
         return f"<p><strong>{title}</strong></p><table><thead>{row(header, 'th')}</thead><tbody>{body}</tbody></table>"
 
 
@@ -80,13 +82,13 @@ type Page = list[Remark | Facts | Table]
 
 
 def as_text(page: Page) -> str:
-    return "\n\n".join(each.text() for each in page)
+    return "\n\n".join(element.text() for element in page)
 
 
 def as_html(page: Page) -> str:
     # The classes keep a notebook from reading the dollar signs in a label as mathematics.
-    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(each.html() for each in page)}</div>'
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(element.html() for element in page)}</div>'
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -57,7 +57,7 @@ def group_coefficients(fit: Posterior, groups: str | Sequence[str] | None, adds_
 
 
 def _with_population(fit: Posterior, own: list[Coefficient]) -> list[Coefficient]:
-    by_label, found, used = {each.label: each for each in own}, [], set()
+    by_label, found, used = {coefficient.label: coefficient for coefficient in own}, [], set()
     for label, name in coefficient_names(fit).items():
         threshold = _THRESHOLD.fullmatch(label)
         shift = fit.columns[name]
@@ -72,27 +72,31 @@ def _with_population(fit: Posterior, own: list[Coefficient]) -> list[Coefficient
             varying = Coefficient(own[0].group, label, own[0].levels)
         used.add(varying.label)
         found.append(varying._replace(label=label, shift=shift))
-    return found + [each for each in own if each.label not in used]
+    return found + [coefficient for coefficient in own if coefficient.label not in used]
 
 
 def coefficient_draws(fit: Posterior, coefficients: Sequence[Coefficient]) -> list[Floats]:
     """Return an array of shape (draws, levels) for each."""
     places, owners = _places(coefficients)
     effects, found = gather_effects(fit.sampled, places), []
-    for number, each in enumerate(coefficients):
-        if each.block is None:
-            found.append(np.broadcast_to(np.asarray(each.shift)[:, None], (fit.sampled.count, len(each.levels))))
+    for number, coefficient in enumerate(coefficients):
+        if coefficient.block is None:
+            found.append(
+                np.broadcast_to(np.asarray(coefficient.shift)[:, None], (fit.sampled.count, len(coefficient.levels)))
+            )
         else:
-            found.append(each.from_effects(effects[each.block.key][:, owners[each.block.key] == number]))
+            found.append(
+                coefficient.from_effects(effects[coefficient.block.key][:, owners[coefficient.block.key] == number])
+            )
     return found
 
 
 def _places(coefficients: Sequence[Coefficient]) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """Return the effects needed from each block, and the number of the coefficient that each is for."""
     numbers: dict[str, list[int]] = {}
-    for number, each in enumerate(coefficients):
-        if each.block is not None:
-            numbers.setdefault(each.block.key, []).append(number)
+    for number, coefficient in enumerate(coefficients):
+        if coefficient.block is not None:
+            numbers.setdefault(coefficient.block.key, []).append(number)
     places = {key: np.concatenate([coefficients[i].places() for i in own]) for key, own in numbers.items()}
     return places, {key: np.repeat(own, len(coefficients[own[0]].levels)) for key, own in numbers.items()}
 
@@ -100,8 +104,10 @@ def _places(coefficients: Sequence[Coefficient]) -> tuple[dict[str, np.ndarray],
 def _estimates(fit: Posterior, coefficients: Sequence[Coefficient], estimator: Estimator) -> Floats:
     places, owners = _places(coefficients)
     found = [
-        [] if each.block else [estimator.numbers(np.asarray(each.shift)[:, None]).repeat(len(each.levels), axis=0)]
-        for each in coefficients
+        []
+        if coefficient.block
+        else [estimator.numbers(np.asarray(coefficient.shift)[:, None]).repeat(len(coefficient.levels), axis=0)]
+        for coefficient in coefficients
     ]
     for key, span, effects in effect_batches(fit.sampled, places):
         for number, start, count in zip(*np.unique(owners[key][span], True, return_counts=True), strict=True):
@@ -114,15 +120,15 @@ def _table(
     fit: Posterior, coefficients: list[Coefficient], pars: str | Sequence[str] | None, how: Estimator, summary: bool
 ) -> pd.DataFrame:
     require_flags(summary=summary)
-    labels = chosen("pars", pars, [each.label for each in coefficients])
-    kept = [each for each in coefficients if each.label in labels]
+    labels = chosen("pars", pars, [coefficient.label for coefficient in coefficients])
+    kept = [coefficient for coefficient in coefficients if coefficient.label in labels]
     if not kept:
         raise PhyloformulaError("`groups` or `pars` is empty. Name at least one, or leave it out.")
     index = labelled_index(
         {
-            "group": [each.group for each in kept for _ in each.levels],
-            "level": [level for each in kept for level in each.levels],
-            "coef": [each.label for each in kept for _ in each.levels],
+            "group": [coefficient.group for coefficient in kept for _ in coefficient.levels],
+            "level": [level for coefficient in kept for level in coefficient.levels],
+            "coef": [coefficient.label for coefficient in kept for _ in coefficient.levels],
         }
     )
     order = np.lexsort(index.codes[::-1])

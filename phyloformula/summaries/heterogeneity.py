@@ -17,7 +17,7 @@ TOTAL = "total"
 
 
 def typical_variance(variances: Floats) -> float:
-    """Higgins & Thompson (2002), equation 9."""
+    """Return the typical sampling variance of Higgins & Thompson (2002), equation 9."""
     weights = 1 / variances
     if len(weights) == 1:
         return float(variances[0])
@@ -48,7 +48,7 @@ def heterogeneity(
     for name in meta_analysed(fit, resp):
         by_part, variances = zip(*(_shares(part, name) for part in fit.parts), strict=True)
         found |= {
-            "__".join(filter(None, [level, name])): np.concatenate([each[level] for each in by_part])
+            "__".join(filter(None, [level, name])): np.concatenate([shares[level] for shares in by_part])
             for level in by_part[0]
         }
         typical[response_label(response_named(fit.design, name))] = float(np.mean(variances))
@@ -75,9 +75,9 @@ def _shares(part: Posterior, name: str) -> tuple[dict[str, Floats], float]:
     # A Student distribution with nu <= 2 has an infinite variance, which in the limit is the whole.
     is_infinite = np.isinf(sum(variances.values()))
     sizes = {
-        level + "_group" * (level == TOTAL): np.where(is_infinite, np.isinf(v), v) for level, v in variances.items()
+        f"{level}_group" if level == TOTAL else level: np.where(is_infinite, np.isinf(variance), variance)
+        for level, variance in variances.items()
     }
     total = sum(sizes.values())
-    return {
-        level: size / (total + sampling * ~is_infinite) for level, size in (sizes | {TOTAL: total}).items()
-    }, sampling
+    whole = total + np.where(is_infinite, 0, sampling)
+    return {level: size / whole for level, size in (sizes | {TOTAL: total}).items()}, sampling

@@ -34,7 +34,7 @@ STATISTICS = {
 
 
 class _OnDemand(BackendArray):
-    """`read` takes the positions wanted along each axis."""
+    """An array for xarray that is computed when it is indexed. `read` takes the positions wanted along each axis."""
 
     def __init__(self, shape: tuple[int, ...], read: Callable[..., Floats], dtype: type) -> None:
         self.shape, self.dtype, self.read = shape, np.dtype(dtype), read
@@ -46,8 +46,8 @@ class _OnDemand(BackendArray):
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._outer)
 
     def _outer(self, key: tuple[Any, ...]) -> Floats:
-        positions = [np.arange(size)[each] for size, each in zip(self.shape, key, strict=True)]
-        shape = [len(each) for each in positions if each.ndim]
+        positions = [np.arange(size)[index] for size, index in zip(self.shape, key, strict=True)]
+        shape = [len(along) for along in positions if along.ndim]
         return self.read(*map(np.atleast_1d, positions)).reshape(shape) if all(shape) else np.empty(shape, self.dtype)
 
 
@@ -75,7 +75,7 @@ def _made_once(fit: Posterior, sizes: dict[str, int], make: Callable[[], Any], d
 
 def _read_from(make: _Once, shape: tuple[int, ...], *positions: Indices) -> Floats:
     whole = np.asarray(make()).reshape(shape)
-    is_all = all(np.array_equal(each, np.arange(size)) for each, size in zip(positions, shape, strict=True))
+    is_all = all(np.array_equal(along, np.arange(size)) for along, size in zip(positions, shape, strict=True))
     return whole if is_all else whole[np.ix_(*positions)]
 
 
@@ -84,7 +84,7 @@ def _sample_sizes(fit: Posterior) -> dict[str, int]:
 
 
 def _safe(name: str) -> str:
-    """A slash would make a path in the tree. brms spells it D."""
+    """Replace slashes, which would make a path in the `DataTree`, with D, as brms does."""
     return name.replace("/", "D")
 
 
@@ -106,9 +106,9 @@ def _effects(fit: Posterior, taken: set[str]) -> tuple[dict[str, Any], dict[str,
     coords: dict[str, Any] = {}
     for stem, own in pieces.items():
         block, columns = own[0]
-        group = _safe(block.name) + "_level" * (block.name in taken or block.name in pieces)
-        labels = {group: list(block.levels), f"{stem}_coef": [each.columns[i][1] for each, at in own for i in at]}
-        sizes = _sample_sizes(fit) | {name: len(each) for name, each in labels.items()}
+        group = _safe(block.name) + ("_level" if block.name in taken or block.name in pieces else "")
+        labels = {group: list(block.levels), f"{stem}_coef": [owner.columns[i][1] for owner, at in own for i in at]}
+        sizes = _sample_sizes(fit) | {name: len(values) for name, values in labels.items()}
         if len(own) == 1 and block.key in fit.sampled.stored and len(columns) == len(block.columns):
             arrays[stem] = xarray.Variable(list(sizes), _read_only(by_chain(fit, fit.sampled.stored[block.key])))
         else:
@@ -118,7 +118,7 @@ def _effects(fit: Posterior, taken: set[str]) -> tuple[dict[str, Any], dict[str,
 
 
 def _read_side_by_side(fit: Posterior, own: list[tuple[Block, Indices]], *positions: Indices) -> Floats:
-    """Several terms may give effects to one group, as `(x||g)` written out does."""
+    """Read and join the effects that several terms give to one group, as `(1|g) + (0 + x|g)` do."""
     *others, columns = positions
     if len(own) == 1:
         return _read_effects(fit, *own[0], *positions)
@@ -128,14 +128,14 @@ def _read_side_by_side(fit: Posterior, own: list[tuple[Block, Indices]], *positi
 
 
 def _read_only(array: Floats) -> Floats:
-    """The tree shares the fit's memory, so writing to it must not change the fit."""
+    """Return a view that cannot be written to, since the `DataTree` shares the fit's memory."""
     view = array.view()
     view.flags.writeable = False
     return view
 
 
 def _parameters(fit: Posterior, columns: dict[str, Floats]) -> dict[str, Any]:
-    """Each number stands under its own name, except that a long unreported vector is one array."""
+    """Return a variable for each number, except that a vector which the summary leaves out is one array."""
     found: dict[str, Any] = {name: (SAMPLE, _read_only(by_chain(fit, column))) for name, column in columns.items()}
     for parameter in fit.design.parameters:
         stems = {re.sub(r"\[\d+\]$", "", name) for name in parameter.names}
@@ -149,7 +149,8 @@ def _parameters(fit: Posterior, columns: dict[str, Floats]) -> dict[str, Any]:
 
 def _outcome(fit: Posterior, response: Response) -> tuple[str, xarray.DataArray]:
     observed, name = fit.design.rows.observed[response.name], _safe(response_label(response))
-    name += "_response" * (name in RESERVED)
+    if name in RESERVED:
+        name += "_response"
     rows = "obs" if len(observed.frame) == len(fit.design.frame) else f"{name}_obs"
     coords: dict[str, Any] = {rows: _row_labels(fit)[observed.positions]}
     if np.asarray(observed.y).ndim == 2:
@@ -185,13 +186,14 @@ def _data_groups(fit: Posterior, sample: dict[str, Any]) -> dict[str, xarray.Dat
     seed = fit.sampled.settings.seed if fit.sampled.settings else None
     # One call makes all the responses, so that their residuals are correlated as the model says and no more.
     joint = _Once(partial(posterior_predict, fit, seed=seed or 0))
-    rows = np.unique(np.concatenate([each.positions for each in fit.design.rows.observed.values()]))
+    rows = np.unique(np.concatenate([encoded.positions for encoded in fit.design.rows.observed.values()]))
     labels = {"obs": _row_labels(fit)[rows]}
     replicates, margins, start = {}, {}, 0
     for (name, outcome), response in zip(outcomes.items(), fit.design.responses, strict=True):
-        each = fit.design.rows.observed[response.name]
-        columns = slice(start, start := start + math.prod(outcome.shape[1:]))
-        own = slice(None) if len(each.positions) == len(rows) else np.searchsorted(rows, each.positions)
+        encoded = fit.design.rows.observed[response.name]
+        columns = slice(start, start + math.prod(outcome.shape[1:]))
+        start = columns.stop
+        own = slice(None) if len(encoded.positions) == len(rows) else np.searchsorted(rows, encoded.positions)
         sizes = {str(dim): size for dim, size in outcome.sizes.items()}
         dtype = _dtype(response)
         replicates[name] = _made_once(fit, sizes, partial(_one_response, joint, own, columns, dtype), dtype)
@@ -214,10 +216,11 @@ def inference_data(fit: Posterior) -> xarray.DataTree:
     parameters = _parameters(fit, catalogue.scalars)
     effects, coords = _effects(fit, {*parameters, *RESERVED})
     statistics = {
-        STATISTICS.get(name, name): (SAMPLE, _read_only(each)) for name, each in fit.sampled.statistics.items()
+        STATISTICS.get(name, name): (SAMPLE, _read_only(values)) for name, values in fit.sampled.statistics.items()
     }
     densities = {
-        _safe(each.key): _made_once(fit, {}, partial(log_prior, fit, each)) for each in parameters_with_priors(fit)
+        _safe(parameter.key): _made_once(fit, {}, partial(log_prior, fit, parameter))
+        for parameter in parameters_with_priors(fit)
     }
     groups = {
         "posterior": xarray.Dataset(parameters | effects, sample | coords),

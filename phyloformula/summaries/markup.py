@@ -28,7 +28,8 @@ class Markdown:
 
     def code(self, text: str) -> str:
         fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-        return fence + _one_line(text).center(len(_one_line(text)) + 2 * ("`" in text)) + fence
+        padding = " " if "`" in text else ""
+        return fence + padding + _one_line(text) + padding + fence
 
     def paragraph(self, pieces: Sequence[str]) -> str:
         return "".join(self.code(piece) if isinstance(piece, Code) else self.text(piece) for piece in pieces)
@@ -50,7 +51,7 @@ class Html:
 
     def paragraph(self, pieces: Sequence[str]) -> str:
         texts = [
-            f"<code>{html.escape(each)}</code>" if isinstance(each, Code) else html.escape(each) for each in pieces
+            f"<code>{html.escape(piece)}</code>" if isinstance(piece, Code) else html.escape(piece) for piece in pieces
         ]
         return f"<p {self.PLAIN}>{''.join(texts)}</p>"
 
@@ -68,7 +69,7 @@ class Html:
 
 
 class Latex:
-    """Needs no package."""
+    """LaTeX that needs no package."""
 
     ESCAPES = str.maketrans(
         {character: f"\\{character}" for character in "#$%&_{}"}
@@ -82,7 +83,7 @@ class Latex:
 
     def paragraph(self, pieces: Sequence[str]) -> str:
         return "".join(
-            rf"\texttt{{{self.text(each)}}}" if isinstance(each, Code) else self.text(each) for each in pieces
+            rf"\texttt{{{self.text(piece)}}}" if isinstance(piece, Code) else self.text(piece) for piece in pieces
         )
 
     def table(self, caption: str, header: Sequence[str], rows: Rows) -> str:

@@ -33,7 +33,7 @@ type Pieces = Iterator[str]
 
 
 def methods_paragraph(fit: Posterior, table: pd.DataFrame, pooled_over: Sequence[str]) -> list[str]:
-    """`table` is the fit's summary, and `pooled_over` names what differs between its parts."""
+    """Return the paragraph in pieces. `table` is the summary; `pooled_over` names what differs between the parts."""
     design = fit.design
     pieces = [*_model(design), *_data(fit)]
     for term in {(term.name, id(term.covariance)): term for term in related_terms(design)}.values():
@@ -54,30 +54,32 @@ def _model(design: Design) -> Pieces:
     for response in design.responses:
         family, predicted = response.family, {*response.predictors, *response.nonlinear.formulas}
         links = [
-            f"{family.link(dpar.name)} link" + f" for {dpar.name}" * (dpar.name != MAIN)
+            f"{family.link(dpar.name)} link" + ("" if dpar.name == MAIN else f" for {dpar.name}")
             for dpar in family.dpars
             if dpar.name in predicted
         ]
         details = "; ".join(filter(None, [", ".join(links), family.coding]))
         formulas = _joined([Code(line)] for line in formula_lines(response))
         name = str(family) if hasattr(family, "components") else family.name
-        clauses.append([*formulas, f", with the {name} family" + f" ({details})" * bool(details)])
+        clauses.append([*formulas, f", with the {name} family" + (f" ({details})" if details else "")])
     yield "We specified the Bayesian model "
     yield from _joined(clauses, "; ", "; and ")
-    is_correlated = any(len(likelihood.responses) > 1 for likelihood in design.likelihoods)
-    yield ". " + "The responses' residuals were correlated. " * is_correlated
+    yield ". "
+    if any(len(likelihood.responses) > 1 for likelihood in design.likelihoods):
+        yield "The responses' residuals were correlated. "
 
 
 def _span(numbers: Iterable[float]) -> str:
     distinct = sorted(set(numbers))
-    return f"{distinct[0]:,}" + f" to {distinct[-1]:,}" * (len(distinct) > 1)
+    return f"{distinct[0]:,} to {distinct[-1]:,}" if len(distinct) > 1 else f"{distinct[0]:,}"
 
 
 def _data(fit: Posterior) -> Pieces:
     frames = [part.design.frame for part in fit.parts]
     dropped = [len(frame.scope.data) - len(frame) for frame in frames]
     yield f"The data had {_span(map(len, frames))} rows"
-    yield f", after we dropped {_span(dropped)} with missing values" * any(dropped)
+    if any(dropped):
+        yield f", after we dropped {_span(dropped)} with missing values"
     if levels := {block.spec.name: len(block.levels) for block in fit.design.blocks}:
         yield ", with "
         yield from _joined([f"{counted(count, 'level')} of ", Code(name)] for name, count in levels.items())
@@ -95,16 +97,18 @@ def _relation(term: RelatedTerm, is_pooled: bool) -> Pieces:
     is_tree = source.vcv is not None and source.matrix is None
     yield from ("The effects of ", Code(term.grouping)) if term.block else ["The residuals"]
     if process and (is_tree or covariance.parameters):
-        yield f" followed {process} along the tree{' of the matrix' * (not is_tree)} "
+        yield f" followed {process} along the tree{'' if is_tree else ' of the matrix'} "
     else:
         yield f" covaried according to {GIVEN.get(type(source.graph).__name__, 'the matrix')} "
     yield Code(source.name)
     facts = [counted(len(source.labels), "tip" if is_tree else "level")]
     if is_tree:
         facts += ["ultrametric" if covariance.vcv.tree.is_ultrametric else "not ultrametric"]
-    facts += ["scaled to unit variance"] * (source.graph is None and np.allclose(source.diagonal, 1))
-    facts += ["related only within each level of the rest"] * (covariance.members.variable is not None)
-    yield f" ({'in the first fit, ' * is_pooled}{', '.join(facts)}). "
+    if source.graph is None and np.allclose(source.diagonal, 1):
+        facts.append("scaled to unit variance")
+    if covariance.members.variable is not None:
+        facts.append("related only within each level of the rest")
+    yield f" ({'in the first fit, ' if is_pooled else ''}{', '.join(facts)}). "
 
 
 def _prior_text(prior: Distribution, is_cut: bool) -> tuple[str, ...]:
@@ -132,8 +136,9 @@ def _priors(design: Design) -> Pieces:
     yield "The priors were "
     yield from _joined(([*text, " for ", *_named(names)] for text, names in names_by_prior.items()), "; ", "; and ")
     populations = [predictor.population for predictor in design.predictors.values()]
-    is_centred = any(population.is_centered and population.means.any() for population in populations)
-    yield ". " + "Priors on intercepts apply at the predictors' means. " * is_centred
+    yield ". "
+    if any(population.is_centered and population.means.any() for population in populations):
+        yield "Priors on intercepts apply at the predictors' means. "
 
 
 def _named(names: Sequence[str]) -> Pieces:
@@ -156,20 +161,24 @@ def _sampling(fit: Posterior, pooled_over: Sequence[str]) -> Pieces:
     settings, kept = parts[0].settings, [part.kept_attempt for part in parts]
     thins = [settings.thin * attempt.stretch for attempt in kept]
     by_nuts = [attempt for attempt in kept if attempt.acceptance is None]
-    samplers = ["the No-U-Turn sampler"] * bool(by_nuts) + ["an independence Metropolis sampler"] * (by_nuts != kept)
-    yield f"We ran {counted(settings.chains, 'chain')} of {' or '.join(samplers)}{' for each fit' * (len(parts) > 1)}, "
+    samplers = ["the No-U-Turn sampler"] if by_nuts else []
+    if by_nuts != kept:
+        samplers.append("an independence Metropolis sampler")
+    yield f"We ran {counted(settings.chains, 'chain')} of {' or '.join(samplers)}"
+    yield " for each fit, " if len(parts) > 1 else ", "
     length = _span(settings.draws * attempt.stretch for attempt in kept)
     if by_nuts == kept:
         yield f"with {_span(attempt.warmup for attempt in kept)} warm-up and {length} further iterations a chain"
     else:
         yield f"with {length} iterations a chain after warm-up"
-    yield f", thinned by {_span(thins)}" * (max(thins) > 1)
+    if max(thins) > 1:
+        yield f", thinned by {_span(thins)}"
     details = [f"target acceptance {_span(attempt.adapt_delta for attempt in by_nuts)}"] if by_nuts else []
     if rates := [round(attempt.acceptance, 2) for attempt in kept if attempt.acceptance is not None]:
         details.append(f"acceptance rate {_span(rates)}")
     yield f" ({', '.join(details)}, seed {(fit.sampled.settings or settings).seed}), and kept {total}. "
     if repeated := sum(len(part.attempts) > 1 for part in parts):
-        where = f" in {counted(repeated, 'fit')}" * (len(parts) > 1)
+        where = f" in {counted(repeated, 'fit')}" if len(parts) > 1 else ""
         yield f"Sampling was repeated{where} because of its diagnostics, and only the best run was kept. "
     blocks = [block for block in fit.design.blocks if all(part.how.get(block.key) == "integrated" for part in parts)]
     if blocks:
@@ -182,7 +191,7 @@ def _diagnostics(fit: Posterior, table: pd.DataFrame) -> Pieces:
     if is_prior_only(fit) or table["Rhat"].isna().all():
         return
     checks = diagnose(fit)
-    yield f"The largest R-hat{' within any fit' * (len(fit.parts) > 1)} was {table['Rhat'].max():.3f}, "
+    yield f"The largest R-hat{' within any fit' if len(fit.parts) > 1 else ''} was {table['Rhat'].max():.3f}, "
     yield "and the smallest bulk and tail effective sample sizes were "
     yield f"{table['Bulk_ESS'].min():,.0f} and {table['Tail_ESS'].min():,.0f}. "
     used_nuts = any(part.sampled.attempts and part.sampled.kept_attempt.acceptance is None for part in fit.parts)

@@ -53,7 +53,8 @@ def _step(response: Response, given: Given, y: Floats) -> tuple[Floats, Floats]:
         upper = cdf(at)  # which costs far more than a density
         return (upper - np.exp(response.distribution.log_density(y, given))).clip(0), upper
     elif not family.support.is_whole and not np.isin(y, [family.support.lb, family.support.ub]).any():
-        return (cdf(at),) * 2
+        upper = cdf(at)
+        return upper, upper
     return cdf(before), cdf(at)
 
 
@@ -101,7 +102,7 @@ def outliers(fit: Posterior, k: float = 2, resp: str | None = None) -> pd.DataFr
     for part in fit.parts:
         for count, state in training_states(part):
             chances = _chances(part.design, response_named(part.design, names[0]), state, float(special.ndtr(-k)))
-            totals += [np.broadcast_to(each, (count, totals.shape[1])).sum(axis=0) for each in chances]
+            totals += [np.broadcast_to(chance, (count, totals.shape[1])).sum(axis=0) for chance in chances]
     below, above = np.where(np.isnan(np.asarray(observed.y)), np.nan, totals / fit.sampled.count)
     index = observed.frame.scope.data.index[observed.frame.rows]
     return pd.DataFrame({"Probability": below + above, "Below": below, "Above": above}, index)

@@ -24,7 +24,7 @@ class Equation(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Variable:
+class PathVariable:
     """A response, or a column of a model matrix."""
 
     label: str
@@ -33,7 +33,7 @@ class Variable:
     is_continuous: bool = True
     factor: tuple[Node, ...] = ()  # the term, if this is one of the contrasts of a factor
 
-    def slope_on(self, other: "Variable") -> float | None:
+    def slope_on(self, other: "PathVariable") -> float | None:
         """Return how much this changes with `other`, if it is that variable in other units, as `scale(x)` is `x`."""
         both = pd.concat([other.values, self.values], axis=1).dropna().to_numpy()
         if self.columns != other.columns or len(both) < 2 or not both.std(axis=0).all():
@@ -46,7 +46,7 @@ class Variable:
 class Graph:
     """`direct` has the draws of each path's coefficient, which are NaN if the effect is not one number."""
 
-    variables: dict[str, Variable] = field(default_factory=dict)
+    variables: dict[str, PathVariable] = field(default_factory=dict)
     direct: dict[tuple[str, str], Floats] = field(default_factory=dict)
     linear: set[str] = field(default_factory=set)  # the responses that their predictor moves one for one
     responses: list[str] = field(default_factory=list)
@@ -102,11 +102,11 @@ def _add_response(graph: Graph, equation: Equation) -> None:
         label, y = label if np.array_equal(y, scaled, equal_nan=True) else f"log({label})", scaled
         graph.linear.add(label)
     columns, is_continuous = columns_of([node], observed.frame.scope.data), family.kind in ("continuous", "count")
-    graph.variables[label] = Variable(label, columns, pd.Series(y, observed.frame.rows), is_continuous)
+    graph.variables[label] = PathVariable(label, columns, pd.Series(y, observed.frame.rows), is_continuous)
     graph.responses.append(label)
 
 
-def _add_paths(graph: Graph, equation: Equation, effect: str) -> list[tuple[frozenset[str], list[Variable]]]:
+def _add_paths(graph: Graph, equation: Equation, effect: str) -> list[tuple[frozenset[str], list[PathVariable]]]:
     """Add an equation's paths. Return the columns that each term reads, and the variables that it is linear in."""
     part, response = equation
     known = part.design.frame.scope.data.columns
@@ -126,16 +126,16 @@ def _add_paths(graph: Graph, equation: Equation, effect: str) -> list[tuple[froz
     return [(column.columns, own) for column, own in siblings] + [(columns_of(term, known), []) for term in special]
 
 
-def _contrasts_beside(column: Variable, variables: Mapping[str, Variable]) -> list[Variable]:
+def _contrasts_beside(column: PathVariable, variables: Mapping[str, PathVariable]) -> list[PathVariable]:
     return [variable for variable in variables.values() if column.factor and variable.factor == column.factor]
 
 
-def _coefficients(predictor: Predictor) -> Iterator[tuple[tuple[Node, ...], Variable, str]]:
+def _coefficients(predictor: Predictor) -> Iterator[tuple[tuple[Node, ...], PathVariable, str]]:
     """Yield the term, the column and the parameter's name of each slope, also of a plain `mi(x)` or `me(x, se)`."""
     frame, naming = predictor.context.frame, predictor.naming
 
-    def variable(label: str, nodes: Iterable[Node], values: Floats, **kind: Any) -> Variable:
-        return Variable(label, columns_of(nodes, frame.scope.data), pd.Series(values, frame.rows), **kind)
+    def variable(label: str, nodes: Iterable[Node], values: Floats, **kind: Any) -> PathVariable:
+        return PathVariable(label, columns_of(nodes, frame.scope.data), pd.Series(values, frame.rows), **kind)
 
     for codings in predictor.population.matrix.terms:
         matrix, term = ModelMatrix(False, (codings,)), tuple(coding.node for coding in codings)

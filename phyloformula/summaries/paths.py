@@ -32,7 +32,7 @@ def path_effects(fits: Sequence[Posterior], standardize: bool) -> Effects:
 
 
 def _decouple(graph: Graph) -> None:
-    """Separate fits that share a seed have correlated draws, so each response's are put in an order of their own."""
+    """Shuffle each response's draws separately, since separate fits that share a seed have correlated draws."""
     for (cause, response), draws in graph.direct.items():
         graph.direct[cause, response] = np.random.default_rng(graph.responses.index(response)).permutation(draws)
 
@@ -55,7 +55,9 @@ def _effects(graph: Graph, standardize: bool) -> Effects:
         for response in order:
             direct = graph.direct.get((cause, response))
             steps = [
-                carried[each] * graph.direct[each, response] for each in carried if (each, response) in graph.direct
+                carried[mediator] * graph.direct[mediator, response]
+                for mediator in carried
+                if (mediator, response) in graph.direct
             ]
             if direct is None and not steps:
                 continue

@@ -63,7 +63,7 @@ def parameter_tables(fit: Posterior, table: pd.DataFrame) -> Page:
     page: Page = []
     previous = None
     for section, line in sorted(rows, key=lambda key: (not key[1], key[0] != population.SECTION)):
-        title = "\n".join(filter(None, [f"{section}:" * (section != previous), line]))
+        title = "\n".join(filter(None, [f"{section}:" if section != previous else "", line]))
         page.append(Table(title, ["", *table.columns], rows[section, line]))
         previous = section
     return page
@@ -76,23 +76,23 @@ def _short_tables(fit: Posterior) -> Page:
         f"Of a large matrix of correlations only the {STRONGEST} strongest are shown, leaving out {len(weaker):,}. "
         "fit.correlations() and fit.plot_correlations() have them all."
     )
-    return parameter_tables(fit, table.drop(index=weaker)) + [remark] * bool(weaker)
+    return parameter_tables(fit, table.drop(index=weaker)) + ([remark] if weaker else [])
 
 
 def _draws(fit: Posterior) -> list[str]:
     sampled, total = fit.parts[0].sampled, f"{fit.sampled.count:,}"
-    pooled = [f"pooled over {len(fit.parts):,} trees or data sets; for each,"] * (len(fit.parts) > 1)
+    pooled = [f"pooled over {len(fit.parts):,} trees or data sets; for each,"] if len(fit.parts) > 1 else []
     if is_prior_only(fit):
         return [f"{total} independent draws from the prior; the response was ignored"]
     if sampled.settings is None or not sampled.attempts:
         return [*pooled, f"{counted(sampled.count, 'draw')} in {counted(sampled.chains, 'chain')}, made elsewhere"]
     settings, warmup, stretch = sampled.settings, sampled.kept_attempt.warmup, sampled.kept_attempt.stretch
-    each = f"iter = {warmup + settings.draws * stretch}; warmup = {warmup}; thin = {settings.thin * stretch};"
+    settings_text = f"iter = {warmup + settings.draws * stretch}; warmup = {warmup}; thin = {settings.thin * stretch};"
     seed = (fit.sampled.settings or settings).seed
     return [
         *pooled,
-        f"{counted(sampled.chains, 'chain')}, each with {each}",
-        f"total post-warmup draws{' of all fits' * bool(pooled)} = {fit.sampled.count}; seed = {seed}",
+        f"{counted(sampled.chains, 'chain')}, each with {settings_text}",
+        f"total post-warmup draws{' of all fits' if pooled else ''} = {fit.sampled.count}; seed = {seed}",
     ]
 
 
@@ -117,16 +117,18 @@ def _attempts(fit: Posterior) -> list[str]:
     ]
     kept = f"attempt {fit.sampled.attempts.index(fit.sampled.kept_attempt) + 1}" if lines else ""
     kept = kept if len(fit.parts) == 1 else "each fit's best attempt"
-    return lines + [f"only the draws of {kept} are kept"] * (len(runs) > 1)
+    return [*lines, f"only the draws of {kept} are kept"] if len(runs) > 1 else lines
 
 
 def _modes(fit: Posterior) -> list[str]:
     several = [shares for part in fit.parts if len(shares := mode_shares(part)) > 1]
     if not several:
         return []
-    shares = ", ".join(f"{share:.0%}" for share in several[0])
-    found = f"several in {counted(len(several), 'fit')}" if len(fit.parts) > 1 else f"{len(several[0])}, with {shares}"
-    return [found + " of the draws" * (len(fit.parts) == 1), "an estimate may lie between them, so plot the draws"]
+    if len(fit.parts) > 1:
+        found = f"several in {counted(len(several), 'fit')}"
+    else:
+        found = f"{len(several[0])}, with {', '.join(f'{share:.0%}' for share in several[0])} of the draws"
+    return [found, "an estimate may lie between them, so plot the draws"]
 
 
 def _sampling(fit: Posterior) -> Page:

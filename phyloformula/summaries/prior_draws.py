@@ -53,13 +53,19 @@ def brms_prior_names(design: Design) -> dict[str, str]:
 
 def parameters_with_priors(fit: Posterior) -> list[Parameter]:
     """Return the parameters whose priors a user can set, as opposed to the hierarchy below them."""
-    return [each for each in fit.design.parameters if (each.elements or each.lprior) and each.key in fit.sampled.stored]
+    return [
+        parameter
+        for parameter in fit.design.parameters
+        if (parameter.elements or parameter.lprior) and parameter.key in fit.sampled.stored
+    ]
 
 
 def unstored_priors(fit: Posterior) -> list[str]:
     """Return the parameters that have a prior but no draws, which `from_draws` allows."""
-    with_priors = (each for each in fit.design.parameters if each.names and (each.elements or each.lprior))
-    return [each.key for each in with_priors if each.key not in fit.sampled.stored]
+    with_priors = (
+        parameter for parameter in fit.design.parameters if parameter.names and (parameter.elements or parameter.lprior)
+    )
+    return [parameter.key for parameter in with_priors if parameter.key not in fit.sampled.stored]
 
 
 def log_prior(fit: Posterior, parameter: Parameter) -> Floats:
@@ -85,11 +91,13 @@ def log_prior(fit: Posterior, parameter: Parameter) -> Floats:
 
 
 def total_log_prior(fit: Posterior) -> Floats:
-    return sum((log_prior(fit, each) for each in parameters_with_priors(fit)), np.zeros(fit.sampled.count))
+    return sum((log_prior(fit, parameter) for parameter in parameters_with_priors(fit)), np.zeros(fit.sampled.count))
 
 
 def _log_lkj(factor: Floats, eta: float) -> Floats:
-    """The density of the Cholesky factor. Lewandowski, Kurowicka & Joe (2009), equation 16, has the constant."""
+    """Return the LKJ log density of a Cholesky factor. Lewandowski, Kurowicka & Joe (2009), equation 16, has the
+    constant.
+    """
     size = factor.shape[-1]
     shapes = partial_correlation_shapes(size, eta)
     constant = np.sum((2 * shapes - 1) * np.log(2) + special.betaln(shapes, shapes))

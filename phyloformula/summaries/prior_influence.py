@@ -32,7 +32,10 @@ def _total_log_likelihood(fit: Posterior) -> Floats:
     totals = []
     for part in fit.parts:
         for count, state in training_states(part):
-            terms = [each.log_density(each.outcome(state), state).sum(axis=-1) for each in part.design.likelihoods]
+            terms = [
+                likelihood.log_density(likelihood.outcome(state), state).sum(axis=-1)
+                for likelihood in part.design.likelihoods
+            ]
             totals.append(sum(terms, np.zeros(count)))
     return np.concatenate(totals)
 
@@ -44,9 +47,9 @@ def _sensitivity(fit: Posterior, draws: Floats, log_density: Floats) -> Floats:
         return np.zeros(draws.shape[1])
 
     def weights(power: float) -> Floats:
-        """Each tree or data set keeps its share, as it does in the pooled posterior."""
-        logs = [array_stats.power_scale_lw(each, power) for each in by_part(fit, log_density)]
-        return np.concatenate([special.softmax(each) * len(each) for each in logs])[None]
+        """Return importance weights under which each tree or data set keeps its share of the pooled posterior."""
+        logs = [array_stats.power_scale_lw(own, power) for own in by_part(fit, log_density)]
+        return np.concatenate([special.softmax(part_logs) * len(part_logs) for part_logs in logs])[None]
 
     lower, upper = map(weights, POWERS)
     return np.array([array_stats.power_scale_sense(column[None], lower, upper, *POWERS) for column in draws.T])
@@ -109,7 +112,12 @@ def prior_contraction(fit: Posterior) -> pd.DataFrame:
     drawn = draw_proper_priors(design.parameters, design.priors, PRIOR_DRAWS, np.random.default_rng(0))
     priors = prior_columns(design, drawn)
     # The prior of class Intercept is for the centred intercept, which the summary leaves out.
-    centred = [name for each in design.parameters if each.elements and not each.is_needed for name in each.names]
+    centred = [
+        name
+        for parameter in design.parameters
+        if parameter.elements and not parameter.is_needed
+        for name in parameter.names
+    ]
     names = [name for name in dict.fromkeys(reported_names(fit) + centred) if name in fit.columns]
     names = [name for name in names if np.ptp(fit.columns[name]) > 0]
     before = np.array([_width(priors[name][:, None])[0] if name in priors else np.inf for name in names])

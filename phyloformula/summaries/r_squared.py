@@ -52,8 +52,8 @@ def bayes_r2(
     if re_formula is None and _has_group_effects(fit.design):
         requests["_marginal"] = request._replace(re_formula="NA")
     found = {f"R2{name}{suffix}": np.empty(len(selection.draws)) for name in request.responses for suffix in requests}
-    for suffix, each in requests.items():
-        for chunk in chunks(fit, each, selection, rng):
+    for suffix, own_request in requests.items():
+        for chunk in chunks(fit, own_request, selection, rng):
             for name, y, mean, weights in _means(chunk, request.responses):
                 if len(y) < 2:
                     raise PhyloformulaError("R² compares variances over rows, so each response needs at least two.")
@@ -63,14 +63,15 @@ def bayes_r2(
 
 
 def _has_group_effects(design: Design) -> bool:
-    """Beside `se()`, the levels of `fcor()` have effects as a group's do."""
+    """Tell whether there are group effects. Beside `se()`, the levels of `fcor()` count as such."""
     return bool(design.blocks) or any(
-        each.residual_term and "se" in design.rows.observed[each.responses[0].name].data for each in design.likelihoods
+        likelihood.residual_term and "se" in design.rows.observed[likelihood.responses[0].name].data
+        for likelihood in design.likelihoods
     )
 
 
 def _variance(values: Floats, weights: Floats | None) -> Floats:
-    """Along the last axis."""
+    """Return the variance along the last axis."""
     if weights is None:
         return values.var(axis=-1)
     deviations = values - np.average(values, -1, weights, keepdims=True)
@@ -98,7 +99,7 @@ def _means(chunk: Chunk, names: list[str]) -> Iterator[tuple[str, Floats, Floats
         yield response.name, y[rows], mean[:, rows], None if weights is None else weights[rows]
 
 
-class Level(NamedTuple):
+class VaryingCoefficient(NamedTuple):
     """One effect of a grouping: the coefficient of each group is `predicted + errors`."""
 
     naming: Naming
@@ -112,7 +113,8 @@ class Level(NamedTuple):
         """Return the groups' coefficients, up to a constant, and their errors."""
         values = chunk.state.values
         errors, above = (
-            sum(values[key][:, levels, column] for key, column, levels in each) for each in (self.errors, self.above)
+            sum(values[key][:, levels, column] for key, column, levels in places)
+            for places in (self.errors, self.above)
         )
         terms, encoded = chunk.context.design.predictors[self.naming].terms, chunk.context.rows.terms[self.naming]
         predicted = terms[0].contribute(self.predictors, values)
@@ -169,27 +171,27 @@ def _coefficients_and_errors(
             yield label, chunk.size, level.parts(chunk), None
 
 
-def _levels(chunk: Chunk, request: PredictionRequest) -> dict[str, Level]:
+def _levels(chunk: Chunk, request: PredictionRequest) -> dict[str, VaryingCoefficient]:
     design, levels = chunk.context.design, {}
     blocks = [block for block in design.blocks if len(block.spec.members) == 1]
     for block in blocks:
-        for effect in (each for each in block.columns if each[0].resp in request.responses):
-            peers = [each for each in blocks if effect in each.columns]
-            alike = [each for each in peers if each is block or are_alike(block, each, design.frame)]
+        for effect in (column for column in block.columns if column[0].resp in request.responses):
+            peers = [peer for peer in blocks if effect in peer.columns]
+            alike = [peer for peer in peers if peer is block or are_alike(block, peer, design.frame)]
             if alike[0] is block:
-                label = f"{' + '.join(each.name for each in alike)}__{effect[0].name(coef=effect[1])}"
-                levels[label] = _level(chunk, effect, alike, [each for each in peers if each not in alike])
+                label = f"{' + '.join(peer.name for peer in alike)}__{effect[0].name(coef=effect[1])}"
+                levels[label] = _level(chunk, effect, alike, [peer for peer in peers if peer not in alike])
     return levels
 
 
 def _column(design: Design, block: Block, effect: tuple[Naming, str]) -> tuple[int, Indices, Floats]:
     """Return the effect's column in the block, and each row's level and covariate."""
     column = block.columns.index(effect)
-    loading = next(each for each in design.rows.loadings[block.key] if column in each.columns)
+    loading = next(loading for loading in design.rows.loadings[block.key] if column in loading.columns)
     return column, loading.codes, loading.matrix[:, column - loading.columns.start]
 
 
-def _level(chunk: Chunk, effect: tuple[Naming, str], alike: list[Block], others: list[Block]) -> Level:
+def _level(chunk: Chunk, effect: tuple[Naming, str], alike: list[Block], others: list[Block]) -> VaryingCoefficient:
     design, (naming, coef) = chunk.context.design, effect
     _, codes, covariate = _column(design, alike[0], effect)
     # A group whose covariate is always zero has no slope to speak of.
@@ -198,7 +200,7 @@ def _level(chunk: Chunk, effect: tuple[Naming, str], alike: list[Block], others:
     rows = used[first]
 
     def is_constant(values: Floats) -> np.ndarray:
-        """Along the first axis, which has the `used` rows."""
+        """Tell whether values are constant within groups. Their first axis has the `used` rows."""
         return np.isclose(values, values[first][groups], rtol=1e-9, atol=1e-12 * np.abs(values).max(axis=0)).all(axis=0)
 
     def effects(blocks: list[Block]) -> list[tuple[str, int, Indices]]:
@@ -217,4 +219,4 @@ def _level(chunk: Chunk, effect: tuple[Naming, str], alike: list[Block], others:
         if np.ndim(share := term.contribute(encoded[i], chunk.state.values)) and is_constant(share.T).all()
     ]
     predictors = ratios[first] * (is_constant(ratios) & np.array(has_covariate, bool))
-    return Level(naming, effects(alike), effects(others), predictors, special, rows)
+    return VaryingCoefficient(naming, effects(alike), effects(others), predictors, special, rows)

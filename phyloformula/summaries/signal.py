@@ -22,8 +22,8 @@ MOST_INFINITE = 0.5
 
 
 def _shares(fit: Posterior, position: int, dpar: str, needs_tree: bool) -> dict[str, Floats]:
-    each = [variance_components(part, part.design.responses[position], needs_tree, dpar) for part in fit.parts]
-    variances = {name: np.concatenate([own[name] for own in each]) for name in each[0]}
+    by_part = [variance_components(part, part.design.responses[position], needs_tree, dpar) for part in fit.parts]
+    variances = {name: np.concatenate([own[name] for own in by_part]) for name in by_part[0]}
     total = sum(variances.values())
     if not np.all(total > 0):
         raise Undefined("nothing makes it vary in some draws")
@@ -31,7 +31,7 @@ def _shares(fit: Posterior, position: int, dpar: str, needs_tree: bool) -> dict[
     is_infinite = np.isinf(total)
     if is_infinite.mean() > MOST_INFINITE:
         raise Undefined(f"its variance is infinite in {is_infinite.mean():.0%} of the draws")
-    sizes = {name: np.where(is_infinite, np.isinf(each), each) for name, each in variances.items()}
+    sizes = {name: np.where(is_infinite, np.isinf(variance), variance) for name, variance in variances.items()}
     return {name: size / sum(sizes.values()) for name, size in sizes.items()}
 
 
@@ -40,24 +40,31 @@ def _correlations(fit: Posterior, needs_tree: bool) -> dict[str, Floats]:
     found: dict[str, Floats] = {}
     shared = {response.name: shared_predictors(response) for response in fit.design.responses}
     for block in fit.design.blocks:
+        if needs_tree and not is_related(block.covariance):
+            continue
         responses = np.array(
-            [_suffix(naming.resp, naming.dpar * (naming.dpar in shared[naming.resp])) for naming, _ in block.columns]
+            [
+                _suffix(naming.resp, naming.dpar if naming.dpar in shared[naming.resp] else "")
+                for naming, _ in block.columns
+            ]
         )
-        differs = np.not_equal(*responses[np.array(np.tril_indices(len(responses), -1))])
-        for cor in block.cors if is_related(block.covariance) or not needs_tree else ():
+        rows, columns = np.tril_indices(len(responses), -1)
+        differs = responses[rows] != responses[columns]
+        for cor in block.cors:
             found |= {name: fit.columns[name] for name in itertools.compress(cor.names, differs)}
     return found
 
 
 def _suffix(resp: str, dpar: str) -> str:
     """Return how the names of a predictor's rows end."""
-    prefix = Naming(resp, dpar * (dpar != MAIN)).prefix
+    prefix = Naming(resp, "" if dpar == MAIN else dpar).prefix
     return f"__{prefix}" if prefix else ""
 
 
 def _residual_source(design: Design, response: Response) -> str:
     known = [block.name for block in design.blocks if is_sampling_error(design, block)]
-    known += ["fcor()"] * has_known_residuals(design, response)
+    if has_known_residuals(design, response):
+        known.append("fcor()")
     source = response.distribution.latent_variance_source
     return f"{source}, without the known sampling error of {listing(known, quote=False)}" if known else source
 
@@ -67,7 +74,8 @@ def _table(fit: Posterior, estimator: Estimator, summary: bool, needs_tree: bool
     sources, remarks = {}, []
     wanted = [(i, own, dpar) for i, own in enumerate(fit.design.responses) for dpar in shared_predictors(own)]
     for position, response, dpar in wanted:
-        label, suffix = response.plan.spec.variable.text + f" ({dpar})" * (dpar != MAIN), _suffix(response.name, dpar)
+        label = response.plan.spec.variable.text + ("" if dpar == MAIN else f" ({dpar})")
+        suffix = _suffix(response.name, dpar)
         try:
             shares = _shares(fit, position, dpar, needs_tree)
         except Undefined as reason:

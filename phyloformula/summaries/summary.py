@@ -56,7 +56,7 @@ def summary(
 
 def _share_between(fit: Posterior, draws: Floats) -> Floats:
     centred = draws - np.median(draws, axis=0)
-    within = sum(len(each) * each.var(axis=0) for each in by_part(fit, centred)) / len(draws)
+    within = sum(len(own) * own.var(axis=0) for own in by_part(fit, centred)) / len(draws)
     with np.errstate(invalid="ignore"):
         return (1 - within / centred.var(axis=0)).clip(0)
 
@@ -114,7 +114,7 @@ def var_corr(
     for block in fit.design.blocks:
         sds = {name.removeprefix(f"sd_{block.name}__"): fit.columns[name] for name in block.sd.names}
         found |= _spreads(fit, block.name, sds, f"cor_{block.name}")
-    sigmas = {each.name: Naming(each.name).name("sigma") for each in fit.design.responses}
+    sigmas = {response.name: Naming(response.name).name("sigma") for response in fit.design.responses}
     sds = {resp: fit.columns[name] for resp, name in sigmas.items() if name in fit.columns}
     found |= _spreads(fit, "residual__", sds, "rescor")
     if not found:

@@ -41,9 +41,9 @@ def _is_own_intercept(parameter: Parameter) -> bool:
 
 def sections(design: Design) -> dict[str, str]:
     """Map the name of every number but the group effects to its heading in the summary, which may be blank."""
-    parameters = sorted(design.parameters, key=lambda each: not _is_own_intercept(each))
+    parameters = sorted(design.parameters, key=lambda parameter: not _is_own_intercept(parameter))
     found = {name: parameter.section for parameter in parameters for name in parameter.names}
-    found |= {Naming(each.name).name(name): SECTION for each in design.responses for name in each.fixed}
+    found |= {Naming(response.name).name(name): SECTION for response in design.responses for name in response.fixed}
     return dict(sorted(found.items(), key=lambda item: (not item[1], _rank(item[0]))))
 
 
@@ -76,8 +76,8 @@ class Catalogue:
     @cached_property
     def priors(self) -> dict[str, Floats]:
         """Each parameter's prior draws, by its own name; empty without `sample_prior=True`."""
-        each = [prior_columns(part.design, part.sampled.prior) for part in self.fit.parts]
-        return {name: np.concatenate([columns[name] for columns in each]) for name in each[0]}
+        by_part = [prior_columns(part.design, part.sampled.prior) for part in self.fit.parts]
+        return {name: np.concatenate([columns[name] for columns in by_part]) for name in by_part[0]}
 
     @cached_property
     def prior_names(self) -> dict[str, str]:
@@ -86,7 +86,8 @@ class Catalogue:
 
     @property
     def names(self) -> list[str]:
-        return [*self.scalars, *self.effects, *self.prior_names, *[LOG_PRIOR] * (LOG_PRIOR in self)]
+        names = [*self.scalars, *self.effects, *self.prior_names]
+        return [*names, LOG_PRIOR] if LOG_PRIOR in self else names
 
     def __contains__(self, name: str) -> bool:
         if name in self.scalars:
@@ -104,11 +105,11 @@ class Catalogue:
         if variable is None:
             return self.names if default is None else default
         match = self._matching if regex else self._named
-        wanted = [each for each in as_names("variable", variable) if each not in COUNTERS]
-        return list(dict.fromkeys(name for each in wanted for name in match(each)))
+        wanted = [pattern for pattern in as_names("variable", variable) if pattern not in COUNTERS]
+        return list(dict.fromkeys(name for pattern in wanted for name in match(pattern)))
 
     def _named(self, name: str) -> list[str]:
-        found = [name] if name in self else [each for each in self.names if each.startswith(name + "[")]
+        found = [name] if name in self else [other for other in self.names if other.startswith(name + "[")]
         if not found:
             raise PhyloformulaError(f"The fit has no variable '{name}'. {self.hint(name)}")
         return found

@@ -35,7 +35,7 @@ class Undefined(Exception):
 def _by_draw(part: Posterior, size: int, compute: Callable[[Values], Floats]) -> Floats:
     """Compute a number from each draw of the parameters, in chunks that allow for `size` numbers a draw."""
     stored, count = part.sampled.stored, part.sampled.count
-    keys = [each.key for each in part.design.parameters if each.key in stored]
+    keys = [parameter.key for parameter in part.design.parameters if parameter.key in stored]
     chunks = np.array_split(np.arange(count), min(count, 1 + count * size // CHUNK_NUMBERS))
     return np.concatenate(
         [np.broadcast_to(compute({key: stored[key][draws] for key in keys}), len(draws)) for draws in chunks]
@@ -60,7 +60,7 @@ def _one_membership(block: Block, loading: Loading, shares: Floats, variances_of
 
 
 def _several_memberships(block: Block, loadings: list[Loading], shares: Floats) -> Moments:
-    """A row's memberships covary as their levels do."""
+    """Return the moments under `mm()`, where a row's memberships covary as their levels do."""
     if block.covariance.parameters or not block.has_one_factor:
         raise Undefined(f"mm() is counted only under one fixed covariance, which {block.name} lacks")
     matrix = block.covariance.dense({}) if is_related(block.covariance) else None
@@ -72,13 +72,17 @@ def _several_memberships(block: Block, loadings: list[Loading], shares: Floats) 
 
 
 def _block_variance(part: Posterior, block: Block, naming: Naming, variances_of: Any) -> Floats:
-    """The mean over rows of `z' Sigma z` times the level's variance; for slopes, see Johnson (2014)."""
+    """Return the mean over rows of `z' Sigma z` times the level's variance; for slopes, see Johnson (2014)."""
     members = len(block.spec.members)
-    own = [each for each in part.design.rows.loadings[block.key] if each.naming == naming]
-    columns = [column for each in own[::members] for column in each.columns]
-    loadings = [own[i]._replace(matrix=np.hstack([each.matrix for each in own[i::members]])) for i in range(members)]
+    own = [loading for loading in part.design.rows.loadings[block.key] if loading.naming == naming]
+    columns = [column for loading in own[::members] for column in loading.columns]
+    loadings = [
+        own[i]._replace(matrix=np.hstack([loading.matrix for loading in own[i::members]])) for i in range(members)
+    ]
     weights = part.design.rows.observed[naming.resp].weights
-    loadings = [each._replace(codes=each.codes[weights > 0], matrix=each.matrix[weights > 0]) for each in loadings]
+    loadings = [
+        loading._replace(codes=loading.codes[weights > 0], matrix=loading.matrix[weights > 0]) for loading in loadings
+    ]
     shares = weights[weights > 0] / weights.sum()
     strata = block.strata.codes if block.strata else np.zeros(len(block.levels), int)
     moments = {
@@ -90,13 +94,14 @@ def _block_variance(part: Posterior, block: Block, naming: Naming, variances_of:
 
     def compute(values: Values) -> Floats:
         factors = {stratum: block.factor(values, stratum)[..., columns, :] for stratum in moments}
-        total = np.sum([each @ each.mT * moments[key](values) for key, each in factors.items()], axis=(0, -2, -1))
+        total = np.sum([factor @ factor.mT * moments[key](values) for key, factor in factors.items()], axis=(0, -2, -1))
         if block.tails is None:
             return total
         df = values[block.tails.parameters[0].key][..., 0]
         return np.divide(total * df, df - 2, out=np.full(len(df), np.inf), where=df > 2)
 
-    return _by_draw(part, len(block.columns) ** 2 + len(block.levels) * bool(block.covariance.parameters), compute)
+    size = len(block.columns) ** 2 + (len(block.levels) if block.covariance.parameters else 0)
+    return _by_draw(part, size, compute)
 
 
 def _residual_variance(part: Posterior, response: Response, scale: Callable[[Values], Floats] | None = None) -> Floats:
@@ -122,7 +127,9 @@ def _residual_variance(part: Posterior, response: Response, scale: Callable[[Val
             size = len(observed.frame) if observed.data or scale else 1
             return _by_draw(part, size, lambda values: mean_over_rows(low, values))
     states = training_states(part)
-    return np.concatenate([np.broadcast_to(mean_over_rows(each.linear, each.values), count) for count, each in states])
+    return np.concatenate(
+        [np.broadcast_to(mean_over_rows(state.linear, state.values), count) for count, state in states]
+    )
 
 
 def _residual_variances(part: Posterior, response: Response, term: Fcor) -> dict[str, Floats]:
@@ -147,8 +154,10 @@ def shared_predictors(response: Response) -> list[str]:
 
 
 def _main_blocks(part: Posterior, response: Response, dpar: str) -> list[Block]:
-    loaded = {block: {each for each, _ in block.columns if each.resp == response.name} for block in part.design.blocks}
-    if any(each.nlpar for namings in loaded.values() for each in namings):
+    loaded = {
+        block: {naming for naming, _ in block.columns if naming.resp == response.name} for block in part.design.blocks
+    }
+    if any(naming.nlpar for namings in loaded.values() for naming in namings):
         raise Undefined("group effects on non-linear parameters do not add up to a variance of the response")
     if dpar in response.nonlinear.formulas:
         raise Undefined("its mean is non-linear, so it has no link scale on which variances add up")
@@ -156,7 +165,7 @@ def _main_blocks(part: Posterior, response: Response, dpar: str) -> list[Block]:
         raise Undefined(f"the family {response.family.name} has no single predictor whose variance could be shared")
     blocks = [block for block, namings in loaded.items() if response.predictors[dpar].naming in namings]
     blocks = [block for block in blocks if not is_sampling_error(part.design, block)]
-    return sorted(blocks, key=lambda each: (not has_tree(each.covariance), not is_related(each.covariance)))
+    return sorted(blocks, key=lambda block: (not has_tree(block.covariance), not is_related(block.covariance)))
 
 
 def variance_components(part: Posterior, response: Response, needs_tree: bool, dpar: str = MAIN) -> dict[str, Floats]:
@@ -172,11 +181,13 @@ def variance_components(part: Posterior, response: Response, needs_tree: bool, d
             "fit.variance_shares() gives the shares of ordinary groups"
         )
     found = _residual_variances(part, response, term) if term else {RESIDUAL: _residual_variance(part, response)}
-    residual = found.pop(RESIDUAL) * (not are_residuals_known)
+    residual = found.pop(RESIDUAL)
+    if are_residuals_known:
+        residual = np.zeros_like(residual)
     for special in response.predictors[dpar].special:
         residual = residual * np.ravel(special.variance_ratio(part.sampled.stored))
     for block in blocks:
-        name = block.name + "_group" * (block.name == RESIDUAL)
+        name = f"{block.name}_group" if block.name == RESIDUAL else block.name
         kinds: dict[str, Any] = {name: related_variances}
         if block.covariance.has_own_variation:
             kinds[f"{name}_unrelated"] = unrelated_variances

@@ -22,7 +22,7 @@ def small_pieces(monkeypatch, draws):
     monkeypatch.setattr(memory, "HELD_NUMBERS", 50 * draws)
     monkeypatch.setattr(densities, "BATCH_NUMBERS", 17 * draws)
     monkeypatch.setattr(loo, "BATCH_NUMBERS", 17 * draws)
-    monkeypatch.setattr(loo, "ROWS_A_PASS", 50)
+    monkeypatch.setattr(loo, "ROWS_PER_PASS", 50)
 
 
 @pytest.mark.parametrize(
