@@ -340,8 +340,11 @@ def _given(response: Response, state: State, changed: Mapping[Naming, Floats]) -
 def _sides(response: Response, state: State, given_at: Callable[[float], Given]) -> np.ndarray:
     """Return the rows whose likelihood is highest at an infinitely low step, and at an infinitely high one."""
 
+    y = state.observed[response.name].y
+    assert y is not None
+
     def log_density(step: float) -> Floats:
-        return response.distribution.log_density(state.observed[response.name].y, given_at(step))
+        return response.distribution.log_density(y, given_at(step))
 
     highest = middle = log_density(0)
     far, limit = (np.array([log_density(-step), log_density(step)]) for step in FAR_STEPS)
@@ -351,9 +354,7 @@ def _sides(response: Response, state: State, given_at: Callable[[float], Given])
         highest = np.fmax.reduce([highest, log_density(-step), log_density(step)])
     sides = has_limit & (limit >= np.fmax.reduce([highest, *limit]) - round_off)
     # A row whose response is integrated out fits any predictor equally well.
-    return (
-        sides | np.isnan(response.imputation.y) if response.imputation and response.imputation.is_integrated else sides
-    )
+    return sides | np.isnan(y) if response.imputation and response.imputation.is_integrated else sides
 
 
 def _cone(columns: list[Column], may_fall: np.ndarray, may_rise: np.ndarray) -> Cone:
