@@ -79,6 +79,11 @@ def outcome_of(name):
 
     model = pf.from_r(CASES[name]["call"], **conformance_objects())
     model.fit_defaults = {}
+    if name in DEPARTURES:  # so that the posteriors compare
+        prior = pf.prior("student_t(3, 0, 2.5)", "Intercept")
+        model = pf.Model(
+            model.formula, conformance_objects()["d"], prior=prior, data2={"A": conformance_objects()["A"]}
+        )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pf.PhyloformulaWarning)
         fit = model.fit(seed=1, progress=False)

@@ -117,16 +117,24 @@ def _refuse_spike(design: Design, response: Response, rows: _Rows, tolerated: fl
 
 def _rank_if_exact(design: Design, response: Response, rows: _Rows, block: Block | None) -> int | None:
     """Return how many independent coefficients and effects of one block fit the rows, if they do so exactly."""
-    left, rank = np.column_stack([rows.y, rows.columns]), 0
-    sizes = np.abs(left).max(axis=0).clip(1e-300)
+    table, codes = np.column_stack([rows.y, rows.columns]), np.zeros(len(rows.y), np.int64)
+    effects = np.zeros((len(rows.y), 0))
     if block is not None:
-        anchors = shared_anchors(block.covariance)
-        loadings = [each for each in design.rows.loadings[block.key] if each.naming == response.predictors[MAIN].naming]
         if any(prior.arguments == (0,) for prior in design.priors.by_key[block.sd.key]):
             return None
-        codes = anchors[loadings[0].codes[rows.places]]
+        loadings = [each for each in design.rows.loadings[block.key] if each.naming == response.predictors[MAIN].naming]
+        codes = shared_anchors(block.covariance)[loadings[0].codes[rows.places]]
         effects = np.hstack([each.matrix[rows.places] for each in loadings]) * (codes > 0)[:, None]
-        left, rank = _within_levels(left, effects, codes)
+    # Some rows of the fullest levels nearly always settle it.
+    few = np.lexsort((codes, -np.bincount(codes)[codes]))[: 500 + 2 * table.shape[1]]
+    if len(few) < len(table) and _exact_rank(table[few], effects[few], codes[few], table) is None:
+        return None
+    return _exact_rank(table, effects, codes, table)
+
+
+def _exact_rank(table: Floats, effects: Floats, codes: Indices, whole: Floats) -> int | None:
+    """Regress the first column on the others and on the effects. Round-off is judged by the `whole` table."""
+    (left, rank), sizes = _within_levels(table, effects, codes), np.abs(whole).max(axis=0).clip(1e-300)
     residual, columns = np.hsplit(left / sizes, [1])
     if columns.size:
         vectors, values, _ = np.linalg.svd(columns, full_matrices=False)

@@ -108,8 +108,8 @@ class ModeFinder:
             if not len(self.target.non_latent):
                 return Modes((Mode(self.target, final_whitening(home)),))
             link_intercepts(home)
-            survey = Survey(home, self.fitter, rng)
-            found = survey.search(*ruggedness)
+            survey = Survey(home, self.fitter, rng, ruggedness.is_rugged)
+            found = survey.search(ruggedness.scattered)
             modes = self._weigh([Mode(each.target, final_whitening(each)) for each in found[: 3 * MOST_MODES]])
         modes = replace(modes, is_complete=modes.is_complete and survey.is_complete)
         return self._rehearsed(modes) if self.target.is_curved else modes
@@ -135,8 +135,9 @@ class ModeFinder:
                 self._add_if_new(found, self._at_guess(), None)
             if not found:
                 return modes
-            again = self._weigh(found + [mode for mode in modes.modes if ends and _is_new(mode, found)])
-        is_same = len(again.modes) <= len(modes.modes) and not any(_is_new(mode, modes.modes) for mode in again.modes)
+            left = [mode for k, mode in enumerate(modes.modes) if ends and all(k != number for number, _ in ends)]
+            again = self._weigh(found + [mode for mode in left if _is_new(mode, found)])
+        is_same = len(again.modes) == len(modes.modes) and not any(_is_new(mode, modes.modes) for mode in again.modes)
         if ends and is_same:
             return modes
         return replace(again, is_complete=again.is_complete and modes.is_complete)
@@ -213,14 +214,33 @@ class ModeFinder:
         target = search.target.copy()
         return Mode(target, refit_sites(target, copy.copy(self.fitter), search.whitening))
 
-    def _weigh(self, modes: list[Mode]) -> Modes:
-        """Keep the modes whose mass may matter. The chains weigh them exactly, so bounds on it will do.
-
-        Importance sampling from a standard normal tends to give too little. The mean log weight of draws from the
-        mode itself gives too much, by their Kullback-Leibler divergence.
-        """
+    def _weigh(self, modes: list[Mode], may_doubt: bool = True) -> Modes:
+        """Keep the modes whose mass may matter. The chains weigh them exactly, so bounds on it will do."""
         if len(modes) == 1:
             return Modes((modes[0],))
+        lower, upper, starts = self._bound_masses(modes)
+        order = [k for k in np.argsort(-lower) if upper[k] > lower.max() - NEGLIGIBLE] or [0]
+        doubtful = [k for k in order if lower[k] < lower.max() - NEGLIGIBLE]
+        if may_doubt and doubtful:
+            # Sites that suit a place poorly can make a peak of it, which vanishes once they are fitted again.
+            found = [modes[k] for k in order if k not in doubtful]
+            for k in doubtful[:MOST_SCOUTS]:
+                self._add_if_new(found, modes[k], starts[k])
+            return self._weigh(found, may_doubt=False)
+        kept, least = order[:MOST_MODES], np.exp(lower - special.logsumexp(upper))
+        if len(kept) == 1:
+            return Modes((modes[kept[0]],))
+        modes = [modes[k] for k in kept]
+        partition = Partition.of(modes, ((lower + upper)[kept] / 2 - lower.max()).clip(-NEGLIGIBLE, 2))
+        is_complete = special.softmax(lower)[order[MOST_MODES:]].sum() < NOTICEABLE / 2
+        return Modes(tuple(modes), partition, tuple(starts[kept]), tuple(least[kept]), is_complete)
+
+    def _bound_masses(self, modes: list[Mode]) -> tuple[Floats, Floats, Floats]:
+        """Return a low and a high estimate of each mode's log mass, and a draw of `u` from it.
+
+        Importance sampling from a standard normal tends to give too little. The mean log weight of draws from the
+        mode itself gives too much, by their Kullback-Leibler divergence from the normal that they are compared with.
+        """
         noise = self.runner.rng().standard_normal((WEIGHING.draws, len(self.target.guess)))
         rough = np.array([np.median(_log_weights(WarpedTarget([mode]), noise)[0]) for mode in modes])
         partition = Partition.of(modes, np.nan_to_num(rough - rough.max(), nan=0).clip(-NEGLIGIBLE))
@@ -233,16 +253,15 @@ class ModeFinder:
                 # Draws that have left for another mode show this one to be a mere shoulder of it.
                 if np.median(log_shares) > np.log(0.1):
                     lower[k] = special.logsumexp(_log_weights(part, noise)[0]) - np.log(len(noise))
-                    upper[k], starts[k] = max(log_weights.mean(), lower[k]), draws[-1]
-        order = [k for k in np.argsort(-lower) if upper[k] > lower.max() - NEGLIGIBLE] or [int(np.argmax(rough))]
-        kept, least = order[:MOST_MODES], np.exp(lower - special.logsumexp(upper))
-        if len(kept) == 1:
-            return Modes((modes[kept[0]],))
-        modes, log_masses = [modes[k] for k in kept], ((lower + upper)[kept] / 2 - lower.max()).clip(-NEGLIGIBLE, 2)
-        is_complete = special.softmax(lower)[order[MOST_MODES:]].sum() < NOTICEABLE / 2
-        return Modes(
-            tuple(modes), Partition.of(modes, log_masses), tuple(starts[kept]), tuple(least[kept]), is_complete
-        )
+                    upper[k] = max(log_weights.mean() - np.fmax(_gain_of_fitted_normal(draws), 0), lower[k])
+                    starts[k] = draws[-1]
+        return lower, upper, starts
+
+
+def _gain_of_fitted_normal(draws: Floats) -> float:
+    """Return how much better than the standard normal one that is fitted to the even draws predicts the odd ones."""
+    mean, deviations, others = draws[::2].mean(axis=0), draws[::2].std(axis=0), draws[1::2]
+    return float((others**2 - ((others - mean) / deviations) ** 2 - 2 * np.log(deviations)).sum(axis=1).mean() / 2)
 
 
 def _log_weights(target: WarpedTarget, points: Floats) -> tuple[Floats, Floats]:

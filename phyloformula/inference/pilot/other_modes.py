@@ -147,25 +147,25 @@ class Survey:
         False if the searches ended while they were still finding modes that matter.
     """
 
-    def __init__(self, home: Search, fitter: SiteFitter | None, rng: np.random.Generator) -> None:
+    def __init__(self, home: Search, fitter: SiteFitter | None, rng: np.random.Generator, is_rugged: bool) -> None:
         self.found, self.log_masses = [home], [_rough_log_mass(home)]
-        self.fitter, self.rng = fitter, rng
+        self.fitter, self.rng, self.is_rugged = fitter, rng, is_rugged
         self.is_complete, self._evaluations = True, 0
 
-    def search(self, scattered: int, is_rugged: bool) -> list[Search]:
+    def search(self, scattered: int) -> list[Search]:
         """Return the modes that may matter. In a rugged posterior, sites from one mode say little of another."""
         starts = Starts(self.found[0], self.fitter)
         waiting = deque(starts.planned() + starts.scattered(scattered, self.rng))
-        has_own_sites = self.fitter is not None and (is_rugged or starts.has_conflict)
+        has_own_sites = self.fitter is not None and (self.is_rugged or starts.has_conflict)
         last_news = number = 0
         while waiting and number < MOST_STARTS and self._evaluations < MOST_EVALUATIONS:
             number += 1
             if (search := self._climb(waiting.popleft(), has_own_sites)) is None:
                 continue
             best, log_mass = self.found[int(np.argmax(self.log_masses))], _rough_log_mass(search)
-            if log_mass > max(self.log_masses) - IRRELEVANT or is_rugged:
+            if log_mass > max(self.log_masses) - IRRELEVANT or self.is_rugged:
                 waiting += starts.crossed(best.head, search.head, self.rng)
-                waiting += starts.scattered(MORE_SCATTERED if is_rugged else 2, self.rng)
+                waiting += starts.scattered(MORE_SCATTERED if self.is_rugged else 2, self.rng)
             last_news = number if log_mass > max(self.log_masses) - FAR else last_news
             self.found.append(search)
             self.log_masses.append(log_mass)
@@ -195,18 +195,21 @@ class Survey:
                 search.target = search.target.copy()
             if not settle(search, fitter, self.rng, self._is_known, ROUNDS) or self._is_known(search.head):
                 return None
-            return search if _is_a_peak(search) else None
+            return search if _is_a_mode(search, self.is_rugged) else None
         except np.linalg.LinAlgError:  # a search that ran off to where nothing can be computed
             return None
         finally:
             self._evaluations += search.evaluations
 
 
-def _is_a_peak(search: Search) -> bool:
-    """A mixture's component can shrink onto tied values without end. Such a spike is no mode to sample."""
+def _is_a_mode(search: Search, is_rugged: bool) -> bool:
+    """A mixture's component can shrink onto tied values without end. Such a spike is no mode to sample.
+
+    Elsewhere a search that is still climbing has found something, which short chains can make out.
+    """
     height, slopes = search.density(np.zeros(search.size))
     is_resolved = search.whitening.deviations[: search.size] > 1e-13 * np.abs(search.head)
-    return bool(np.isfinite(height) and np.abs(slopes).max() < 1 and is_resolved.all())
+    return bool(np.isfinite(height) and is_resolved.all() and (np.abs(slopes).max() < 1 or not is_rugged))
 
 
 def _rough_log_mass(search: Search) -> float:
