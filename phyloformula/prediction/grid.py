@@ -37,7 +37,7 @@ def complete_grid(covariates: Covariates, settings: pd.DataFrame) -> pd.DataFram
     for name, value in covariates.held.items():
         grid[name] = value
     # Each row is a unit of its own, since rows that shared one would share its true value.
-    units = [*covariates.auxiliary]
+    units = [*covariates.auxiliary, *(name for name in covariates.addition_columns() if name in covariates.groupings)]
     for latent in covariates.latents:
         labels, selectors = map(covariates.names, latent.unit_variables)
         units += labels

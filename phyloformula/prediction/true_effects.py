@@ -115,15 +115,13 @@ def true_effects(
     columns = {block.key: {node.text for member in block.spec.members for node in member} for block in blocks}
     (plain,) = reference_grids(fit, terms, None, None, response_label(response))[1]
     groupings = set().union(*columns.values()) - set(plain.covariates.predictors)
-    levels = (
-        {name: pd.Series(np.atleast_1d(at[name])) for name in at if name in groupings}
-        if isinstance(at, Mapping)
-        else {}
-    )
-    at = {name: value for name, value in at.items() if name not in levels} if levels else at
+    given = at if isinstance(at, Mapping) else {}
+    levels = {name: pd.Series(np.atleast_1d(value)) for name, value in given.items() if name in groupings}
+    at = {name: value for name, value in given.items() if name not in levels} if levels else at
     (grid,) = reference_grids(fit, terms, None, at, response_label(response))[1]
-    rows, cells = (crossed(levels).merge(table, how="cross") if levels else table for table in (grid.rows, grid.cells))
+    rows, cells = grid.rows.drop(columns=list(levels), errors="ignore"), grid.cells
     if levels:
+        rows, cells = (crossed(levels).merge(table, how="cross") for table in (rows, cells))
         # Only the groups that are named must be known, so they are checked by themselves.
         named = OnGrid.of(fit, [key for key, own in columns.items() if own <= set(levels)])
         next(chunks(named, PredictionRequest([response.name], newdata=rows), select_draws(fit, 1), rng))

@@ -74,6 +74,8 @@ def test_a_tree_sample_and_a_named_species():
     assert 0.3 < named.loc["f", "Est.Error"] < 0.5  # its sister has data
     with pytest.raises(pf.PhyloformulaError, match="'zz'"):
         fit.prediction_interval(at={"sp": "zz"})
+    clustered = fit_with("y | se(s, sigma = TRUE, cluster = study, rho = 0.5) ~ (1|study)", VALUES)
+    assert clustered.prediction_interval(at={"study": "k"}).loc["k", "Est.Error"] == pytest.approx(0.2, rel=0.02)
     pagel = fit_with("y | se(s, sigma = TRUE) ~ fcor(A, gr = sp)", VALUES)
     assert_normal_interval(pagel.prediction_interval().iloc[0], 0.4, 0.2)
 
