@@ -18,13 +18,14 @@ from phyloformula.inference.warped import Kept, WarpedTarget
 from phyloformula.latent.joint import FEW_PARAMETERS
 from phyloformula.ops import Floats, Indices
 
-DEAR = 60_000  # nanoseconds a factorisation
+DEAR, VERY_DEAR = 60_000, 1_000_000  # nanoseconds a factorisation
 BURN_IN = 20
 DEGREES_OF_FREEDOM = 5.0
 WIDTH = 1.1
 REACH = 3.5  # standard deviations, beyond which the polynomial's higher terms level off
 THINNEST = 4.0  # how far the log of the proposal may fall below the Student's
-LEAST_ACCEPTANCE = 0.45  # below which NUTS is the surer choice
+# Below these rates of acceptance NUTS is the surer choice: usually, and where it would take minutes.
+LEAST_ACCEPTANCE, LEAST_IF_VERY_DEAR = 0.7, 0.45
 RELEVANT = 12.0  # how far below the highest a log density may be, and still be worth matching closely
 
 
@@ -80,7 +81,7 @@ class Proposal:
             found = np.vstack([found, points[np.log(rng.random(2000)) <= self._log_ratio(points)]])
         return found[:count]
 
-    def fitted(self, points: Floats, log_densities: Floats) -> "Proposal | None":
+    def fitted(self, points: Floats, log_densities: Floats, least_acceptance: float) -> "Proposal | None":
         """Fit the polynomial to draws from the Student distribution. Return None if it would be accepted too seldom."""
         is_finite = np.isfinite(log_densities)
         ratios = np.where(is_finite, log_densities - self._log_student(points), -np.inf)
@@ -95,7 +96,7 @@ class Proposal:
         leverages = ((weighted @ inverse) * weighted).sum(axis=1)
         errors = (ratios.clip(-RELEVANT) - terms @ coefficients) / (1 - leverages)
         predicted = (ratios.clip(-RELEVANT) - errors).clip(-THINNEST, 0)
-        if _acceptance(ratios - predicted, np.exp(predicted)) < LEAST_ACCEPTANCE:
+        if _acceptance(ratios - predicted, np.exp(predicted)) < least_acceptance:
             return None
         return replace(self, coefficients=coefficients)
 
@@ -151,6 +152,7 @@ def metropolis_chains(modes: Modes, runner: Runner, tuning: Tuning, store: Float
     trials = [MetropolisChain(modes.warped("u"), trial, np.empty((0, student.size)), student) for _ in store]
     runner.run("Exploring", trials)
     points, log_densities = zip(*((chain.points, chain.log_densities) for chain in trials), strict=True)
-    proposal = student.fitted(np.concatenate(points), np.concatenate(log_densities))
+    least = LEAST_ACCEPTANCE if target.factorising < VERY_DEAR else LEAST_IF_VERY_DEAR
+    proposal = student.fitted(np.concatenate(points), np.concatenate(log_densities), least)
     tuning = replace(tuning, warmup=BURN_IN)
     return [MetropolisChain(modes.warped(kept), tuning, rows, proposal) for rows in store] if proposal else []

@@ -16,6 +16,8 @@ from tests.exactness import differences
 from tests.structures.dense import at_rows, same
 from tests.structures.simulated import everything, genomic, tree
 from tests.support import as_reference, assert_same_posterior, outside_data
+from tests.sweep.cases import generate
+from tests.sweep.verdicts import calibration, judge
 
 DATA, DATA2 = everything()
 ANIMAL = "(1|gr(animal, cov=A))"
@@ -46,6 +48,7 @@ def on_a_grid(y, matrices, names):
 def test_metropolis_and_nuts_give_the_exact_posterior(monkeypatch, is_dear):
     """Both group variances may be zero, so it is far from normal."""
     monkeypatch.setattr(metropolis, "DEAR", 0 if is_dear else np.inf)
+    monkeypatch.setattr(metropolis, "VERY_DEAR", 0)
     data, prior = DATA[:20], [pf.prior("exponential(1)", each) for each in ("sd", "sigma")]
     fit = converged(f"y ~ 0 + {ANIMAL} + (1|site)", data, prior=prior, data2=DATA2, iter=6000)
     assert (fit.sampled.attempts[-1].acceptance is not None) == is_dear
@@ -55,10 +58,26 @@ def test_metropolis_and_nuts_give_the_exact_posterior(monkeypatch, is_dear):
     assert_same_posterior(fit.summary(), on_a_grid(data.y.to_numpy(), matrices, names))
 
 
+@pytest.mark.long
+def test_metropolis_on_random_models_agrees_with_quadrature(monkeypatch):
+    monkeypatch.setattr(metropolis, "DEAR", 0)
+    monkeypatch.setattr(metropolis, "VERY_DEAR", 0)
+    fixed = {"family": "gaussian", "covariance": "brownian", "term": "no_term", "addition": "no_addition"}
+    assert not [verdict for seed in range(30) if (verdict := judge(generate(seed, **fixed))).status == "wrong"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("term", ["pedigree", "precision", "genomic", "areas", "two_trees", "space"])
+def test_true_values_have_uniform_ranks(term):
+    verdicts = [judge(generate(seed, term=term, priors="true_priors", size="25x3")) for seed in range(1, 60, 2)]
+    assert not [verdict for verdict in verdicts if verdict.status == "wrong"]
+    assert min(calibration(verdicts).values()) > 0.001
+
+
 def test_proposals_have_the_density_that_they_are_weighed_by():
     rng, student = np.random.default_rng(0), metropolis.Proposal(1, np.array([0]))
     trials = student.draw(300, rng)
-    proposal = student.fitted(trials, stats.gumbel_r.logpdf(trials[:, 0]))
+    proposal = student.fitted(trials, stats.gumbel_r.logpdf(trials[:, 0]), 0.5)
     grid = np.linspace(-60, 60, 24_001)
     cumulative = np.cumsum(np.exp(proposal.log_density(grid[:, None])))
     assert (
