@@ -44,9 +44,11 @@ def brm_arguments(node: Call, order: str | None = None) -> dict[str, Node]:
     """Match the arguments as R does, refuse those that we lack, and leave out those that are NULL."""
     positional = (order or ORDER[node.name]).split()
     others = [name for name in (*MODEL, *SETTINGS, *CONTROLS, *LACKING, *MACHINERY.split()) if name not in positional]
-    written = replace(node, arguments=tuple(each for each in node.arguments if each.name is None or each.value.text))
+    written = replace(
+        node, arguments=tuple(argument for argument in node.arguments if argument.name is None or argument.value.text)
+    )
     bound, extra = written.bind([*positional, "...", *others], required=1 if order else 2)
-    if extra := [each for each in extra if each.text]:
+    if extra := [value for value in extra if value.text]:
         raise extra[0].error(f"This argument of {node.name}() needs a name.")
     for name, (harmless, cure) in LACKING.items():
         if name in bound and (value := bound.pop(name)).text not in harmless:
@@ -66,7 +68,7 @@ def _gather_controls(bound: dict[str, Node]) -> dict[str, Node]:
         if beside:
             raise beside[0].value.error(f"Move '{beside[0].name}' into `control`.")
         return bound
-    kept = [each for each in control.arguments if each.name not in STAN_CONTROLS.split()] + beside
+    kept = [argument for argument in control.arguments if argument.name not in STAN_CONTROLS.split()] + beside
     bound["control"] = Call(Name("list"), tuple(kept), place=control.place)
     return bound if kept else {name: value for name, value in bound.items() if name != "control"}
 
@@ -75,13 +77,13 @@ def attach_covariances(node: Node, matrices: dict[str, str]) -> Node:
     """Write the old `cov_ranef` into a formula: `(1 | sp)` becomes `(1 | gr(sp, cov = A))` for `{"sp": "A"}`."""
     inner = unwrap(node)
     if inner is node or not (isinstance(inner, Call) and inner.is_binary and inner.name in ("|", "||")):
-        return map_operands(node, lambda each: attach_covariances(each, matrices))
+        return map_operands(node, lambda operand: attach_covariances(operand, matrices))
     effects, group = inner.operands
-    groups = [each for part in split(unwrap(group), "+") for each in _nested_groups(part)]
-    attached = [_attach(each, matrices) for each in groups]
+    groups = [nested for part in split(unwrap(group), "+") for nested in _nested_groups(part)]
+    attached = [_attach(group, matrices) for group in groups]
     if attached == groups:
         return node
-    terms: list[Node] = [call("(", call(inner.name, effects, each)) for each in attached]
+    terms: list[Node] = [call("(", call(inner.name, effects, grouping)) for grouping in attached]
     for term in terms[1:]:
         terms[0] = call("+", terms[0], term)
     return terms[0]
@@ -126,7 +128,10 @@ def with_cov_ranef(spec: Spec, matrices: dict[str, str], place: Node) -> Spec:
 
 
 def family_and_link(node: Node) -> Node:
-    """In brms, `c("poisson", "sqrt")` is one family and its link, while `c(gaussian, poisson)` is a list of two."""
+    """Rewrite `c("poisson", "sqrt")`, to brms one family and its link, as a call of `brmsfamily`.
+
+    `c(gaussian, poisson)` is a list of two families, and is left alone.
+    """
     is_texts = isinstance(node, Call) and node.name == "c" and all(isinstance(part, Text) for part in node.operands)
     return replace(node, function=Name("brmsfamily")) if isinstance(node, Call) and is_texts else node
 
@@ -135,5 +140,7 @@ def with_families(formula: Spec, families: list[Any], node: Node) -> Spec:
     if len(families) != len(formula.responses):
         raise node.error(f"There are {len(formula.responses)} responses, so as many families are needed.")
     pairs = zip(formula.responses, families, strict=True)
-    responses = tuple(replace(each, family=family) if each.family is None else each for each, family in pairs)
+    responses = tuple(
+        replace(response, family=family) if response.family is None else response for response, family in pairs
+    )
     return replace(formula, responses=responses)

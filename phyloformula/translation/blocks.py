@@ -5,14 +5,15 @@ Each is translated whole or not at all, but for inner statements that change not
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, ClassVar, Protocol
 
 from phyloformula.errors import PhyloformulaError
 from phyloformula.rlang.nodes import Call, Name, Node, is_call
-from phyloformula.translation.effects import parts, root
+from phyloformula.translation.effects import assigned_variable, nodes_in
 from phyloformula.translation.expressions import CONSTANTS, Translator, refusal, word
 from phyloformula.translation.layout import INDENT
-from phyloformula.translation.output import Outcome
+from phyloformula.translation.output import StatementOutcome
 from phyloformula.translation.python import SEALED, Value, comment, invoke
 from phyloformula.translation.rules.functions import condition, parameters_of
 from phyloformula.translation.session import Session, Variables, signature
@@ -21,13 +22,13 @@ from phyloformula.translation.session import Session, Variables, signature
 DEPTH = 4
 
 
-class Writer(Protocol):
+class StatementWriter(Protocol):
     """What blocks need of `statements.Statements`, which translates the statements inside them."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
     session: Session
     translate: Translator
-    inner: dict[int, Outcome]
+    inner: dict[int, StatementOutcome]
     exits: list[Variables] | None
     results: list[Value] | None
 
@@ -36,10 +37,10 @@ class Writer(Protocol):
 
 def _indented(lines: list[str]) -> list[str]:
     is_empty = all(line.startswith("#") for line in lines)
-    return [INDENT + line for line in [*lines, *["pass"] * is_empty]]
+    return [INDENT + line for line in ([*lines, "pass"] if is_empty else lines)]
 
 
-def _nested(writer: Writer, write: Callable[[], list[str]]) -> list[str]:
+def _nested(writer: StatementWriter, write: Callable[[], list[str]]) -> list[str]:
     if writer.session.depth >= DEPTH:
         raise refusal(f"Blocks that are nested more than {DEPTH} deep are not translated.")
     writer.session.depth += 1
@@ -49,8 +50,8 @@ def _nested(writer: Writer, write: Callable[[], list[str]]) -> list[str]:
         writer.session.depth -= 1
 
 
-def choice(writer: Writer, node: Call, ending: str) -> list[str]:
-    """Translate `if`. One that tests for a saved fit comes before the save, so it is read twice."""
+def translate_if(writer: StatementWriter, node: Call, ending: str) -> list[str]:
+    """Translate `if`. If a branch saves a fit, translate it again: its test may ask whether that file exists."""
     session = writer.session
     start, saved = session.snapshot(), set(session.saved_fits)
     lines = _nested(writer, lambda: _branches(writer, node, ending))
@@ -60,7 +61,7 @@ def choice(writer: Writer, node: Call, ending: str) -> list[str]:
     return _nested(writer, lambda: _branches(writer, node, ending))
 
 
-def _branches(writer: Writer, node: Node | None, ending: str) -> list[str]:
+def _branches(writer: StatementWriter, node: Node | None, ending: str) -> list[str]:
     session, start = writer.session, writer.session.snapshot()
     lines: list[str] = []
     ends: list[Variables] = []
@@ -86,8 +87,8 @@ def _branches(writer: Writer, node: Node | None, ending: str) -> list[str]:
     return lines
 
 
-def _unreached(writer: Writer, body: Node, ending: str) -> list[str]:
-    """A branch that the script switches off, as with `if (FALSE)`, need not be translatable."""
+def _unreached(writer: StatementWriter, body: Node, ending: str) -> list[str]:
+    """Translate a branch that never runs, as under `if (FALSE)`. If that fails, keep it as a comment."""
     session, needs = writer.session, set(writer.session.needs)
     fetched, inner = len(session.fetches), dict(writer.inner)
     try:
@@ -105,8 +106,8 @@ def _unreached(writer: Writer, body: Node, ending: str) -> list[str]:
     return [*(comment(f"#   {line}") for line in source.split("\n")), stop]
 
 
-def loop(writer: Writer, node: Call) -> list[str]:
-    """Translate `for`, again and again until what is known at its top holds for every round."""
+def translate_for(writer: StatementWriter, node: Call) -> list[str]:
+    """Translate `for`, repeating until what is known of the variables at its top reaches a fixed point."""
     session, (variable, source, body) = writer.session, node.operands
     items = writer.translate.data(source)
     is_vector = items.shape in ("vector", "scalar")
@@ -131,18 +132,19 @@ def loop(writer: Writer, node: Call) -> list[str]:
     return [f"for {session.names[word(variable)]} in {code}:", *_indented(lines)]
 
 
-def definition(writer: Writer, name: str, function: Call) -> list[str]:
+def translate_function(writer: StatementWriter, name: str, function: Call) -> list[str]:
     """Translate a function. The script's variables that it uses are checked wherever it is called."""
     session, parameters = writer.session, parameters_of(function)
-    if session.depth or any(is_call(each, "<<-", "->>", "missing") for each in parts(function)):
+    if session.depth or any(is_call(node, "<<-", "->>", "missing") for node in nodes_in(function)):
         raise refusal("A function is only translated at the top of a script, and if it sets nothing outside itself.")
     if not all(
         value is None
-        or not any(isinstance(each, Name) and each.name not in (*CONSTANTS, "c", "-") for each in parts(value))
+        or not any(isinstance(node, Name) and node.name not in (*CONSTANTS, "c", "-") for node in nodes_in(value))
         for value in parameters.values()
     ):
         raise refusal("The defaults of a function are only translated when they are spelled out.")
-    if sorted(has_default := [value is not None for value in parameters.values()]) != has_default:
+    has_default = [value is not None for value in parameters.values()]
+    if any(earlier and not later for earlier, later in pairwise(has_default)):
         raise refusal("A function whose arguments with defaults come before others is not translated.")
     inner = replace(writer, session=session.inside_function(parameters), exits=None, results=[])
     defaults = [
@@ -151,11 +153,13 @@ def definition(writer: Writer, name: str, function: Call) -> list[str]:
     lines = inner.body(function.operands[-1], "return")
     used = frozenset(need.name for need in inner.session.needs)
     assigned = {
-        root(each.operands[0]) for each in parts(function) if isinstance(each, Call) and each.name in ("<-", "=", "for")
+        assigned_variable(node.operands[0])
+        for node in nodes_in(function)
+        if isinstance(node, Call) and node.name in ("<-", "=", "for")
     }
     if both := sorted(used & assigned):
         raise refusal(f"The function changes its own copy of the script's '{both[0]}', which is not translated.")
-    shapes = {each.shape for each in inner.results or []}
+    shapes = {result.shape for result in inner.results or []}
     session.bind(name, Value("", "function", shapes.pop() if len(shapes) == 1 else "unknown", constant=used))
     session.functions[name] = function
     return [f"def {session.names[name]}({', '.join(defaults)}):", *_indented(lines)]

@@ -18,7 +18,7 @@ from phyloformula.translation.arguments import (
     with_families,
 )
 from phyloformula.translation.objects import Objects
-from phyloformula.translation.syntax import plain, sides
+from phyloformula.translation.syntax import assignment_sides, plain
 
 
 def from_r(call: str, /, **objects: Any) -> Model:
@@ -58,7 +58,7 @@ def _find_call(text: str) -> Call:
     if not isinstance(text, str):
         raise PhyloformulaError(f"from_r() needs the text of an R call, not {type(text).__name__}.")
     node = plain(parse(text.lstrip("\ufeff").rstrip().removesuffix(";")))
-    while assigned := sides(node):
+    while assigned := assignment_sides(node):
         node = plain(assigned[1])
     if not (isinstance(node, Call) and node.name in ORDER):
         raise node.error("from_r() needs one call of brm() or brm_multiple(). For a whole script, use translate().")
@@ -66,12 +66,12 @@ def _find_call(text: str) -> Call:
 
 
 def _data2(held: Objects, node: Node) -> dict[str, Any]:
-    """brm_multiple() has one list for each data set, which becomes one list for each name."""
+    """Return `data2` as a dict. brm_multiple()'s one list for each data set becomes one list for each name."""
     value = held.value(node)
-    if isinstance(value, list | tuple) and value and all(isinstance(each, Mapping) for each in value):
-        if any(each.keys() != value[0].keys() for each in value):
+    if isinstance(value, list | tuple) and value and all(isinstance(item, Mapping) for item in value):
+        if any(item.keys() != value[0].keys() for item in value):
             raise node.error("The lists in data2 hold different names. Give each the same ones.")
-        return {name: [each[name] for each in value] for name in value[0]}
+        return {name: [item[name] for item in value] for name in value[0]}
     if not isinstance(value, Mapping | None):
         raise node.error("A list with names is needed here, as in list(A = A).")
     return dict(value or {})

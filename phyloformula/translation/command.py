@@ -13,8 +13,8 @@ from phyloformula.translation.python import printable
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="phyloformula", description="brms's formulas for Python.")
     commands = parser.add_subparsers(dest="command", required=True)
-    summary = "translate an R analysis into Python, without running it"
-    command = commands.add_parser("translate", help=summary, description=summary.replace("t", "T", 1) + ".")
+    summary = "an R analysis into Python, without running it"
+    command = commands.add_parser("translate", help=f"translate {summary}", description=f"Translate {summary}.")
     command.add_argument("source", type=Path, help="an .R, .Rmd or .qmd file")
     command.add_argument("-o", "--output", type=Path, help="a .py or .ipynb file; without it the script is printed")
     command.add_argument("-f", "--force", "--overwrite", action="store_true", help="replace the output if it exists")
@@ -49,10 +49,10 @@ def _translate(source: Path, output: Path | None, force: bool, all_chunks: bool)
         sys.stdout.write(render(translation, notebook))
     else:
         _write(render(translation, notebook), source, output, force)
-    for each in translation.left_out:
-        stop = " The Python stops here, since this fits a model." * each.fits_model
-        print(printable(f"{source}: line {each.line}: not translated. {each.problem}{stop}"), file=sys.stderr)
-    count = sum(not each.problem for each in translation.outcomes)
+    for outcome in translation.left_out:
+        stop = " The Python stops here, since this fits a model." if outcome.fits_model else ""
+        print(printable(f"{source}: line {outcome.line}: not translated. {outcome.problem}{stop}"), file=sys.stderr)
+    count = sum(not outcome.problem for outcome in translation.outcomes)
     print(f"Translated {count:,} of {len(translation.outcomes):,} statements.", file=sys.stderr)
     if translation.idle_models:
         print(idle_models_remark(translation.idle_models), file=sys.stderr)

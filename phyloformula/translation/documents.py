@@ -13,7 +13,7 @@ FROM_ELSEWHERE = re.compile(r"\b(child|file|code|ref[.-]label)\s*[=:]|^\s*<<.*>>
 
 @dataclass
 class Document:
-    """`code` is as long in lines as the source, and blank where that is not R code that runs."""
+    """A source split into code and prose. `code` has the source's lines, blank where they are not R that runs."""
 
     code: str
     prose: dict[int, list[str]] = field(default_factory=dict)  # by its first line
@@ -33,7 +33,7 @@ def _evaluation(options: str, default: str) -> str:
 
 
 def read_document(text: str, all_chunks: bool = False) -> Document:
-    """With `all_chunks`, every R chunk is taken to run, whatever its `eval` option says."""
+    """Split a document. With `all_chunks`, every R chunk is taken to run, whatever its `eval` option says."""
     lines = text.split("\n")
     document, code = Document(""), [""] * len(lines)
     header = re.match(r"---\n(.*?)\n---", text, re.DOTALL)

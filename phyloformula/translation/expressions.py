@@ -11,7 +11,7 @@ from phyloformula.rlang.nodes import Argument, Call, Name, Node, Number, Text, i
 from phyloformula.translation.python import SEALED, Value, frame, invoke, literal, quote, shared_rows
 from phyloformula.translation.r.registry import COUNTERPARTS, Counterpart
 from phyloformula.translation.session import Session
-from phyloformula.translation.syntax import unpipe
+from phyloformula.translation.syntax import ASSIGNMENTS, unpipe
 
 type Rule = Callable[[Translator, Call], Value]
 RULES: dict[str, Rule] = {}
@@ -51,12 +51,13 @@ def rule[R: Rule](names: str) -> Callable[[R], R]:
 
 
 def refusal(message: str) -> PhyloformulaError:
+    """Return the error that marks an expression as untranslatable."""
     return PhyloformulaError(message)
 
 
 @dataclass(frozen=True)
 class Mask:
-    """A data frame whose columns hide the script's variables, as inside `subset` or `mutate`."""
+    """A data mask: a frame whose columns hide the script's variables, as inside `subset` or `mutate`."""
 
     data: Value
     summaries: frozenset[str] = frozenset()  # names that stand for one value, not for the frame's rows
@@ -64,12 +65,14 @@ class Mask:
 
 
 class Translator:
+    """Called with an R expression, returns the `Value` of its Python translation."""
+
     def __init__(self, session: Session) -> None:
         self.session = session
         self.mask: Mask | None = None
         self.locals: dict[str, Value] = {}
         self.is_closed = False  # where a name could be a column that is out of reach
-        self.rows_name = session.names.stand_in(".df")
+        self.rows_name = session.names.parameter_name(".df")
 
     def __call__(self, node: Node) -> Value:
         node = unpipe(unwrap(node))
@@ -142,6 +145,7 @@ class Translator:
         return value, value.shape == "scalar" or (value.shape == "vector" and value.rows is rows.rows)
 
     def of_rows(self, value: object) -> str:
+        """Return a lambda that computes `value` from a table's rows."""
         return f"lambda {self.rows_name}: {value}"
 
     def _call(self, node: Node) -> Value:
@@ -161,24 +165,24 @@ class Translator:
             return RULES[name](self, node)
         if name in COUNTERPARTS:
             return self.counterpart(COUNTERPARTS[name], node)
-        if name in ("<-", "=", "<<-", "->", "->>"):
+        if name in ASSIGNMENTS:
             raise refusal("An assignment inside an expression is not translated.")
         if name in CONSTRUCTS:
             raise refusal(f"{CONSTRUCTS[name]} is not translated.")
         raise refusal(f"{name or node.function.text[:40]}() has no counterpart here.")
 
     def _plyr_is_first(self) -> bool:
-        """A package that is attached again stays where it was."""
-        attached = dict.fromkeys(each.replace("tidyverse", "dplyr") for each in self.session.packages)
-        return [each for each in attached if each in ("plyr", "dplyr")][-1:] == ["plyr"]
+        """Tell whether plyr hides dplyr. Attaching a package again does not move it in R's search path."""
+        attached = dict.fromkeys(package.replace("tidyverse", "dplyr") for package in self.session.packages)
+        return [package for package in attached if package in ("plyr", "dplyr")][-1:] == ["plyr"]
 
     def counterpart(self, target: Counterpart, node: Call) -> Value:
         positional, named = bind_to(target.function, node)
-        options = {key: self._option(target, key, each) for key, each in named.items()}
+        options = {key: self._option(target, key, value) for key, value in named.items()}
         return apply(target, [*map(self.data, positional)], options)
 
     def _option(self, target: Counterpart, key: str, node: Node) -> Value:
-        """A `T` that is given to a switch such as `na.rm` is no column."""
+        """Translate a named argument. For a switch such as `na.rm`, `T` and `F` are never columns."""
         parameter = inspect.signature(target.function).parameters.get(key)
         is_switch = parameter is not None and (
             parameter.annotation in (bool, bool | None) or isinstance(parameter.default, bool)
@@ -193,29 +197,33 @@ def _key(name: str) -> str:
 def bind_to(function: Callable[..., object], node: Call) -> tuple[list[Node], dict[str, Node]]:
     """Match an R call's arguments to a Python function, whose `na_rm` is R's `na.rm`. Any other is refused."""
     parameters = list(inspect.signature(function).parameters.values())
-    kinds = {each.kind for each in parameters}
+    kinds = {parameter.kind for parameter in parameters}
     takes_more = inspect.Parameter.VAR_POSITIONAL in kinds
     free = {name: value for name, value in node.arguments if name and inspect.Parameter.VAR_KEYWORD in kinds}
-    leading = [each for each in parameters if each.kind < each.VAR_POSITIONAL]
-    options = [each.name for each in parameters if each.kind == each.KEYWORD_ONLY]
-    required = sum(each.default is each.empty for each in leading)
+    leading = [parameter for parameter in parameters if parameter.kind < parameter.VAR_POSITIONAL]
+    options = [parameter.name for parameter in parameters if parameter.kind == parameter.KEYWORD_ONLY]
+    required = sum(parameter.default is parameter.empty for parameter in leading)
 
     def parameter(name: str) -> str:
-        """R accepts the start of a name, except after `...`."""
-        names = [each.name for each in leading] + options
-        matches = [each for each in names if _key(each) == _key(name)] or [
-            each for each in names if _key(each).startswith(_key(name)) and not (takes_more and each in options)
+        """Return the Python parameter for an R argument. R accepts the start of a name, except after `...`."""
+        names = [declared.name for declared in leading] + options
+        matches = [candidate for candidate in names if _key(candidate) == _key(name)] or [
+            candidate
+            for candidate in names
+            if _key(candidate).startswith(_key(name)) and not (takes_more and candidate in options)
         ]
         if len(matches) != 1:
             raise refusal(f"The argument '{name}' of {node.name}() is not translated.")
         return matches[0]
 
-    given = [each for each in node.arguments if each.name not in free and (each.name or each.value.text)]
+    given = [
+        argument for argument in node.arguments if argument.name not in free and (argument.name or argument.value.text)
+    ]
     renamed = replace(node, arguments=tuple(Argument(name and parameter(name), value) for name, value in given))
-    bound, rest = renamed.bind([*(each.name for each in leading), "...", *options], required)
+    bound, rest = renamed.bind([*(declared.name for declared in leading), "...", *options], required)
     if rest and not takes_more:
         raise refusal(f"{node.name}() takes at most {len(leading)} unnamed arguments here.")
-    positional = [bound.pop(each.name) for each in leading[: None if rest else required]]
+    positional = [bound.pop(declared.name) for declared in leading[: None if rest else required]]
     return positional + rest, bound | free
 
 
@@ -241,6 +249,7 @@ def apply(target: Counterpart, positional: list[Value], named: dict[str, Value] 
 
 
 def call_of(name: str, *positional: Value, **named: Value) -> Value:
+    """Return the call of the counterpart of the R function `name`."""
     return apply(COUNTERPARTS[name], list(positional), named)
 
 

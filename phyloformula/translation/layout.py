@@ -73,10 +73,10 @@ class _Breaker:
                 for key, value in zip(node.keys, node.values, strict=True)
             ]
         elif isinstance(node, ast.List):
-            items = [("", each) for each in node.elts]
+            items = [("", element) for element in node.elts]
         else:
-            items = [("", each) for each in node.args]
-            items += [(f"{each.arg}=" if each.arg else "**", each.value) for each in node.keywords]
+            items = [("", argument) for argument in node.args]
+            items += [(f"{keyword.arg}=" if keyword.arg else "**", keyword.value) for keyword in node.keywords]
         inner = [line for prefix, value in items for line in self.lines(value, margin + INDENT, prefix, ",")]
         return [margin + before, *inner, margin + after]
 

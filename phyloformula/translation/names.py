@@ -10,7 +10,7 @@ RESERVED = {"pf", "r", "np", "os", "plt", "print", "display", "len", "globals", 
 
 
 class Names:
-    """A name that Python allows is kept. No other takes a name that the script uses anywhere."""
+    """Assigns Python names. A valid name is kept, and any other gets one that the script does not use."""
 
     def __init__(self, used: Iterable[str]) -> None:
         self.taken = {*used, *RESERVED}
@@ -21,7 +21,7 @@ class Names:
             self.given[name] = name if _tidy(name) == name and name not in RESERVED else self.fresh(name)
         return self.given[name]
 
-    def stand_in(self, name: str) -> str:
+    def parameter_name(self, name: str) -> str:
         """Return the name for a function's parameter, which is a plain `x` for purrr's `.x`."""
         if name in (".x", ".df") and name not in self.given:
             self.given[name] = self.fresh(name[1:])
@@ -38,6 +38,8 @@ class Names:
 
 
 def _tidy(name: str) -> str:
-    name = "".join(each if f"x{each}".isidentifier() else "_" for each in unicodedata.normalize("NFKC", name))
+    name = "".join(
+        character if f"x{character}".isidentifier() else "_" for character in unicodedata.normalize("NFKC", name)
+    )
     name = re.sub("^_+", "_", name)
     return name if name.isidentifier() and name != "_" else f"x{name}"

@@ -33,8 +33,8 @@ def _literal(value: Any) -> Node | None:
         return Text(value)
     if isinstance(value, Real):
         return Number(float(value))
-    if isinstance(value, list | tuple) and all(isinstance(each, str | Real) for each in value):
-        return call("c", *(node for each in value if (node := _literal(each))))
+    if isinstance(value, list | tuple) and all(isinstance(item, str | Real) for item in value):
+        return call("c", *(node for item in value if (node := _literal(item))))
     return Name("NULL") if value is None else None
 
 
@@ -47,7 +47,7 @@ class Objects:
     def key(self, node: Node) -> str | None:
         """Return the name under which a variable was supplied; `my.data` may be passed as `my_data=`."""
         spellings = (node.name, node.name.replace(".", "_")) if isinstance(node, Name) else ()
-        return next((each for each in spellings if each in self.objects), None)
+        return next((spelling for spelling in spellings if spelling in self.objects), None)
 
     def is_held(self, node: Node) -> bool:
         return self.key(node) is not None or is_call(node, "$", "[[")
@@ -82,7 +82,7 @@ class Objects:
         names = [name for name, _ in node.arguments if name is not None]
         if names and len(set(names)) != len(node.arguments):
             raise node.error("Give each element of this list a name of its own, as in list(A = A).")
-        values = [self.value(each) for each in node.operands]
+        values = [self.value(operand) for operand in node.operands]
         return dict(zip(names, values, strict=True)) if names or not values else values
 
     def _element(self, node: Call) -> Any:
@@ -121,7 +121,7 @@ class Objects:
             return self.inline(variable)
         if isinstance(node, Name):
             return node if node.name in table.columns else self.inline(node)
-        return map_operands(node, lambda each: self._on_columns(each, source, table))
+        return map_operands(node, lambda operand: self._on_columns(operand, source, table))
 
     def inline(self, node: Node) -> Node:
         """Write the numbers and texts that variables hold into an expression. Formulas are left alone."""
@@ -168,7 +168,7 @@ class Objects:
     def family(self, node: Node) -> Any:
         node = family_and_link(plain(node))
         if isinstance(node, Call) and node.name in ("list", "c"):
-            return [self.family(each) for each in node.operands]
+            return [self.family(operand) for operand in node.operands]
         return self.value(node) if self.is_held(node) else self.inline(node)
 
     def priors(self, node: Node) -> list[Prior]:
@@ -177,7 +177,7 @@ class Objects:
             return as_priors(self.value(node))
         if isinstance(node, Call) and node.name in ("c", "rbind", "+"):
             parts = split(node, "+") if node.is_binary else node.operands
-            return [each for part in parts for each in self.priors(part)]
+            return [prior for part in parts for prior in self.priors(part)]
         return as_priors(node if is_call(node, "prior") else self.inline(node))
 
 

@@ -53,6 +53,7 @@ class Value:
         return self.code
 
     def at(self, power: int = ATOM) -> str:
+        """Return the code, in parentheses if it binds less tightly than `power`."""
         return self.code if self.power >= power else f"({self.code})"
 
     @property
@@ -65,32 +66,28 @@ def frame(code: str, groups: Iterable[str] = (), piped: str = "") -> Value:
     return Value(code, "frame", rows=object(), groups=tuple(groups), piped=piped)
 
 
-def held(value: Value) -> str:
-    """Return code for a value that is kept. R copies a table; Python would share later changes to its columns."""
+def code_to_store(value: Value) -> str:
+    """Return code for a value that is stored or returned. A table is copied, as in R, since Python would share it."""
     if not value.code.isidentifier():
         return value.code
-    return (
-        f"{value}.copy()"
-        if value.shape == "frame"
-        else f"r.copy({value})"
-        if value.content == "borrowed"
-        else value.code
-    )
+    if value.shape == "frame":
+        return f"{value}.copy()"
+    return f"r.copy({value})" if value.content == "borrowed" else value.code
 
 
 def shared_rows(values: Iterable[Value]) -> tuple[str, object]:
     """Return the shape and the rows of an elementwise result."""
-    wide = [each for each in values if each.shape not in ("scalar", "null")]
-    if any(each.shape != "vector" for each in wide):
+    non_scalars = [value for value in values if value.shape not in ("scalar", "null")]
+    if any(value.shape != "vector" for value in non_scalars):
         return "unknown", None
-    if not wide:
+    if not non_scalars:
         return "scalar", None
-    return "vector", wide[0].rows if all(each.rows is wide[0].rows for each in wide) else None
+    return "vector", non_scalars[0].rows if all(value.rows is non_scalars[0].rows for value in non_scalars) else None
 
 
 def printable(text: str) -> str:
     """Escape whatever could end a line or hide text."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def quote(text: str) -> str:

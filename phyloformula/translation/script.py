@@ -13,15 +13,15 @@ from phyloformula.rlang.nodes import Call, Name, Node, Text, is_call, walk
 from phyloformula.rlang.parser import parse_script
 from phyloformula.rlang.tokens import tokenize
 from phyloformula.translation.documents import Document, is_document, read_document
-from phyloformula.translation.effects import parts, root
+from phyloformula.translation.effects import assigned_variable, nodes_in
 from phyloformula.translation.names import Names
-from phyloformula.translation.output import Block, Outcome, as_notebook, as_script, statement_lines
+from phyloformula.translation.output import Paragraph, StatementOutcome, as_notebook, as_script, statement_lines
 from phyloformula.translation.python import comment
 from phyloformula.translation.r.tables import file_text
 from phyloformula.translation.session import Session
 from phyloformula.translation.sourced import require_script, with_sourced_files
 from phyloformula.translation.statements import Statements
-from phyloformula.translation.syntax import sides
+from phyloformula.translation.syntax import assignment_sides
 from phyloformula.translation.unparsed import UNPARSED, without_syntax_errors
 
 DOCUMENT_SUFFIXES = (".rmd", ".qmd", ".rmarkdown")
@@ -31,13 +31,13 @@ ONE_TREE = ("$", "vcv", "vcv.phylo", "inverseA", "drop.tip", "keep.tip", "comput
 
 @dataclass(frozen=True)
 class Translation:
-    blocks: list[Block]
-    outcomes: list[Outcome]
+    blocks: list[Paragraph]
+    outcomes: list[StatementOutcome]
     idle_models: list[int]  # the lines of the models in chunks that do not run
 
     @property
-    def left_out(self) -> list[Outcome]:
-        return [each for outcome in self.outcomes for each in (outcome, *outcome.inner) if each.problem]
+    def left_out(self) -> list[StatementOutcome]:
+        return [result for outcome in self.outcomes for result in (outcome, *outcome.inner) if result.problem]
 
 
 def translate(source: str | os.PathLike[str], notebook: bool = False, all_chunks: bool = False) -> str:
@@ -73,28 +73,32 @@ def read_source(source: str | os.PathLike[str], notebook: bool = False, all_chun
     document = replace(document, code=without_syntax_errors(document.code))
     document = with_sourced_files(document, Path(source).expanduser() if is_path else None)
     statements = parse_script(document.code)
-    first = _Writer(document, statements, notebook, frozenset()).run()
-    inputs = frozenset(need.name for each in first.outcomes if each.fits_model for need in each.needs if not need.line)
-    return _Writer(document, statements, notebook, inputs).run() if inputs else first
+    first = _ScriptWriter(document, statements, notebook, frozenset()).run()
+    inputs = frozenset(
+        need.name for outcome in first.outcomes if outcome.fits_model for need in outcome.needs if not need.line
+    )
+    return _ScriptWriter(document, statements, notebook, inputs).run() if inputs else first
 
 
 def _sample_names(statements: list[Node]) -> set[str]:
     """Return the variables that are used in some way that would suit a list of trees."""
-    calls = [each for statement in statements for each in parts(statement) if isinstance(each, Call)]
-    used = [each.operands[:1] if each.name not in ONE_TREE and not sides(each) else [] for each in calls]
-    copied = [assigned[1] for each in calls if (assigned := sides(each))]
-    return {node.name for node in [*(node for each in used for node in each), *copied] if isinstance(node, Name)}
+    calls = [node for statement in statements for node in nodes_in(statement) if isinstance(node, Call)]
+    used = [call.operands[:1] if call.name not in ONE_TREE and not assignment_sides(call) else [] for call in calls]
+    copied = [assigned[1] for call in calls if (assigned := assignment_sides(call))]
+    return {
+        node.name for node in [*(node for operands in used for node in operands), *copied] if isinstance(node, Name)
+    }
 
 
 def _names_used(statements: list[Node]) -> set[str]:
-    nodes = [each for statement in statements for each in parts(statement)]
-    functions = [each for each in nodes if isinstance(each, Call) and each.name == "function"]
-    parameters = {name for each in functions for name, _ in each.arguments if name}
-    return {root(each) or "" for each in nodes if isinstance(each, Name | Text)} | parameters
+    nodes = [node for statement in statements for node in nodes_in(statement)]
+    functions = [node for node in nodes if isinstance(node, Call) and node.name == "function"]
+    parameters = {name for function in functions for name, _ in function.arguments if name}
+    return {assigned_variable(node) or "" for node in nodes if isinstance(node, Name | Text)} | parameters
 
 
 def _formula_variables(statements: list[Node]) -> set[str]:
-    formulas = [node for statement in statements for node in parts(statement) if is_call(node, "~")]
+    formulas = [node for statement in statements for node in nodes_in(statement) if is_call(node, "~")]
     return {node.name for formula in formulas for node in walk(formula) if isinstance(node, Name)}
 
 
@@ -102,7 +106,7 @@ def _texts(node: Call) -> list[str]:
     return [operand.value for operand in node.operands if isinstance(operand, Text)]
 
 
-class _Writer:
+class _ScriptWriter:
     """Walks through the statements, and lays the comments and the prose between them."""
 
     def __init__(self, document: Document, statements: list[Node], notebook: bool, inputs: frozenset[str]) -> None:
@@ -118,10 +122,10 @@ class _Writer:
             Session(Names(_names_used(statements)), inputs, _formula_variables(statements)),
             "display" if notebook else "print",
             _sample_names(statements),
-            [each[1:] for each in self.comments],
+            [found[1:] for found in self.comments],
             document.origins,
         )
-        self.blocks: list[Block] = []
+        self.blocks: list[Paragraph] = []
         self.last_line = 0
 
     def line_at(self, offset: int) -> int:
@@ -158,19 +162,19 @@ class _Writer:
     def catch_up(self, line: int) -> None:
         """Write the comments and the prose that stand above a line."""
         while True:
-            next_comment, next_prose = (each[0][0] if each else line for each in (self.comments, self.prose))
+            next_comment, next_prose = (queue[0][0] if queue else line for queue in (self.comments, self.prose))
             if min(next_comment, next_prose) >= line:
                 return
             if next_comment < next_prose:
                 self.add([comment(self.comments.popleft()[2])], next_comment, next_comment)
             else:
-                self.blocks.append(Block(self.prose.popleft()[1], is_prose=True))
+                self.blocks.append(Paragraph(self.prose.popleft()[1], is_prose=True))
 
     def add(self, lines: list[str], first: int, last: int) -> None:
         """A blank line in the script starts a new block."""
         if not self.blocks or self.blocks[-1].is_prose or first > self.last_line + 1:
             self.blocks.append(
-                Block([], follows_code=bool(self.document.prose and self.blocks and not self.blocks[-1].is_prose))
+                Paragraph([], follows_code=bool(self.document.prose and self.blocks and not self.blocks[-1].is_prose))
             )
         self.blocks[-1].lines.extend(lines)
         self.last_line = last

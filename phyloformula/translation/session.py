@@ -21,7 +21,9 @@ class Need(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Variable:
+class ScriptVariable:
+    """What is known of one of the script's variables, and the untranslated lines that it depends on."""
+
     value: Value
     lacks: frozenset[Need] = frozenset()
     loads: int = 0  # how many of the script's load() calls came before it was set
@@ -32,11 +34,11 @@ class Fetch(NamedTuple):
 
     name: str
     code: str
-    earlier: Variable | None
-    variable: Variable
+    earlier: ScriptVariable | None
+    variable: ScriptVariable
 
 
-type Variables = dict[str, Variable]
+type Variables = dict[str, ScriptVariable]
 
 
 def either(a: Value, b: Value) -> Value:
@@ -55,8 +57,11 @@ def either(a: Value, b: Value) -> Value:
 
 
 def signature(variables: Variables) -> dict[str, object]:
-    """Return all that is known of the variables, but for which frames have the same rows."""
-    return {name: (replace(each.value, rows=each.value.rows is None), each.lacks) for name, each in variables.items()}
+    """Return what is known of the variables in a form that can be compared, leaving out the identity of rows."""
+    return {
+        name: (replace(variable.value, rows=variable.value.rows is None), variable.lacks)
+        for name, variable in variables.items()
+    }
 
 
 @dataclass
@@ -78,14 +83,14 @@ class Session:
 
     @property
     def preamble(self) -> list[str]:
-        return [f"{self.names[each.name]} = {each.code}" for each in self.fetches]
+        return [f"{self.names[fetch.name]} = {fetch.code}" for fetch in self.fetches]
 
     def start_statement(self) -> None:
         self.needs, self.fetches = set(), []
 
     def bind(self, name: str, value: Value) -> Value:
         held = replace(value, code=self.names[name], power=ATOM, selects=None, piped="")
-        self.variables[name] = Variable(held, loads=len(self.workspaces))
+        self.variables[name] = ScriptVariable(held, loads=len(self.workspaces))
         return held
 
     def depend_on(self, name: str) -> None:
@@ -123,19 +128,20 @@ class Session:
 
     def forget_fetches(self, count: int, keep: Collection[str] = ()) -> None:
         """Undo all but the first `count` fetches, since the code that wanted them is left out."""
-        for each in reversed(self.fetches[count:]):
-            if each.name not in keep:
-                self.variables.pop(each.name, None)
-                self.variables.update({each.name: each.earlier} if each.earlier else {})
+        for fetch in reversed(self.fetches[count:]):
+            if fetch.name not in keep:
+                self.variables.pop(fetch.name, None)
+                if fetch.earlier:
+                    self.variables[fetch.name] = fetch.earlier
         del self.fetches[count:]
 
     def snapshot(self) -> Variables:
         return dict(self.variables)
 
     def _with_fetches(self, variables: Variables) -> Variables:
-        """Fetches run before the whole statement, so they hold on every path through it."""
+        """Add the fetched variables. They are set before the whole statement, so they hold on every path."""
         return variables | {
-            each.name: each.variable for each in self.fetches if variables.get(each.name) is each.earlier
+            fetch.name: fetch.variable for fetch in self.fetches if variables.get(fetch.name) is fetch.earlier
         }
 
     def restore(self, variables: Variables) -> None:
@@ -143,33 +149,36 @@ class Session:
 
     def merge(self, paths: Iterable[Variables]) -> None:
         """Continue with what holds whichever of the paths was taken."""
-        states = [self._with_fetches(each) for each in paths]
+        states = [self._with_fetches(path) for path in paths]
         self.variables = reduce(or_, states, {})
-        changed = {name for state in states for name, each in self.variables.items() if state.get(name) is not each}
+        changed = {
+            name for state in states for name, variable in self.variables.items() if state.get(name) is not variable
+        }
         for name in changed:
-            found = [each[name] for each in states if name in each]
-            values = [each.value for each in found]
-            value = reduce(either, values + [replace(values[0], rows=None, constant=None)] * (len(found) < len(states)))
-            lacks = frozenset().union(*(each.lacks for each in found))
-            self.variables[name] = Variable(value, lacks, min(each.loads for each in found))
+            found = [state[name] for state in states if name in state]
+            values = [variable.value for variable in found]
+            if len(found) < len(states):  # on some path it is not set
+                values.append(replace(values[0], rows=None, constant=None))
+            value = reduce(either, values)
+            lacks = frozenset().union(*(variable.lacks for variable in found))
+            self.variables[name] = ScriptVariable(value, lacks, min(variable.loads for variable in found))
 
     def inside_function(self, parameters: Iterable[str]) -> "Session":
         """Return a session in which each use of the script's variables shows as a need."""
 
-        def outer(name: str) -> Variable:
+        def outer(name: str) -> ScriptVariable:
             known = self.variables[name].value if name in self.variables else Value("")
-            value = (
-                known
-                if known.shape == "function"
-                else Value(known.code, known.shape)
-                if known.shape in SEALED
-                else Value(known.code, content="borrowed")
-            )
-            return Variable(value, frozenset([Need(name, 0)]))
+            if known.shape == "function":
+                value = known
+            elif known.shape in SEALED:
+                value = Value(known.code, known.shape)
+            else:
+                value = Value(known.code, content="borrowed")
+            return ScriptVariable(value, frozenset([Need(name, 0)]))
 
         variables = {name: outer(name) for name in (*self.variables, FOLDER, OPTIONS)}
-        variables |= {name: Variable(Value(self.names[name], content="borrowed")) for name in parameters}
-        functions = {name: each for name, each in self.functions.items() if name not in parameters}
+        variables |= {name: ScriptVariable(Value(self.names[name], content="borrowed")) for name in parameters}
+        functions = {name: definition for name, definition in self.functions.items() if name not in parameters}
         return Session(
             self.names,
             frozenset(),
@@ -189,13 +198,13 @@ class Session:
         `needs` is empty if the statement itself is at fault.
         """
         # Past a few, more causes tell the reader nothing.
-        causes = frozenset(sorted(needs, key=lambda need: need[::-1])[:LISTED])
+        causes = frozenset(sorted(needs, key=lambda need: (need.line, need.name))[:LISTED])
         others = [name for name in self.variables if not name.startswith("\0")] if effects.changes_anything else []
         for name in [*sorted(effects.changed), *others]:
             value = self.variables[name].value if name in self.variables else Value(self.names[name])
             if not needs:
                 value = Value(value.code, value.shape if value.shape in ("frame", "fit", "function") else "unknown")
-            self.variables[name] = Variable(value, causes or frozenset([Need(name, line)]))
+            self.variables[name] = ScriptVariable(value, causes or frozenset([Need(name, line)]))
         if effects.changes_anything or effects.adds_names:
             self.opaque_line = line
 

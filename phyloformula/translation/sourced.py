@@ -9,7 +9,7 @@ from phyloformula.errors import PhyloformulaError
 from phyloformula.rlang.nodes import Call, Node, Text, is_call
 from phyloformula.rlang.parser import parse_script
 from phyloformula.translation.documents import Document
-from phyloformula.translation.effects import parts
+from phyloformula.translation.effects import nodes_in
 from phyloformula.translation.python import printable
 from phyloformula.translation.r.tables import file_text, project_root
 from phyloformula.translation.unparsed import without_syntax_errors
@@ -47,7 +47,7 @@ class _Includer:
         """Return the code with its files, and for each of its lines the line of `code` that it stands for."""
         pieces, repeats, position = [], [1] * (code.count("\n") + 1), 0
         for statement in parse_script(code) if "source" in code else ():
-            for node in parts(statement):
+            for node in nodes_in(statement):
                 if isinstance(node, Call) and node.name == "setwd" and (moved := self._path(node.operands[:1])):
                     self.folders |= {folder / moved for folder in self.folders if _exists(folder / moved)}
             file = self._file(statement)

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field, replace
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.rlang.nodes import Argument, Call, Name, Node, Text, is_call, unwrap
 from phyloformula.translation import blocks, rules  # noqa: F401 (the rules register themselves)
-from phyloformula.translation.effects import FILE, Effects, effects_of, files_in, parts, root
+from phyloformula.translation.effects import FILE, Effects, assigned_variable, effects_of, files_in, nodes_in
 from phyloformula.translation.expressions import RULES, Translator, refusal
 from phyloformula.translation.layout import INDENT, lay_out
-from phyloformula.translation.output import Outcome, statement_lines
-from phyloformula.translation.python import Value, comment, held, invoke
+from phyloformula.translation.output import StatementOutcome, statement_lines
+from phyloformula.translation.python import Value, code_to_store, comment, invoke
 from phyloformula.translation.r.registry import COUNTERPARTS
 from phyloformula.translation.rules.indexing import column_assignment, replacement
 from phyloformula.translation.session import Need, Session, Variables
-from phyloformula.translation.syntax import PIPES, sides
+from phyloformula.translation.syntax import PIPES, assignment_sides
 
 WRAPPERS = ("invisible", "suppressWarnings", "suppressMessages", "suppressPackageStartupMessages", "system.time")
 JUMPS = {"next": "continue", "break": "break"}
@@ -23,26 +23,32 @@ JUMPS = {"next": "continue", "break": "break"}
 
 @dataclass
 class Statements:
-    """An `ending` says what becomes of a statement's value: "show", "return", or nothing if it is "quiet"."""
+    """Translates statements one at a time.
+
+    An `ending` says what becomes of a statement's value: it is shown ("show"), returned ("return") or dropped
+    ("quiet").
+    """
 
     session: Session
     show: str  # the function that displays a result
     samples: set[str]  # variables that may hold several trees
     comments: list[tuple[int, str]]  # each after its offset
     origins: list[int]  # the script's line for each line of the code, which also holds the files that it reads
-    inner: dict[int, Outcome] = field(default_factory=dict)  # what was left out of the blocks in hand, by offset
+    inner: dict[int, StatementOutcome] = field(
+        default_factory=dict
+    )  # what was left out of the blocks in hand, by offset
     exits: list[Variables] | None = None  # the variables at each `next` and `break` of the loop in hand
     results: list[Value] | None = None  # what the function in hand returns
 
     def __post_init__(self) -> None:
         self.translate = Translator(self.session)
 
-    def __call__(self, node: Node, line: int, problem: str = "") -> Outcome:
+    def __call__(self, node: Node, line: int, problem: str = "") -> StatementOutcome:
         session, effects = self.session, self._effects(node)
-        outcome = Outcome(line, problem=problem, fits_model=effects.fits_model)
+        outcome = StatementOutcome(line, problem=problem, fits_model=effects.fits_model)
         session.start_statement()
         self.inner.clear()
-        start = session.snapshot() if any(is_call(each, "if", "for") for each in parts(node)) else None
+        start = session.snapshot() if any(is_call(part, "if", "for") for part in nodes_in(node)) else None
         try:
             code = [] if problem else self._lines(node, "show")
             with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
@@ -64,21 +70,23 @@ class Statements:
     def _effects(self, node: Node) -> Effects:
         effects, known = effects_of(node, self.session.functions), self.session.variables
         effects.fits_model |= any(name in known and known[name].value.shape == "fit" for name in effects.updated)
-        if any(FILE in each for each in effects.changed):
-            values = [known[each.name].value for each in parts(node) if isinstance(each, Name) and each.name in known]
+        if any(FILE in name for name in effects.changed):
+            values = [
+                known[part.name].value for part in nodes_in(node) if isinstance(part, Name) and part.name in known
+            ]
             effects.changed.update(
-                *(files_in(Text(each.constant)) for each in values if isinstance(each.constant, str))
+                *(files_in(Text(value.constant)) for value in values if isinstance(value.constant, str))
             )
         return effects
 
     def _remember_functions(self, node: Node) -> None:
         """Keep what may be a function, since a later call of it may change variables or hide one of R's."""
-        for target, value in filter(None, map(sides, parts(node, enter_functions=False))):
-            name = root(target) or ""
+        for target, value in filter(None, map(assignment_sides, nodes_in(node, enter_functions=False))):
+            name = assigned_variable(target) or ""
             other = value.text.rpartition(":")[2] if isinstance(value, Name) or is_call(value, "::") else ""
             is_alias = other != name and any(other in known for known in (self.session.functions, RULES, COUNTERPARTS))
             is_alias &= other not in self.session.variables or other in self.session.functions
-            holds_function = any(is_call(each, "function") for each in parts(value))
+            holds_function = any(is_call(part, "function") for part in nodes_in(value))
             if is_alias or (holds_function and is_call(value, "function", "list", "Vectorize", "cmpfun")):
                 self.session.functions[name] = value
                 self.session.mark_function(name)
@@ -88,10 +96,10 @@ class Statements:
         is_block = isinstance(node, Call) and node.name == "{"
         statements = node.operands if isinstance(node, Call) and is_block else [node]
         lines, position = [], node.place.start
-        for each in statements:
-            lines += self._comments(position, each.place.start)
-            lines += self._inner_statement(each, ending if each is statements[-1] else "quiet")
-            position = each.place.end
+        for statement in statements:
+            lines += self._comments(position, statement.place.start)
+            lines += self._inner_statement(statement, ending if statement is statements[-1] else "quiet")
+            position = statement.place.end
         return lines + self._comments(position, node.place.end)
 
     def _comments(self, start: int, end: int) -> list[str]:
@@ -101,13 +109,13 @@ class Statements:
     def _inner_statement(self, node: Node, ending: str) -> list[str]:
         session, effects = self.session, self._effects(node)
         steers = ending == "return" or any(
-            each.text in (*JUMPS, "return", "stop") for each in parts(node) if isinstance(each, Name)
+            part.text in (*JUMPS, "return", "stop") for part in nodes_in(node) if isinstance(part, Name)
         )
         if (
             steers
             or effects.fits_model
             or effects.changes_anything
-            or any(FILE not in each for each in effects.changed)
+            or any(FILE not in name for name in effects.changed)
         ):
             return self._lines(node, ending)
         outer, session.needs, fetched = session.needs, set(), len(session.fetches)
@@ -119,14 +127,14 @@ class Statements:
         session.needs = outer if problem else outer | session.needs
         if not problem:
             return lines
-        outcome = self.inner[node.place.start] = Outcome(self.origins[node.place.line - 1], problem=problem)
+        outcome = self.inner[node.place.start] = StatementOutcome(self.origins[node.place.line - 1], problem=problem)
         session.forget_fetches(fetched)
         session.leave_out(effects, outcome.line, frozenset())
         return statement_lines(outcome, node.place.source[node.place.start : node.place.end], [], [])
 
     def _lines(self, node: Node, ending: str) -> list[str]:
         inner = unwrap(node)
-        if assigned := sides(inner) or _compound(inner):
+        if assigned := assignment_sides(inner) or _compound(inner):
             is_used = ending == "return" or (ending == "show" and inner is not node)
             return self._assignment(*assigned) + (self._lines(assigned[0], ending) if is_used else [])
         if isinstance(inner, Name) and inner.name in JUMPS and self.exits is not None:
@@ -141,7 +149,7 @@ class Statements:
             if value.groups:
                 raise refusal("A function that returns grouped data is not translated. Call ungroup() in it.")
             self.results.append(value)
-            return self._laid_out(f"return {held(value)}")
+            return self._laid_out(f"return {code_to_store(value)}")
         if value.content == "quiet" and value.code.isidentifier():
             return []
         is_shown = ending == "show" or is_call(inner, "print", "plot")
@@ -154,15 +162,15 @@ class Statements:
         if node.name == "{":
             return self.body(node, ending)
         if node.name == "if" and len(node.operands) in (2, 3):
-            return blocks.choice(self, node, ending)
+            return blocks.translate_if(self, node, ending)
         if node.name == "for" and len(node.operands) == 3:
-            return blocks.loop(self, node)
+            return blocks.translate_for(self, node)
         if node.name == "return" and self.results is not None and len(node.operands) < 2:
             lines = self._lines(first or Name("NULL"), "return")
             return lines if any(line.startswith("return") for line in lines) else [*lines, "return None"]
         if first is not None and node.name in WRAPPERS:
             return self._lines(first, ending if ending == "return" or node.name.startswith("suppress") else "quiet")
-        if first is not None and node.name == "print" and (assigned := sides(unwrap(first))):
+        if first is not None and node.name == "print" and (assigned := assignment_sides(unwrap(first))):
             return [*self._assignment(*assigned), *self._lines(assigned[0], "show")]
         return None
 
@@ -172,12 +180,12 @@ class Statements:
 
     def _assignment(self, target: Node, source: Node) -> list[str]:
         target = Name(target.value) if isinstance(target, Text) else target
-        if inner := sides(unwrap(source)):
+        if inner := assignment_sides(unwrap(source)):
             return [*self._assignment(*inner), *self._assignment(target, inner[0])]
         if isinstance(target, Name) and isinstance(source, Call) and source.name == "function" and source.arguments:
-            return blocks.definition(self, target.name, source)
+            return blocks.translate_function(self, target.name, source)
         if isinstance(target, Name) and source.text == f"dplyr::{target.text}":
-            self.session.packages[:] = [each for each in self.session.packages if each != "plyr"]
+            self.session.packages[:] = [package for package in self.session.packages if package != "plyr"]
             return []
         if (
             is_call(target, "$")
@@ -196,7 +204,7 @@ class Statements:
             raise refusal("This assignment is not translated.")
         self.session.functions.pop(target.name, None)
         name = self.session.bind(target.name, replace(value, content="unknown") if value.content == "quiet" else value)
-        return self._laid_out(f"{name} = {held(value)}") if value.code != name.code else []
+        return self._laid_out(f"{name} = {code_to_store(value)}") if value.code != name.code else []
 
     def _value(self, target: Node, source: Node) -> Value:
         value = self.translate(source)
@@ -221,4 +229,4 @@ def _lacking(needs: frozenset[Need]) -> str:
         name = need.name[1:] if need.name.startswith("\0") else f"'{need.name}'"
         return f"{name} from line {need.line}" if need.line else f"{name}, which the script never defines"
 
-    return f"It needs {listing(map(describe, sorted(needs, key=lambda need: need[::-1])), quote=False)}."
+    return f"It needs {listing(map(describe, sorted(needs, key=lambda need: (need.line, need.name))), quote=False)}."

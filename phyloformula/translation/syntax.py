@@ -10,7 +10,7 @@ ASSIGNMENTS = ("<-", "=", "<<-", "->", "->>")
 PIPES = ("%>%", "|>")
 
 
-def sides(node: Node) -> tuple[Node, Node] | None:
+def assignment_sides(node: Node) -> tuple[Node, Node] | None:
     """Return the target and the value of an assignment, whichever way its arrow points."""
     if not (isinstance(node, Call) and node.is_binary and node.name in ASSIGNMENTS):
         return None
@@ -63,7 +63,7 @@ def plain(node: Node) -> Node:
 
 def injected(node: Node) -> Name | None:
     """Return `x` from dplyr's `!!x`, which means the script's variable even if a column has that name."""
-    for _ in "!!":
+    for _ in range(2):
         if not (isinstance(node, Call) and node.name == "!" and len(node.operands) == 1):
             return None
         node = node.operands[0]

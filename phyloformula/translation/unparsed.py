@@ -30,13 +30,13 @@ def without_syntax_errors(code: str) -> str:
         if len(errors) > MOST_ERRORS:
             raise PhyloformulaError(f"There are over {MOST_ERRORS} syntax errors. Is this R? The first: {errors[0]}")
         stop = _end_of_statement(code, start, fault)
-        pieces += [code[position:start], _stand_in(code[start:stop], error)]
+        pieces += [code[position:start], _placeholder_call(code[start:stop], error)]
         position = stop
     return "".join([*pieces, code[position:]])
 
 
 def _end_of_statement(code: str, start: int, fault: int) -> int:
-    """Go on until the brackets balance, so that the rest of a faulty `if` or function does not run by itself."""
+    """Return where a faulty statement ends: once its brackets balance, so that no part of it runs by itself."""
     opened, last, resume, is_header = list[str](), "", None, False
     for piece in _PIECE.finditer(code, start):
         mark = piece[0]
@@ -64,7 +64,7 @@ def _names(text: str) -> list[str]:
     return [quoted or bare for quoted, bare in _NAME.findall(text)]
 
 
-def _stand_in(text: str, error: PhyloformulaError) -> str:
+def _placeholder_call(text: str, error: PhyloformulaError) -> str:
     assigned, called = list[str](), list[str]()
     for line in text.split("\n"):
         target = _TARGET.match(line)

@@ -31,7 +31,7 @@ from phyloformula.translation.r.matrices import dense, is_matrix, mark_matrix
 from phyloformula.trees.read import TreeSample
 
 
-class Level(str):
+class FactorValue(str):
     """One value of a factor: its label, which becomes a factor again when it is put in a vector."""
 
     factor: pd.Categorical
@@ -41,7 +41,7 @@ def vector(value: Any) -> Vector:
     value = dense(value)
     if isinstance(value, Dates):
         return value
-    if isinstance(value, Level):
+    if isinstance(value, FactorValue):
         return value.factor
     if isinstance(value, pd.DataFrame):
         return join([vector(column) for _, column in value.items()])
@@ -51,7 +51,7 @@ def vector(value: Any) -> Vector:
             return column.to_numpy(object, na_value=None)
         return column.to_numpy() if column.dtype == float else from_column(column)
     if isinstance(value, list | tuple | dict):
-        return join([vector(each) for each in (value.values() if isinstance(value, dict) else value)])
+        return join([vector(item) for item in (value.values() if isinstance(value, dict) else value)])
     if value is None:
         return logical(np.zeros(0, bool))
     if not pd.api.types.is_scalar(value):
@@ -66,21 +66,21 @@ def vector(value: Any) -> Vector:
 def is_list(value: Any) -> bool:
     """Tell R's list, of trees or tables for instance, from a Python list that stands for a vector."""
     return isinstance(value, TreeSample) or (
-        isinstance(value, list) and not all(each is not None and pd.api.types.is_scalar(each) for each in value)
+        isinstance(value, list) and not all(item is not None and pd.api.types.is_scalar(item) for item in value)
     )
 
 
 def join(vectors: Sequence[Vector]) -> Vector:
     """Put vectors end to end, in the most general of their types."""
-    typed = [each for each in vectors if not (is_logical(each) and is_missing(each).all())]
-    if any(is_text(each) or is_factor(each) for each in typed):
-        texts = np.concatenate([each if is_text(each) else as_text(each) for each in vectors])
+    typed = [values for values in vectors if not (is_logical(values) and is_missing(values).all())]
+    if any(is_text(values) or is_factor(values) for values in typed):
+        texts = np.concatenate([values if is_text(values) else as_text(values) for values in vectors])
         if not all(map(is_factor, typed)):
             return texts
-        levels = dict.fromkeys(level for each in typed for level in each.categories)
-        return with_levels(texts, levels, all(each.ordered for each in typed))
+        levels = dict.fromkeys(level for values in typed for level in values.categories)
+        return with_levels(texts, levels, all(values.ordered for values in typed))
     numbers = np.concatenate([np.zeros(0), *map(as_numeric, vectors)])
-    if typed and all(isinstance(each, Dates) for each in typed):
+    if typed and all(isinstance(values, Dates) for values in typed):
         return numbers.view(Dates)
     return as_logical(numbers) if all(map(is_logical, vectors)) else numbers
 
@@ -97,7 +97,7 @@ def scalar(values: Vector) -> Any:
     if isinstance(values, Dates):
         return series(values).iloc[0]
     if is_factor(values):
-        level = Level(values[0])
+        level = FactorValue(values[0])
         level.factor = values[:1]
         return level
     return values[0].item() if isinstance(values[0], np.generic) else values[0]
@@ -144,12 +144,12 @@ def holds(condition: Vector) -> np.ndarray:
 def elementwise(function: Callable[..., Vector], *values: Any) -> Any:
     """Apply a function of vectors as R does: by position, never by label, and repeating the shorter ones."""
     values = tuple(map(dense, values))
-    if any(isinstance(each, pd.DataFrame) for each in values):
+    if any(isinstance(value, pd.DataFrame) for value in values):
         return _by_column(function, values)
-    vectors = [vector(each) for each in values]
+    vectors = [vector(value) for value in values]
     length = max(map(len, vectors)) if all(map(len, vectors)) else 0
     with np.errstate(all="ignore"):
-        result = function(*(recycled(each, length) if length else each[:0] for each in vectors))
+        result = function(*(recycled(values, length) if length else values[:0] for values in vectors))
     if all(map(pd.api.types.is_scalar, values)) and length and not is_factor(result):
         return scalar(result)
     return series(result, index_of(values, length))
@@ -162,16 +162,16 @@ def is_named(value: Any) -> bool:
 
 def index_of(values: Sequence[Any], length: int) -> pd.Index | None:
     """Return the index for a result of this length: the first that holds names, or else the first."""
-    fitting = [each for each in values if isinstance(each, pd.Series) and len(each) == length]
-    return next((each.index for each in [*filter(is_named, fitting), *fitting]), None)
+    fitting = [value for value in values if isinstance(value, pd.Series) and len(value) == length]
+    return next((value.index for value in [*filter(is_named, fitting), *fitting]), None)
 
 
 def _by_column(function: Callable[..., Vector], values: Sequence[Any]) -> pd.DataFrame:
-    tables = [each for each in values if isinstance(each, pd.DataFrame)]
+    tables = [value for value in values if isinstance(value, pd.DataFrame)]
     rows, columns = tables[0].shape
-    if any(each.shape != (rows, columns) for each in tables):
+    if any(table.shape != (rows, columns) for table in tables):
         raise PhyloformulaError("These tables differ in size, so their cells cannot be paired.")
-    operands = [each if isinstance(each, pd.DataFrame) else vector(each) for each in values]
+    operands = [value if isinstance(value, pd.DataFrame) else vector(value) for value in values]
 
     def part(operand: Any, j: int) -> Vector:
         if isinstance(operand, pd.DataFrame):
@@ -179,7 +179,7 @@ def _by_column(function: Callable[..., Vector], values: Sequence[Any]) -> pd.Dat
         return operand[np.arange(j * rows, (j + 1) * rows) % len(operand)]
 
     with np.errstate(all="ignore"):
-        results = {j: series(function(*(part(each, j) for each in operands))) for j in range(columns)}
+        results = {j: series(function(*(part(operand, j) for operand in operands))) for j in range(columns)}
     table = pd.DataFrame(results).set_axis(tables[0].index).set_axis(tables[0].columns, axis=1)
     return mark_matrix(table, all(map(is_matrix, tables)))
 
@@ -200,8 +200,8 @@ def unfactored(values: Vector) -> Vector:
 def identities(*vectors: Vector) -> np.ndarray:
     """Number the distinct rows of some columns in order of first appearance."""
     codes = np.zeros(len(vectors[0]), int)
-    for each in vectors:
-        codes = pd.factorize(codes * (len(each) + 1) + pd.factorize(each)[0] + 1)[0]
+    for values in vectors:
+        codes = pd.factorize(codes * (len(values) + 1) + pd.factorize(values)[0] + 1)[0]
     return codes
 
 
@@ -227,7 +227,7 @@ def column(frame: pd.DataFrame, name: str) -> Vector:
 
 def labels_of(index: pd.Index) -> list[str]:
     """Return row names. R's automatic ones count from 1."""
-    return [str(each) for each in (index + 1 if index.dtype.kind in "iu" else index)]
+    return [str(label) for label in (index + 1 if index.dtype.kind in "iu" else index)]
 
 
 def numbered(frame: pd.DataFrame) -> pd.DataFrame:

@@ -24,7 +24,7 @@ def read_excel(
     n_max: float = np.inf,
     guess_max: float = 1000,
 ) -> pd.DataFrame:
-    """Empty rows and columns around the table are passed over. A column's type comes from its first cells."""
+    """Read a sheet as readxl does. Empty margins are skipped, and a column's first cells decide its type."""
     cells = _sheet(path, single(sheet))[int(skip) :]
     rows, columns = np.nonzero(cells != "")
     if not len(rows):
@@ -32,16 +32,13 @@ def read_excel(
     cells = cells[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
     if trim_ws:
         cells = np.frompyfunc(lambda cell: cell.strip(" \t") if isinstance(cell, str) else cell, 1, 1)(cells)
-    names = (
-        [""] * cells.shape[1]
-        if col_names is False
-        else list(map(label, cells[0]))
-        if col_names is True
-        else texts(col_names)
-    )
+    if col_names is True:
+        names, cells = list(map(label, cells[0])), cells[1:]
+    else:
+        names = [""] * cells.shape[1] if col_names is False else texts(col_names)
     if len(names) != cells.shape[1]:
         raise PhyloformulaError(f"'{path}' has {cells.shape[1]} columns, but `col_names` has {len(names)}.")
-    cells = cells[int(col_names is True) :][: int(min(n_max, len(cells)))]
+    cells = cells[: int(min(n_max, len(cells)))]
     blanks, guessed = {"", *texts(na)}, int(min(guess_max, len(cells)))
     values = [_column([None if label(cell) in blanks else cell for cell in column], guessed) for column in cells.T]
     return pd.DataFrame(dict(zip(repaired_names(names), values, strict=True)))
@@ -62,7 +59,7 @@ def _sheet(path: Any, sheet: Any) -> np.ndarray:
 
 
 def _column(cells: list[Any], guessed: int) -> pd.Series:
-    """Text outranks numbers, numbers dates, and dates TRUE and FALSE. A later cell that does not fit is NA."""
+    """Type a column by its first `guessed` cells: text, else numbers, dates or logical. Later misfits are NA."""
     kinds = {type(cell) for cell in cells[:guessed] if cell is not None}
     if any(not issubclass(kind, int | float | date) for kind in kinds):
         return series(np.array([None if cell is None else label(cell) for cell in cells], dtype=object))
@@ -73,5 +70,5 @@ def _column(cells: list[Any], guessed: int) -> pd.Series:
 
 
 def _serial_number(cell: Any) -> Any:
-    """Excel holds a date as the days since the end of 1899."""
+    """Return a date as Excel holds it, in days since the end of 1899, and any other cell as it is."""
     return (pd.Timestamp(cell) - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1) if isinstance(cell, date) else cell

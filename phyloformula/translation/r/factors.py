@@ -20,14 +20,14 @@ from phyloformula.translation.r.registry import stands_for
 
 
 def _relabelled(values: Vector, labels: list[str]) -> Vector:
-    """Levels that get the same label are merged, and those labelled NA become NA."""
-    levels = dict.fromkeys(each for each in labels if each is not None)
+    """Rename a factor's levels. Those that get the same label are merged, and those labelled NA become NA."""
+    levels = dict.fromkeys(label for label in labels if label is not None)
     return with_levels(pick(np.array(labels, dtype=object), values.codes), levels, values.ordered)
 
 
 @stands_for("factor", "elementwise")
 def factor(x: Any, levels: Any = None, labels: Any = None, *, ordered: bool | None = None) -> Any:
-    """The levels are by default those that occur, sorted as R sorts in an English locale."""
+    """R's `factor`. The levels are by default those that occur, sorted as R sorts in an English locale."""
     given = {"levels": levels, "labels": labels, "ordered": ordered}
     options = {name: vector(value) for name, value in given.items() if value is not None}
     return elementwise(partial(FUNCTIONS["factor"], **options, memory={}), x)
@@ -65,7 +65,7 @@ def set_levels(x: Any, value: Any) -> Any:
         return x  # R attaches the levels, and the values stay as they were
     old = list(vector(x).categories)
     if isinstance(value, Mapping):
-        renamed = {each: new for new, group in value.items() for each in texts(group)}
+        renamed = {old_name: new for new, group in value.items() for old_name in texts(group)}
         return factor(elementwise(lambda values: _relabelled(values, [renamed.get(k) for k in old]), x), list(value))  # type: ignore[misc]
     if len(texts(value)) < len(old):
         raise PhyloformulaError(f"The factor has {len(old)} levels, so as many names are needed.")
@@ -74,7 +74,7 @@ def set_levels(x: Any, value: Any) -> Any:
 
 @stands_for("relevel", "elementwise")
 def relevel(x: Any, ref: Any) -> Any:
-    """A number is a level's position, not its label."""
+    """R's `relevel`. A number is a level's position, not its label."""
     known = texts(levels(as_factor(x)))
     return fct_relevel(x, known[level_position(vector(ref), known)])
 
@@ -82,7 +82,7 @@ def relevel(x: Any, ref: Any) -> Any:
 @stands_for("fct_relevel", "elementwise")
 def fct_relevel(f: Any, *first: Any) -> Any:
     known = texts(levels(as_factor(f)))
-    return factor(f, list(dict.fromkeys([*(each for each in texts(first) if each in known), *known])))
+    return factor(f, list(dict.fromkeys([*(level for level in texts(first) if level in known), *known])))
 
 
 @stands_for("droplevels fct_drop", "alike")
@@ -103,7 +103,7 @@ def recode(x: Any, /, **replacements: Any) -> Any:
         groups = values if is_factor(values) else observed(values)
         gives_text = is_text(vector([*replacements.values(), *others]))
         keeps = gives_text == (is_text(values) or is_factor(values))
-        unchanged = [(each if gives_text else float(each)) if keeps else pd.NA for each in groups.categories]
+        unchanged = [(level if gives_text else float(level)) if keeps else pd.NA for level in groups.categories]
         new = [replacements.get(k, (others or [old])[0]) for k, old in zip(groups.categories, unchanged, strict=True)]
         if is_factor(values) and gives_text:
             return _relabelled(values, list(as_text(vector(new))))
@@ -126,7 +126,7 @@ def cut(x: Any, breaks: Any, labels: Any = None, include_lowest: bool = False, r
 
 @stands_for("interaction", "paired")
 def interaction(*factors: Any, drop: bool = False, sep: str = ".") -> Any:
-    """Every combination is a level, with the first factor varying fastest, unless `drop`."""
+    """R's `interaction`. Every combination is a level, with the first factor varying fastest, unless `drop`."""
     joined = elementwise(lambda *vectors: FUNCTIONS["interaction"](*vectors, sep=vector(sep)), *factors)
     if drop:
         return joined

@@ -33,9 +33,9 @@ def cov_ranef(formula: Any, matrices: dict[str, str]) -> Spec:
     return with_cov_ranef(as_spec(formula), matrices, Name("cov_ranef"))
 
 
-def families(formula: Any, each: list[Any]) -> Spec:
+def families(formula: Any, choices: list[Any]) -> Spec:
     """Give each response its family, in order."""
-    return with_families(as_spec(formula), each, Name("family"))
+    return with_families(as_spec(formula), choices, Name("family"))
 
 
 @stands_for("reformulate", "unknown")

@@ -9,7 +9,7 @@ import pandas as pd
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.rlang.values import Vector, as_factor, as_numeric, as_text, is_factor, is_missing, is_text, logical
 from phyloformula.translation.r.convert import (
-    Level,
+    FactorValue,
     column,
     filled,
     identities,
@@ -44,12 +44,12 @@ def _columns(parts: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
 
 
 def _row_names(values: list[Any], rows: int) -> pd.Index:
-    """The first table or vector with names of its own gives them to the rows, unless they are repeated or missing."""
+    """Return the row names of the first table or vector that has its own, unless they are repeated or missing."""
     numbers = pd.RangeIndex(rows)
-    for each in map(dense, values):
-        has_own = is_named(each) or (isinstance(each, pd.DataFrame) and each.index.dtype.kind == "i")
-        if has_own and len(each) == rows == each.index.nunique() and not each.index.equals(numbers):
-            return each.index
+    for value in map(dense, values):
+        has_own = is_named(value) or (isinstance(value, pd.DataFrame) and value.index.dtype.kind == "i")
+        if has_own and len(value) == rows == value.index.nunique() and not value.index.equals(numbers):
+            return value.index
     return numbers
 
 
@@ -57,7 +57,7 @@ def data_frame(*parts: Any, check_names: bool = True, strings_as_factors: bool =
     """Put data frames and dicts of vectors side by side, by position. Short vectors are repeated."""
     columns = list(_columns(parts))
     rows = max((len(vector(value)) for _, value in columns), default=0)
-    values = [each for part in parts for each in (part.values() if isinstance(part, Mapping) else [part])]
+    values = [value for part in parts for value in (part.values() if isinstance(part, Mapping) else [part])]
     blank = pd.DataFrame(index=_row_names(values, rows))
     result = pd.DataFrame({j: recycle(value, blank) for j, (_, value) in enumerate(columns)}, index=blank.index)
     labels = [name for name, _ in columns]
@@ -87,19 +87,22 @@ def as_tibble(x: Any) -> pd.DataFrame:
     return as_data_frame(x).reset_index(drop=True)
 
 
-def _as_they_come(values: Vector) -> Vector:
+def _factor_in_given_order(values: Vector) -> Vector:
     return pd.Categorical(values, pd.unique(values[~is_missing(values)])) if is_text(values) else values
 
 
 @stands_for("expand.grid", "frame")
 def expand_grid(**columns: Any) -> pd.DataFrame:
-    """The first column varies fastest, and text becomes factors with their levels in the order given."""
+    """R's `expand.grid`.
+
+    The first column varies fastest, and text becomes factors with their levels in the order given.
+    """
     makes_factors = columns.pop("stringsAsFactors", True)
     columns.pop("KEEP.OUT.ATTRS", None)
-    vectors = [vector(each) for each in columns.values()]
-    vectors = [_as_they_come(each) if makes_factors else each for each in vectors]
-    grid = np.indices([len(each) for each in reversed(vectors)]).reshape(len(vectors), -1)[::-1]
-    return pd.DataFrame({name: series(each[at]) for name, each, at in zip(columns, vectors, grid, strict=True)})
+    vectors = [vector(values) for values in columns.values()]
+    vectors = [_factor_in_given_order(values) if makes_factors else values for values in vectors]
+    grid = np.indices([len(values) for values in reversed(vectors)]).reshape(len(vectors), -1)[::-1]
+    return pd.DataFrame({name: series(values[at]) for name, values, at in zip(columns, vectors, grid, strict=True)})
 
 
 def stacked(frames: list[pd.DataFrame], combine: Callable[[list[Vector]], Vector] = join) -> pd.DataFrame:
@@ -116,15 +119,15 @@ def stacked(frames: list[pd.DataFrame], combine: Callable[[list[Vector]], Vector
 
 
 def join_like_first(vectors: list[Vector]) -> Vector:
-    """In base R, a column that starts as a factor stays one, and gains the new values as levels."""
-    return join([_as_they_come(each) for each in vectors] if is_factor(vectors[0]) else vectors)
+    """Join vectors as base R's `rbind` does: a column that starts as a factor gains the new values as levels."""
+    return join([_factor_in_given_order(values) for values in vectors] if is_factor(vectors[0]) else vectors)
 
 
 @stands_for("rbind", "frame")
 def rbind(*frames: Any) -> pd.DataFrame:
-    tables = [table_of(each) for each in frames if each is not None]
-    tables = [each for each in tables if len(each)] or tables[:1]
-    if odd := {name for each in tables for name in set(each.columns) ^ set(tables[0].columns)}:
+    tables = [table_of(frame) for frame in frames if frame is not None]
+    tables = [table for table in tables if len(table)] or tables[:1]
+    if odd := {name for table in tables for name in set(table.columns) ^ set(tables[0].columns)}:
         raise PhyloformulaError(
             f"rbind() needs the same columns in each table, but only some have {listing(sorted(odd))}."
         )
@@ -134,7 +137,7 @@ def rbind(*frames: Any) -> pd.DataFrame:
 @stands_for("complete.cases", "vector", "certain")
 def complete_cases(*values: Any) -> pd.Series:
     missing = [
-        each.isna().any(axis=1) if isinstance(each, pd.DataFrame) else is_missing(vector(each)) for each in values
+        value.isna().any(axis=1) if isinstance(value, pd.DataFrame) else is_missing(vector(value)) for value in values
     ]
     return series(logical(~np.any(missing, axis=0)))
 
@@ -145,7 +148,7 @@ def na_omit(object_: Any) -> Any:
 
 
 def _across(x: Any, name: str, axis: int, na_rm: bool) -> pd.Series:
-    numbers = table_of(x).apply(lambda each: as_numeric(vector(each)))
+    numbers = table_of(x).apply(lambda values: as_numeric(vector(values)))
     return getattr(numbers, name)(axis=axis, skipna=na_rm)
 
 
@@ -183,23 +186,23 @@ def aggregate(values: Any, by: Mapping[str, Any], function: Callable[[Any], Any]
     groups = groups_of([vector(table.iloc[:, j]) for j in reversed(range(len(by)))])
     keys = table.iloc[[rows[0] for rows in groups], : len(by)].reset_index(drop=True)
     summaries = [
-        {name: series(vector([function(each.iloc[rows]) for rows in groups]))}
-        for name, each in table.iloc[:, len(by) :].items()
+        {name: series(vector([function(column_values.iloc[rows]) for rows in groups]))}
+        for name, column_values in table.iloc[:, len(by) :].items()
     ]
-    if any(len(each) != len(keys) for summary in summaries for each in summary.values()):
+    if any(len(result) != len(keys) for summary in summaries for result in summary.values()):
         raise PhyloformulaError("aggregate() needs a function that gives one value for each group.")
     return data_frame(keys, *summaries, check_names=False)
 
 
 def by_group(x: Any, groups: list[Any], function: Callable[[Any], Any]) -> pd.Series:
     """R's `ave`: each value is replaced by its group's. Values whose group is NA stay."""
-    values, keys = series(vector(x)), [vector(each) for each in groups]
+    values, keys = series(vector(x)), [vector(group) for group in groups]
     parts = groups_of(keys) if keys else [np.arange(len(values))]
     results = [
         values.iloc[rows] if any(is_missing(key[rows[:1]]) for key in keys) else function(values.iloc[rows])
         for rows in parts
     ]
-    joined = join([filled(vector(each), len(rows)) for each, rows in zip(results, parts, strict=True)])
+    joined = join([filled(vector(result), len(rows)) for result, rows in zip(results, parts, strict=True)])
     return series(joined[np.argsort(np.concatenate(parts))], index_of([x], len(values)))
 
 
@@ -217,7 +220,7 @@ def _elements(x: Any) -> list[Any]:
 
 def each(x: Any) -> list[Any]:
     """Return what R's `for` runs over: single values, the labels of a factor, or the elements of a list."""
-    return [str(value) if isinstance(value, Level) else value for value in _elements(x)]
+    return [str(value) if isinstance(value, FactorValue) else value for value in _elements(x)]
 
 
 def each_element(x: Any, function: Callable[[Any], Any]) -> Any:
@@ -228,7 +231,7 @@ def each_element(x: Any, function: Callable[[Any], Any]) -> Any:
 
 
 def sapply(x: Any, function: Callable[[Any], Any]) -> Any:
-    """Single values are joined into a vector, named after `x` or its names. Tables and fits stay in a list."""
+    """R's `sapply`. Single values become a vector, named after `x` or its names; tables and fits stay in a list."""
     results = each_element(x, function)
     values = list(results.values()) if isinstance(results, dict) else results
     if not all(pd.api.types.is_scalar(value) or isinstance(value, pd.Series | list) for value in values):
@@ -245,12 +248,12 @@ def split(x: Any, f: Any) -> dict[str, Any]:
         raise PhyloformulaError("split() is only supported for one factor. Join several with r.interaction.")
     values, key = x if isinstance(x, pd.DataFrame) else series(vector(x)), vector(f)
     key = recycled(key if is_factor(key) else as_factor(key), len(values))
-    rows = {key.codes[each[0]]: each for each in groups_of([key])}
+    rows = {key.codes[members[0]]: members for members in groups_of([key])}
     return {level: values.take(rows.get(code, [])) for code, level in enumerate(key.categories)}
 
 
 def cbind(*columns: tuple[str, Any]) -> pd.DataFrame:
-    """With a table among them, this is `data_frame`. Vectors alone take one type, in which factors are codes."""
+    """R's `cbind`. With a table among them it is `data_frame`; vectors alone make a matrix, with factors as codes."""
     parts = [{name or f"V{j + 1}": value} for j, (name, value) in enumerate(columns) if value is not None]
     frame = data_frame(
         *(value if isinstance(dense(value), pd.DataFrame) else part for part in parts for value in part.values()),
@@ -281,7 +284,7 @@ def table(x: Any) -> pd.Series:
 
 def frequencies(counts: pd.Series, name: str) -> pd.DataFrame:
     """Return the result of `table` as a data frame."""
-    return pd.DataFrame({name: _as_they_come(vector(counts.index)), "Freq": counts.to_numpy()})
+    return pd.DataFrame({name: _factor_in_given_order(vector(counts.index)), "Freq": counts.to_numpy()})
 
 
 @stands_for("summary", "unknown")

@@ -20,7 +20,7 @@ from phyloformula.rlang.values import (
     with_levels,
 )
 from phyloformula.translation.r.convert import (
-    Level,
+    FactorValue,
     filled,
     is_list,
     is_named,
@@ -57,7 +57,7 @@ def positions(index: Any, names: pd.Index) -> np.ndarray:
         truth = as_numeric(recycled(values, max(count, len(values))) if len(values) else values)
         numbers = np.where(np.isnan(truth), np.nan, np.arange(1, len(truth) + 1))[truth != 0]
     else:
-        numbers = np.trunc(ranks(values) + is_factor(values))
+        numbers = np.trunc(ranks(values) + 1 if is_factor(values) else ranks(values))  # a factor indexes by its codes
     if (numbers < 0).any():
         if not (numbers <= 0).all():
             raise PhyloformulaError("An index cannot mix negative numbers with positive ones or NA.")
@@ -80,13 +80,13 @@ def rows_at(frame: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
     if (rows >= 0).all() and len(np.unique(rows)) == len(rows):
         return frame.iloc[rows]
     names = np.array([*labels_of(frame.index), "NA"], dtype=object)[rows]
-    parts = [each.astype("boolean") if each.dtype == bool else each for _, each in frame.items()]
-    columns = {j: each.reset_index(drop=True).reindex(rows).array for j, each in enumerate(parts)}
+    parts = [column.astype("boolean") if column.dtype == bool else column for _, column in frame.items()]
+    columns = {j: part.reset_index(drop=True).reindex(rows).array for j, part in enumerate(parts)}
     return pd.DataFrame(columns, index=distinct_names(list(names))).set_axis(frame.columns, axis=1)
 
 
 def _row_positions(index: Any, table: pd.DataFrame) -> np.ndarray:
-    """In a data frame, a name that no row has selects the row whose name starts with it, if there is just one."""
+    """Return the rows that an index selects. In a data frame, R also accepts the unique start of a row's name."""
     found = positions(index, table.index)
     if (found < 0).any() and is_text(wanted := vector(index)):
         if is_matrix(table):
@@ -146,7 +146,7 @@ def recycle(value: Any, frame: pd.DataFrame) -> pd.Series:
 
 
 def _written(old: Vector, places: np.ndarray, new: Vector) -> Vector:
-    """A factor takes only its own levels, and NA for anything else. Other vectors take the more general type."""
+    """Return `old` with `new` at `places`. A factor takes NA for an unknown level; other types are promoted."""
     if len(places) and (not len(new) or len(places) % len(new)):
         raise PhyloformulaError(f"{len(new):,} values cannot replace {len(places):,}.")
     if is_factor(old):
@@ -167,11 +167,15 @@ def _places(index: Any, names: pd.Index, value: Any) -> np.ndarray:
 
 
 def _extended(names: pd.Index, index: Any) -> pd.Index:
-    """A vector or a table grows, with NA, to take in the positions or the names that are assigned to."""
+    """Return the index of a vector or table after it has grown to hold the positions or names assigned to."""
     wanted = vector(None if index is ... else index)
     if is_text(wanted) and (names.dtype == "str" or names.empty):
-        return pd.Index([*names, *(each for each in pd.unique(wanted) if each not in names)], dtype="str")
-    last = np.nanmax(wanted, initial=0) if wanted.dtype.kind in "if" else len(wanted) * is_logical(wanted)
+        return pd.Index([*names, *(name for name in pd.unique(wanted) if name not in names)], dtype="str")
+    last = 0
+    if wanted.dtype.kind in "if":
+        last = np.nanmax(wanted, initial=0)
+    elif is_logical(wanted):
+        last = len(wanted)
     if names.dtype == "str" or last <= len(names):
         return names
     limits.refuse_above(limits.DESIGN_CELLS, last, "Length of the vector", "Use a smaller index.")
@@ -218,7 +222,7 @@ def replace_in(x: Any, name: str, index: Any, value: Any) -> Any:
 
 def _for_each_column(value: Any, count: int) -> list[Any]:
     if isinstance(value, pd.DataFrame | Mapping) and len(list(value)) == count:
-        return [each for _, each in value.items()]
+        return [column for _, column in value.items()]
     if count > 1 and len(vector(value)) > 1:
         raise PhyloformulaError("Several columns can be given one value, or a table with as many columns.")
     return [value] * count
@@ -227,7 +231,7 @@ def _for_each_column(value: Any, count: int) -> list[Any]:
 def set_element(x: Any, key: Any, value: Any) -> Any:
     """Return `x` after R's `x[[key]] <- value`, in which None removes the element."""
     key = single(key)
-    key = ranks(key.factor).item() + 1 if isinstance(key, Level) else key
+    key = ranks(key.factor).item() + 1 if isinstance(key, FactorValue) else key
     x = [] if x is None else list(x) if is_list(x) else x
     if isinstance(x, pd.Series):
         return replace(x, key, value=single(value))

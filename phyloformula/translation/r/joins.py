@@ -48,7 +48,7 @@ def _pairs(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 
 
 def _shell_order(codes: np.ndarray) -> np.ndarray:
-    """Shell's sort with Knuth's gaps. It is not stable, and decides how R orders rows with the same key."""
+    """Return the order of Shell's sort with Knuth's gaps. It is not stable, and matches R's order of tied rows."""
     order, gap = np.arange(len(codes)), 1
     while gap <= len(codes) // 9:
         gap = 3 * gap + 1
@@ -96,11 +96,11 @@ def merge(
     sort: bool = True,
     suffixes: Any = (".x", ".y"),
 ) -> pd.DataFrame:
-    """The key columns come first, and the rows are sorted by them."""
+    """R's `merge`. The key columns come first, and the rows are sorted by them."""
     by = [name for name in table_of(x).columns if name in table_of(y).columns] if by is None else by
     x, left = _merge_keys(table_of(x), by if by_x is None else by_x)
     y, right = _merge_keys(table_of(y), by if by_y is None else by_y)
-    all_x, all_y = (all if each is None else each for each in (all_x, all_y))
+    all_x, all_y = (all if switch is None else switch for switch in (all_x, all_y))
     i, j = _merged_rows(*_key_codes(x, y, left, right), all_x=all_x, all_y=all_y)
     result = _assemble((x, y), (left, right), (i, j), suffixes, join_like_first if all_y else lambda both: both[0])
     result = result[[*left, *(name for name in result.columns if name not in left)]]

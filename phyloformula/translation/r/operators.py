@@ -103,7 +103,7 @@ def to_numbers(values: Vector) -> Vector:
 
 @stands_for("as.numeric as.double", "elementwise", "number")
 def as_number(x: Any) -> Any:
-    """A factor gives its codes, not its labels, and text that is no number gives NA."""
+    """R's `as.numeric`. A factor gives its codes, not its labels, and text that is no number gives NA."""
     return elementwise(to_numbers, x)
 
 
@@ -142,13 +142,16 @@ def _first_true(tests: list[Vector], choices: list[Vector]) -> Vector:
 
 @stands_for("ifelse", "elementwise")
 def ifelse(test: Any, yes: Any, no: Any) -> Any:
-    """The result is as long as `test`, is NA where that is, and has a factor's codes in place of its labels."""
+    """R's `ifelse`.
+
+    The result is as long as `test`, is NA where that is, and has a factor's codes in place of its labels.
+    """
 
     def choose(condition: Vector) -> Vector:
         tests = [truth(condition), ~truth(condition)]
         # A branch that is never taken has no say in the type of the result.
-        branches = [vector(each if taken.any() else pd.NA) for each, taken in zip((yes, no), tests, strict=True)]
-        return _first_true(tests, [to_numbers(each) if is_factor(each) else each for each in branches])
+        branches = [vector(branch if taken.any() else pd.NA) for branch, taken in zip((yes, no), tests, strict=True)]
+        return _first_true(tests, [to_numbers(branch) if is_factor(branch) else branch for branch in branches])
 
     return elementwise(choose, test)
 
@@ -160,13 +163,13 @@ def if_else(condition: Any, true: Any, false: Any, missing: Any = pd.NA) -> Any:
 
 def case_when(*cases: tuple[Any, Any], default: Any = pd.NA) -> Any:
     """Each case is a condition and its value. A condition that is NA does not hold."""
-    parts = [each for case in (*cases, (True, default)) for each in case]
+    parts = [part for case in (*cases, (True, default)) for part in case]
     return elementwise(lambda *vectors: _first_true(list(vectors[::2]), list(vectors[1::2])), *parts)
 
 
 @stands_for("coalesce", "paired")
 def coalesce(*values: Any) -> Any:
-    return case_when(*((negate(is_na(each)), each) for each in values))
+    return case_when(*((negate(is_na(value)), value) for value in values))
 
 
 @stands_for("na_if", "paired")
@@ -176,9 +179,9 @@ def na_if(x: Any, y: Any) -> Any:
 
 @stands_for("scale", "elementwise", "number")
 def scale(x: Any, center: Any = True, scale: Any = True) -> Any:
-    """Missing values are skipped, and the divisor is the standard deviation with n - 1."""
+    """R's `scale`. Missing values are skipped, and the divisor is the standard deviation with n - 1."""
     if isinstance(x, pd.DataFrame):
-        return mark_matrix(x.apply(lambda each: _standardised(each, single(center), single(scale))))
+        return mark_matrix(x.apply(lambda column: _standardised(column, single(center), single(scale))))
     return _standardised(x, single(center), single(scale))
 
 

@@ -109,9 +109,12 @@ def _named_tips(phy: Tree, tip: Any) -> list[str]:
 
 @stands_for("drop.tip", "alike")
 def drop_tip(phy: Any, tip: Any, *, root_edge: Any = 0) -> Any:
-    """Tips are labels or numbers. Labels not in the tree are passed over, and no covariance includes `root_edge`."""
+    """ape's `drop.tip`.
+
+    Tips are labels or numbers. Labels not in the tree are passed over, and no covariance includes `root_edge`.
+    """
     if not isinstance(phy, Tree):
-        return [drop_tip(_tree(each), tip) for each in phy]
+        return [drop_tip(_tree(tree), tip) for tree in phy]
     dropped = set(_named_tips(phy, tip))
     kept = [label for label in phy.tip_labels if label not in dropped]
     return phy if len(kept) == len(phy.tips) else _like(phy, phy.prune(kept))
@@ -120,14 +123,17 @@ def drop_tip(phy: Any, tip: Any, *, root_edge: Any = 0) -> Any:
 @stands_for("keep.tip", "alike")
 def keep_tip(phy: Any, tip: Any) -> Any:
     if not isinstance(phy, Tree):
-        return [keep_tip(_tree(each), tip) for each in phy]
+        return [keep_tip(_tree(tree), tip) for tree in phy]
     kept = list(dict.fromkeys(_named_tips(phy, tip)))
     return phy if set(kept) == set(phy.tip_labels) else _like(phy, phy.prune(kept))
 
 
 @stands_for("compute.brlen", "tree")
 def compute_brlen(phy: Any, method: Any = "Grafen", power: float = 1) -> Tree:
-    """Grafen's lengths, with the heights raised to `power`, or else the lengths given as `method`."""
+    """ape's `compute.brlen`.
+
+    Grafen's lengths, with the heights raised to `power`, or else the lengths given as `method`.
+    """
     if not isinstance(method, str):
         return set_edge_length(phy, method)
     tree = _tree(phy).with_lengths("grafen")
@@ -164,7 +170,10 @@ def shared_tree(phy: Any, data: Any) -> Tree:
 
 @stands_for("inverseA", "list")
 def inverse_a(pedigree: Any, nodes: str = "ALL", scale: bool = True) -> dict[str, Any]:
-    """Only the tips are kept, whatever `nodes` says: their covariance is the same with the inner nodes."""
+    """MCMCglmm's `inverseA`.
+
+    Only the tips are kept, whatever `nodes` says: their covariance is the same with the inner nodes.
+    """
     if nodes not in ("ALL", "TIPS"):
         raise PhyloformulaError('inverseA() takes nodes = "TIPS" or "ALL" here.')
     if scale and not _tree(pedigree).is_ultrametric:
@@ -203,9 +212,9 @@ def transpose(x: Any) -> Any:
 def by_row_names(data2: Any) -> Any:
     """Label each square matrix in `data2` by its row names alone, as brms does. `read.csv` alters column names."""
     if isinstance(data2, dict):
-        return {name: by_row_names(each) for name, each in data2.items()}
+        return {name: by_row_names(value) for name, value in data2.items()}
     if isinstance(data2, list):
-        return [by_row_names(each) for each in data2]
+        return [by_row_names(value) for value in data2]
     matrix = dense(data2) if isinstance(data2, Inverse) else data2
     is_square = isinstance(matrix, pd.DataFrame) and len(matrix) == matrix.shape[1]
     return matrix.set_axis(matrix.index, axis=1) if is_square and is_named(matrix) else matrix

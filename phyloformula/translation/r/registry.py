@@ -24,7 +24,7 @@ COUNTERPARTS: dict[str, Counterpart] = {}
 
 
 def stands_for[F: Callable[..., Any]](names: str, shape: Shape, content: Content = "unknown") -> Callable[[F], F]:
-    """Register a function under its R names. Its parameters are R's, in R's order until the keyword-only ones."""
+    """Register a function as the counterpart of these R names. Its positional parameters are R's, in R's order."""
 
     def register(function: F) -> F:
         COUNTERPARTS.update(dict.fromkeys(names.split(), Counterpart(function, shape, content)))

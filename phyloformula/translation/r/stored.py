@@ -39,7 +39,7 @@ def _convert(node: Any) -> Any:
     if kind not in ("STR", "LGL", "INT", "REAL") or "integer64" in classes:
         raise PhyloformulaError(f"R's type {listing(classes or [kind])} has no counterpart here")
     values = _atomic(node, attributes, classes)
-    shape = [int(each) for each in vector(_convert(attributes["dim"]))] if "dim" in attributes else []
+    shape = [int(size) for size in vector(_convert(attributes["dim"]))] if "dim" in attributes else []
     if len(shape) > 1:
         return _matrix(
             np.asarray(values).reshape(shape, order="F"),
@@ -69,7 +69,7 @@ def _matrix(values: np.ndarray, names: Any) -> pd.DataFrame:
     if values.ndim != 2:
         raise PhyloformulaError("an array of more than two dimensions has no counterpart here")
     axes = list(names.values()) if isinstance(names, dict) else names or [None, None]
-    return mark_matrix(pd.DataFrame(values, *(None if each is None else texts(each) for each in axes)))
+    return mark_matrix(pd.DataFrame(values, *(None if axis is None else texts(axis) for axis in axes)))
 
 
 def _sparse(slots: dict[str, Any], kind: str) -> pd.DataFrame:
@@ -88,8 +88,8 @@ def _list(node: Any, attributes: dict[str, Any], classes: list[str]) -> Any:
     if "grouped_df" in classes or "rowwise_df" in classes:
         raise PhyloformulaError("the table is grouped, which changes later steps. Save it after ungroup()")
     if "data.frame" in classes:
-        return _frame(names, [_convert(each) for each in node.value], _convert(attributes["row.names"]))
-    items = [_simplified(_convert(each)) for each in node.value]
+        return _frame(names, [_convert(column) for column in node.value], _convert(attributes["row.names"]))
+    items = [_simplified(_convert(item)) for item in node.value]
     return dict(zip(names, items, strict=True)) if names and len(set(names)) == len(names) else items
 
 

@@ -50,7 +50,7 @@ def file_text(file: Any, encoding: str = "") -> str:
 def _records(text: str, sep: str, quote: str, comment: str, trim: bool, is_readr: bool) -> Iterator[list[str]]:
     """Yield the fields of each line that is not blank. With a separator, R sees quotes anywhere in a field."""
     quoted = "|".join(f"{mark}(?:[^{mark}]|{mark}{mark})*+{mark}" for mark in map(re.escape, quote)) or "(?!)"
-    stops = re.escape(sep + comment) + r"\n" + r" \t" * (not sep)
+    stops = re.escape(sep + comment) + r"\n" + (r" \t" if not sep else "")
     opens = f"[{re.escape(quote)}]" if quote else "(?!)"
     if sep and not is_readr:
         field = f"(?:{quoted}|[^{stops}{re.escape(quote)}]++)*+"
@@ -103,23 +103,23 @@ def _converted(
     if kind in ("character", "factor"):
         return as_factor(words) if kind == "factor" else words
     codes, found = pd.factorize(words)
-    distinct = [each.strip() for each in found]
-    if all(each in TRUTH_OF_TEXT or not each for each in distinct) and kind in (None, "logical"):
-        return as_logical(np.array([*(TRUTH_OF_TEXT.get(each, np.nan) for each in distinct), np.nan])[codes])
+    distinct = [word.strip() for word in found]
+    if all(word in TRUTH_OF_TEXT or not word for word in distinct) and kind in (None, "logical"):
+        return as_logical(np.array([*(TRUTH_OF_TEXT.get(word, np.nan) for word in distinct), np.nan])[codes])
     if dec != ".":
-        distinct = [each.translate(str.maketrans(dec + ".", "." + dec)) for each in distinct]
+        distinct = [word.translate(str.maketrans(dec + ".", "." + dec)) for word in distinct]
     if is_readr:
-        if all(re.fullmatch(r"\d{4}-\d\d-\d\d", each) for each in distinct):
+        if all(re.fullmatch(r"\d{4}-\d\d-\d\d", word) for word in distinct):
             return pd.to_datetime(series(words), errors="coerce")
-        if any(re.match(r"0\d", each) for each in distinct):
+        if any(re.match(r"0\d", word) for word in distinct):
             return words
-        distinct = [each.replace(",", "") if GROUPED.fullmatch(each) else each for each in distinct]
-    if not all(not each or NUMBER.fullmatch(each) for each in distinct):
+        distinct = [word.replace(",", "") if GROUPED.fullmatch(word) else word for word in distinct]
+    if not all(not word or NUMBER.fullmatch(word) for word in distinct):
         if kind is not None:
             raise PhyloformulaError(f"a column is declared as {kind}, but holds text. Correct colClasses")
         return words
-    numbers = np.array([*(float(each or "nan") for each in distinct), np.nan])[codes]
-    is_whole = all(each.lstrip("+-").isdigit() for each in distinct) and (abs(numbers) <= LARGEST_INTEGER).all()
+    numbers = np.array([*(float(word or "nan") for word in distinct), np.nan])[codes]
+    is_whole = all(word.lstrip("+-").isdigit() for word in distinct) and (abs(numbers) <= LARGEST_INTEGER).all()
     return numbers.astype(int) if is_whole else numbers
 
 
@@ -155,22 +155,25 @@ def read_table(
     file_encoding: str = "",
     encoding: str = "unknown",
 ) -> pd.DataFrame:
-    """Only `NA` is missing in text, names are made valid, and a header one field short means row names."""
+    """R's `read.table`.
+
+    Only `NA` is missing in text, names are made valid, and a header one field short means row names.
+    """
     text = file_text(file, file_encoding or encoding.replace("unknown", ""))
     try:
         rows = _rows(text, skip, sep, quote, comment_char, strip_white, False)
         width = max(map(len, rows[:5]))
         is_short = len(rows[0]) == width - 1 and header is not False
-        names = [each.strip() for each in rows.pop(0)] if header or is_short else [f"V{j + 1}" for j in range(width)]
-        names = ["row.names"] * is_short + (names if col_names is None else texts(col_names))
+        names = [name.strip() for name in rows.pop(0)] if header or is_short else [f"V{j + 1}" for j in range(width)]
+        names = (["row.names"] if is_short else []) + (names if col_names is None else texts(col_names))
         names = column_names(names) if check_names else names
         cells = _cells(rows[: int(nrows) if nrows > 0 else None], len(names), fill)
         kinds = _classes(col_classes, names)
         keys = 1 if is_short and row_names is ... else row_names
         kinds = ["character", *kinds[1:]] if is_short else kinds
         columns = [
-            series(_converted(each, texts(na_strings), dec, kind=kind)).rename(name)
-            for name, each, kind in zip(names, cells, kinds, strict=True)
+            series(_converted(words, texts(na_strings), dec, kind=kind)).rename(name)
+            for name, words, kind in zip(names, cells, kinds, strict=True)
             if kind != "NULL"
         ]
         frame = _with_row_names(pd.concat(columns, axis=1), keys)
@@ -228,7 +231,7 @@ def read_tibble(
     skip: int = 0,
     dec: str = ".",
 ) -> pd.DataFrame:
-    """readr's rules: names stay as they are, blanks are NA, spaces are trimmed, and `007` is text."""
+    """Read a table by readr's rules: names stay as they are, blanks are NA, spaces are trimmed, `007` is text."""
     text = file_text(file)
     try:
         rows = _rows(text, skip, delim, quote, comment, trim_ws, True)
@@ -245,7 +248,7 @@ def read_tibble(
 
 
 def repaired_names(names: list[str]) -> list[str]:
-    """The tidyverse adds the position to a name that is blank or repeated."""
+    """Return names as the tidyverse repairs them: a blank or repeated one gets its position added."""
     repeated = pd.Index(names).duplicated(keep=False)
     return [f"{name}...{j + 1}" if not name or repeated[j] else name for j, name in enumerate(names)]
 
@@ -280,9 +283,9 @@ def _typed(cells: np.ndarray, missing: list[str], dec: str, kind: str) -> Vector
 
 @stands_for("write.csv", "unknown")
 def write_csv(x: Any, file: Any, *, row_names: bool = True, na: str = "NA", quote: bool = True) -> None:
-    """Values are quoted only where they must be, whatever `quote` says."""
+    """R's `write.csv`. Values are quoted only where they must be, whatever `quote` says."""
     frame = x.to_frame("x") if isinstance(x, pd.Series) else take(x, ..., ..., drop=False)
-    words = frame.apply(lambda each: each.map(label, na_action="ignore") if each.dtype.kind == "b" else each)
+    words = frame.apply(lambda column: column.map(label, na_action="ignore") if column.dtype.kind == "b" else column)
     set_rownames(words, rownames(frame)).to_csv(single(file), index=row_names, na_rep=na, float_format="%.15g")
 
 

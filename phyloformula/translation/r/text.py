@@ -45,7 +45,7 @@ def toupper(x: Any) -> Any:
 
 @stands_for("trimws str_trim", "elementwise", "text")
 def trimws(x: Any) -> Any:
-    return _each_text(lambda each: each.strip(" \t\r\n"), x)
+    return _each_text(lambda text: text.strip(" \t\r\n"), x)
 
 
 @stands_for("substr", "elementwise", "text")
@@ -55,7 +55,7 @@ def substr(x: Any, start: Any, stop: Any) -> Any:
 
 @stands_for("substr<-", "elementwise", "text")
 def set_substr(x: Any, value: Any, start: Any, stop: Any) -> Any:
-    """As many characters are replaced as both the range and the value have, so the length stays."""
+    """R's `substr<-`. As many characters are replaced as both the range and the value have, so the length stays."""
 
     def splice(text: str | None, new: str | None, first: float, last: float) -> str | None:
         if text is None or new is None or np.isnan(first + last):
@@ -73,10 +73,12 @@ def set_substr(x: Any, value: Any, start: Any, stop: Any) -> Any:
 
 @stands_for("paste", "paired", "text")
 def paste(*values: Any, sep: str = " ", collapse: str | None = None) -> Any:
-    """NA is written as "NA"."""
+    """R's `paste`. NA is written as "NA"."""
     glue = partial(FUNCTIONS["paste"], sep=vector(sep))
-    present = [each if len(vector(each)) else "" for each in values if each is not None]
-    joined = elementwise(glue, *present) if any(len(vector(each)) for each in values) else series(as_text(vector(None)))
+    present = [value if len(vector(value)) else "" for value in values if value is not None]
+    joined = (
+        elementwise(glue, *present) if any(len(vector(value)) for value in values) else series(as_text(vector(None)))
+    )
     return joined if collapse is None else collapse.join(texts(joined))
 
 
@@ -154,9 +156,9 @@ def str_replace_all(string: Any, pattern: Any, replacement: Any) -> Any:
 
 @stands_for("grepl", "paired", "certain")
 def grepl(pattern: Any, x: Any, ignore_case: bool = False, perl: bool = False, fixed: bool = False) -> Any:
-    """NA does not match."""
+    """R's `grepl`. NA does not match."""
     search = regex(pattern, ignore_case, perl, fixed).search
-    return elementwise(lambda values: logical([each is not None and bool(search(each)) for each in as_text(values)]), x)
+    return elementwise(lambda values: logical([text is not None and bool(search(text)) for text in as_text(values)]), x)
 
 
 @stands_for("grep", "vector")
@@ -174,7 +176,7 @@ def str_detect(string: Any, pattern: Any) -> Any:
 
 @stands_for("str_extract", "elementwise", "text")
 def str_extract(string: Any, pattern: Any, group: Any = 0) -> Any:
-    """The first match, or NA if there is none."""
+    """stringr's `str_extract`. The first match, or NA if there is none."""
     search = regex(pattern).search
     return _each_text(lambda text: found[int(single(group))] if (found := search(text)) else None, string)
 
@@ -182,7 +184,7 @@ def str_extract(string: Any, pattern: Any, group: Any = 0) -> Any:
 def syntactic(name: str) -> str:
     """Return a name as `make.names` does: `mass (g)` becomes `mass..g.`, and `2x` becomes `X2x`."""
     name = re.sub(r"[^\w.]", ".", name if re.match(r"[^\W\d_]|\.(?!\d)", name) else "X" + name)
-    return name + "." * (name in RESERVED.split())
+    return name + ("." if name in RESERVED.split() else "")
 
 
 def distinct_names(names: list[str], sep: str = ".") -> list[str]:
@@ -214,7 +216,7 @@ def make_names(names: Any) -> Any:
 
 @stands_for("dirname", "elementwise", "text")
 def dirname(path: Any) -> Any:
-    return _each_text(lambda each: Path(each).parent.as_posix(), path)
+    return _each_text(lambda text: Path(text).parent.as_posix(), path)
 
 
 @stands_for("nchar", "elementwise", "number")

@@ -36,24 +36,24 @@ from phyloformula.trees.tree import Tree
 
 def c(*values: Any) -> Any:
     """Join vectors, or collect trees, priors and lists in a list."""
-    if any(is_list(each) or isinstance(each, Tree | Prior) for each in values):
-        return [each for value in values for each in (value if is_list(value) else [value] * (value is not None))]
-    vectors = [vector(each) for each in values]
+    if any(is_list(value) or isinstance(value, Tree | Prior) for value in values):
+        return [item for value in values if value is not None for item in (value if is_list(value) else [value])]
+    vectors = [vector(value) for value in values]
     # Only factors that are joined with nothing else keep their labels.
     mixed = not all(map(is_factor, vectors))
-    joined = join([ranks(each) + 1 if mixed and is_factor(each) else each for each in vectors])
-    if not any(is_named(each) and each.ndim == 1 for each in values):
+    joined = join([ranks(part) + 1 if mixed and is_factor(part) else part for part in vectors])
+    if not any(is_named(value) and value.ndim == 1 for value in values):
         return series(joined)
     names = [
-        value.index if is_named(value) and value.ndim == 1 else [""] * len(each)
-        for value, each in zip(values, vectors, strict=True)
+        value.index if is_named(value) and value.ndim == 1 else [""] * len(elements)
+        for value, elements in zip(values, vectors, strict=True)
     ]
-    return series(joined, [name for each in names for name in each])
+    return series(joined, [name for group in names for name in group])
 
 
 @stands_for(":", "vector", "number")
 def span(start: Any, stop: Any) -> pd.Series:
-    """Both ends are included, and it counts down if `stop` is the smaller."""
+    """R's `:`. Both ends are included, and it counts down if `stop` is the smaller."""
     return seq(start, stop)
 
 
@@ -98,7 +98,7 @@ def rep(x: Any, times: Any = 1, length_out: Any = None, each: Any = 1) -> Any:
 
 @stands_for("length", "scalar", "number")
 def length(x: Any) -> int:
-    """The length of a data frame is its number of columns."""
+    """R's `length`. The length of a data frame is its number of columns."""
     if isinstance(x, pd.DataFrame):
         return x.size if is_matrix(x) else x.shape[1]
     return len(x) if is_list(x) or isinstance(x, dict | pd.Series) else len(vector(x))
@@ -106,7 +106,9 @@ def length(x: Any) -> int:
 
 def _row_identities(x: Any) -> np.ndarray:
     return (
-        identities(*(vector(each) for _, each in x.items())) if isinstance(x, pd.DataFrame) else identities(vector(x))
+        identities(*(vector(column) for _, column in x.items()))
+        if isinstance(x, pd.DataFrame)
+        else identities(vector(x))
     )
 
 
@@ -158,7 +160,7 @@ def which(x: Any) -> pd.Series:
 
 @stands_for("order", "vector", "number")
 def order(*keys: Any, decreasing: bool = False) -> pd.Series:
-    """Ties keep their order, and NA comes last."""
+    """R's `order`. Ties keep their order, and NA comes last."""
     return series(np.lexsort([ranks(vector(key)) * (-1 if decreasing else 1) for key in reversed(keys)]) + 1)
 
 
@@ -272,6 +274,6 @@ def zeros(length: Any = 0) -> pd.Series:
 
 @stands_for("identical", "scalar", "certain")
 def identical(x: Any, y: Any) -> bool:
-    """Only vectors are compared, and R's two types of number count as one."""
-    a, b = (series(join([vector(each)])) for each in (x, y))
+    """R's `identical`. Only vectors are compared, and R's two types of number count as one."""
+    a, b = (series(join([vector(value)])) for value in (x, y))
     return bool(a.equals(b))

@@ -19,7 +19,7 @@ type Expression = Callable[[Any], Any]
 
 
 def _groups(frame: pd.DataFrame, by: Sequence[str]) -> list[np.ndarray]:
-    """Groups are sorted by bytes, with NA as a group of its own at the end."""
+    """Return the rows of each group. Groups are sorted by bytes, with NA as a group of its own at the end."""
     return groups_of([column(frame, name) for name in by], by_bytes=True) if by else [np.arange(len(frame))]
 
 
@@ -41,7 +41,7 @@ class _Group(Mapping[str, pd.Series]):
 
 
 def _parts(frame: pd.DataFrame, groups: list[np.ndarray]) -> list[_Group]:
-    columns = {str(name): each.array for name, each in frame.items()}
+    columns = {str(name): values.array for name, values in frame.items()}
     return [_Group(columns, rows) for rows in groups]
 
 
@@ -66,7 +66,7 @@ def subset(frame: Any, condition: Expression) -> pd.DataFrame:
 
 
 def mutate(frame: pd.DataFrame, by: Sequence[str] = (), /, **columns: Expression | None) -> pd.DataFrame:
-    """Each column sees those before it, in the groups that there were at the start. None removes one."""
+    """dplyr's `mutate`. Each column sees those before it, in the groups there were at the start. None removes one."""
     groups = _groups(frame, by)
     for name, expression in columns.items():
         frame = set_element(frame, name, expression and _in_groups(frame, groups, expression))
@@ -74,7 +74,7 @@ def mutate(frame: pd.DataFrame, by: Sequence[str] = (), /, **columns: Expression
 
 
 def transform(frame: pd.DataFrame, /, **columns: Expression | None) -> pd.DataFrame:
-    """Every column is computed from the data as they were."""
+    """Base R's `transform`, which computes every column from the data as they were."""
     result = frame
     for name, expression in columns.items():
         result = set_element(result, name, expression and expression(frame))
@@ -105,7 +105,7 @@ def summarise(frame: pd.DataFrame, by: Sequence[str] = (), /, **columns: Callabl
     result, parts = result.reset_index(drop=True), _parts(frame, groups)
     for name, expression in columns.items():
         values = [vector(expression(part)) for part in parts]
-        if any(len(each) != 1 for each in values):
+        if any(len(value) != 1 for value in values):
             raise PhyloformulaError(f"The summary '{name}' must be one value for each group.")
         for part, value in zip(parts, values, strict=True):
             part.summaries[name] = value
@@ -124,7 +124,7 @@ def keep_groups(frame: pd.DataFrame, by: Sequence[str], *choices: Any) -> pd.Dat
 
 
 def rename(frame: pd.DataFrame, /, **columns: Any) -> pd.DataFrame:
-    """Each keyword is a new name, and its value the old one."""
+    """dplyr's `rename`. Each keyword is a new name, and its value the old one."""
     return frame.rename(columns={chosen(frame, old)[0]: new for new, old in columns.items()})
 
 
@@ -133,7 +133,7 @@ def desc(x: Any) -> pd.Series:
 
 
 def arrange(frame: pd.DataFrame, *keys: Expression) -> pd.DataFrame:
-    """Text is sorted by bytes, NA comes last, and ties keep their order."""
+    """dplyr's `arrange`. Text is sorted by bytes, NA comes last, and ties keep their order."""
     columns = [ranks(vector(recycle(key(frame), frame)), by_bytes=True) for key in reversed(keys)]
     return numbered(frame.iloc[np.lexsort(columns)]) if keys else frame.copy()
 

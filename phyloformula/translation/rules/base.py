@@ -6,11 +6,21 @@ from dataclasses import replace
 from phyloformula.rlang.nodes import Argument, Call, Name, Node, Text, split, unwrap
 from phyloformula.rlang.parser import parse
 from phyloformula.translation.expressions import Mask, Translator, call_of, named_only, refusal, rule, word
-from phyloformula.translation.python import SEALED, Value, frame, held, invoke, literal, mapping, quote, sequence
+from phyloformula.translation.python import (
+    SEALED,
+    Value,
+    code_to_store,
+    frame,
+    invoke,
+    literal,
+    mapping,
+    quote,
+    sequence,
+)
 from phyloformula.translation.r.registry import COUNTERPARTS
 from phyloformula.translation.rules.dplyr import choices, step, table
 from phyloformula.translation.rules.functions import as_lambda
-from phyloformula.translation.syntax import plain, sides
+from phyloformula.translation.syntax import assignment_sides, plain
 
 
 @rule("I identity invisible suppressWarnings suppressMessages suppressPackageStartupMessages unname")
@@ -21,25 +31,25 @@ def _unchanged(translate: Translator, node: Call) -> Value:
 
 @rule("c")
 def _combine(translate: Translator, node: Call) -> Value:
-    values, names = [translate(each) for each in node.operands], [name or "" for name, _ in node.arguments]
+    values, names = [translate(operand) for operand in node.operands], [name or "" for name, _ in node.arguments]
     if not values:
         return Value("None", "null")
-    if any(each.shape == "prior" for each in values):
+    if any(value.shape == "prior" for value in values):
         return Value(sequence(values), "prior")
-    if any(each.shape in SEALED for each in values):
-        if any(names) or any(each.shape not in ("formula", "family") for each in values):
+    if any(value.shape in SEALED for value in values):
+        if any(names) or any(value.shape not in ("formula", "family") for value in values):
             raise refusal("c() of fits or their results is not translated.")
         return Value(sequence(values), "list", values[0].shape)
     if any(names) and not all(names):  # the others keep any names of their own
         pairs = zip(names, values, strict=True)
-        values, names = [call_of("setNames", each, literal(name)) if name else each for name, each in pairs], []
-    contents = {each.content for each in values}
-    is_simple = len(contents) == 1 and "unknown" not in contents and all(each.shape == "scalar" for each in values)
+        values, names = [call_of("setNames", value, literal(name)) if name else value for name, value in pairs], []
+    contents = {value.content for value in values}
+    is_simple = len(contents) == 1 and "unknown" not in contents and all(value.shape == "scalar" for value in values)
     if len(values) == 1 and is_simple and not any(names):
         return values[0]
     content = contents.pop() if len(contents) == 1 else "unknown"
-    is_data = all(each.shape in ("scalar", "vector", "null") for each in values)
-    constant = [each.constant for each in values] if is_simple else None
+    is_data = all(value.shape in ("scalar", "vector", "null") for value in values)
+    constant = [value.constant for value in values] if is_simple else None
     result = Value(
         sequence(values) if is_simple else invoke("r.c", *values),
         "vector" if is_data else "unknown",
@@ -51,14 +61,16 @@ def _combine(translate: Translator, node: Call) -> Value:
 
 @rule("list")
 def _list(translate: Translator, node: Call) -> Value:
-    values = [translate(each) for each in node.operands]
-    if any(each.groups for each in values):
+    values = [translate(operand) for operand in node.operands]
+    if any(value.groups for value in values):
         raise refusal("A list of grouped data is not translated. Call ungroup() first.")
-    is_from_trees = values and all(each.content == "vcv" for each in values)
-    content = next((each.shape for each in values if each.shape in SEALED), "vcv" if is_from_trees else "unknown")
+    is_from_trees = values and all(value.content == "vcv" for value in values)
+    content = next((value.shape for value in values if value.shape in SEALED), "vcv" if is_from_trees else "unknown")
     if not any(name for name, _ in node.arguments):
-        return Value(sequence(map(held, values)), "list", content)
-    return Value(mapping(dict(zip(named_only(node, node.arguments), map(held, values), strict=True))), "list", content)
+        return Value(sequence(map(code_to_store, values)), "list", content)
+    return Value(
+        mapping(dict(zip(named_only(node, node.arguments), map(code_to_store, values), strict=True))), "list", content
+    )
 
 
 @rule("data.frame cbind tibble data_frame bind_cols")
@@ -82,13 +94,15 @@ def _new_frame(translate: Translator, node: Call) -> Value:
             parts.append(value)
         else:
             key = name or (argument.name if isinstance(argument, Name) else argument.text)
-            parts += [] if parts and isinstance(parts[-1], dict) and key not in parts[-1] else [{}]
-            parts[-1][key] = value  # type: ignore[index]
-    tables = [each for each in parts if isinstance(each, Value)]
-    is_matrix = node.name == "cbind" and not any(each.shape == "frame" or each.content == "table" for each in tables)
+            if parts and isinstance(last := parts[-1], dict) and key not in last:
+                last[key] = value
+            else:
+                parts.append({key: value})
+    tables = [part for part in parts if isinstance(part, Value)]
+    is_matrix = node.name == "cbind" and not any(table.shape == "frame" or table.content == "table" for table in tables)
     if is_matrix:
         return _bound_columns(translate, node)
-    code = invoke("r.data_frame", *(mapping(each) if isinstance(each, dict) else each for each in parts), **options)
+    code = invoke("r.data_frame", *(mapping(part) if isinstance(part, dict) else part for part in parts), **options)
     groups = tables[0].groups if tables and node.name in ("cbind", "bind_cols") else ()
     return replace(frame(code, groups), content="tibble" if is_tibble else "unknown")
 
@@ -104,18 +118,21 @@ def counts_as_frame(translate: Translator, node: Call) -> Value | None:
 
 
 def _bound_columns(translate: Translator, node: Call) -> Value:
-    """Whether this `cbind` gives a data frame or a matrix shows only when it runs. A variable names its column."""
-    names = [name or (each.name if isinstance(each, Name) else "") for name, each in node.arguments]
+    """Translate a `cbind` that may give a data frame or a matrix, which shows only when it runs."""
+    names = [name or (value.name if isinstance(value, Name) else "") for name, value in node.arguments]
     return Value(
         invoke(
             "r.cbind",
-            *(f"({quote(name)}, {translate.data(each)})" for name, each in zip(names, node.operands, strict=True)),
+            *(
+                f"({quote(name)}, {translate.data(operand)})"
+                for name, operand in zip(names, node.operands, strict=True)
+            ),
         )
     )
 
 
 def _new_column(translate: Translator, node: Node, earlier: list[Value | dict[str, Value]]) -> Value:
-    """In `tibble()`, a column sees those before it."""
+    """Translate one column of a new table. In `tibble()`, it sees the `earlier` ones."""
     columns = {name: value for part in earlier if isinstance(part, dict) for name, value in part.items()}
     with translate.scope(translate.mask, columns):
         return translate.data(node)
@@ -123,10 +140,10 @@ def _new_column(translate: Translator, node: Node, earlier: list[Value | dict[st
 
 @rule("rbind")
 def _rbind(translate: Translator, node: Call) -> Value:
-    values = [translate(each) for each in node.operands]
-    if any(each.shape == "prior" for each in values):
+    values = [translate(operand) for operand in node.operands]
+    if any(value.shape == "prior" for value in values):
         return Value(sequence(values), "prior")
-    if any(each.shape not in ("frame", "unknown", "null") for each in values):
+    if any(value.shape not in ("frame", "unknown", "null") for value in values):
         raise refusal("rbind() is only translated for data frames.")
     return translate.counterpart(COUNTERPARTS["rbind"], node)
 
@@ -163,8 +180,8 @@ def _transform(translate: Translator, node: Call) -> Value:
 
 def _split_off(node: Call, *names: str) -> tuple[Call, list[Argument]]:
     """Separate the arguments that are passed on to a function, such as `na.rm`."""
-    own = [each for each in node.arguments if each.name is None or each.name in names]
-    return replace(node, arguments=tuple(own)), [each for each in node.arguments if each not in own]
+    own = [argument for argument in node.arguments if argument.name is None or argument.name in names]
+    return replace(node, arguments=tuple(own)), [argument for argument in node.arguments if argument not in own]
 
 
 @rule("aggregate")
@@ -182,10 +199,10 @@ def _aggregate(translate: Translator, node: Call) -> Value:
         return frame(invoke("r.aggregate", translate.data(first), mapping(keys), function))
     left, right = first.operands
     values = left.operands if isinstance(left, Call) and left.name == "cbind" else [left]
-    if any(not isinstance(each, Name) or each.name == "." for each in (*values, *split(right, "+"))):
+    if any(not isinstance(column, Name) or column.name == "." for column in (*values, *split(right, "+"))):
         raise refusal("Only column names are translated in the formula of aggregate().")
     with translate.scope(Mask(translate.data(by))):
-        columns = [mapping({each.text: translate(each) for each in side}) for side in (values, split(right, "+"))]
+        columns = [mapping({column.text: translate(column) for column in side}) for side in (values, split(right, "+"))]
     return frame(invoke("r.aggregate", *columns, function, omit=True))
 
 
@@ -226,8 +243,11 @@ def _as_numeric(translate: Translator, node: Call) -> Value:
 def _within(translate: Translator, node: Call) -> Value:
     arguments, _ = node.bind(["data", "expr"], required=2)
     data, block = table(translate, arguments["data"]), arguments["expr"]
-    steps = [sides(each) for each in (block.operands if isinstance(block, Call) and block.name == "{" else [block])]
-    if not all(each and isinstance(each[0], Name) for each in steps):
+    steps = [
+        assignment_sides(statement)
+        for statement in (block.operands if isinstance(block, Call) and block.name == "{" else [block])
+    ]
+    if not all(assigned and isinstance(assigned[0], Name) for assigned in steps):
         raise refusal("within() is only translated for assignments to whole columns.")
     pairs = [
         f"({quote(word(name))}, {translate.of_rows(translate.on_rows(value)[0])})"
@@ -242,5 +262,5 @@ def _glue(translate: Translator, node: Call) -> Value:
     if not isinstance(template, Text) or re.search(r"\{\{|\}\}|\n", template.value):
         raise refusal(f"{node.name}() is only translated for one line of text with names in braces.")
     pieces = re.split(r"\{([^{}]*)\}", template.value)
-    values = [translate.data(parse(each)) if j % 2 else literal(each) for j, each in enumerate(pieces) if each]
+    values = [translate.data(parse(piece)) if j % 2 else literal(piece) for j, piece in enumerate(pieces) if piece]
     return call_of("paste0", *values)

@@ -31,15 +31,15 @@ def step(data: Value, verb: str, /, *positional: object, **named: object) -> Val
     return replace(frame(code, data.groups, piped), content=data.content)
 
 
-def _open(translate: Translator, node: Call, *options: str) -> tuple[Value, list[Argument], dict[str, Node]]:
+def _verb_arguments(translate: Translator, node: Call, *options: str) -> tuple[Value, list[Argument], dict[str, Node]]:
     """Return a verb's data, its expressions, and its options, whose names start with a dot."""
     if not node.arguments or node.arguments[0].name not in (None, ".data", "data", "x"):
         raise refusal(f"{node.name}() needs the data first.")
-    rest = [each for each in node.arguments[1:] if each.name or each.value.text]
+    rest = [argument for argument in node.arguments[1:] if argument.name or argument.value.text]
     given = {name: value for name, value in rest if name and (name.startswith(".") or name in options)}
     if unknown := [name for name in given if name not in options]:
         raise refusal(f"The argument '{unknown[0]}' of {node.name}() is not translated.")
-    return table(translate, node.operands[0]), [each for each in rest if each.name not in given], given
+    return table(translate, node.operands[0]), [argument for argument in rest if argument.name not in given], given
 
 
 def _by(data: Value, options: dict[str, Node]) -> tuple[str, ...]:
@@ -49,12 +49,12 @@ def _by(data: Value, options: dict[str, Node]) -> tuple[str, ...]:
     return tuple(map(word, by.operands if isinstance(by, Call) and by.name == "c" else [by]))
 
 
-def _listed(groups: Iterable[str]) -> list[str]:
+def _groups_argument(groups: Iterable[str]) -> list[str]:
     return [sequence(map(quote, groups))] if groups else []
 
 
-def _keyword(groups: Iterable[str]) -> dict[str, str]:
-    return {"by": _listed(groups)[0]} if groups else {}
+def _groups_keyword(groups: Iterable[str]) -> dict[str, str]:
+    return {"by": _groups_argument(groups)[0]} if groups else {}
 
 
 def _unnamed(node: Call, expressions: Sequence[Argument]) -> list[Node]:
@@ -85,7 +85,7 @@ def _choice(translate: Translator, node: Node) -> str:
         return inner if node.name == "-" else f"[{inner}]"
     if node.name in ("c", "vars"):
         return sequence(choices(translate, parts))
-    if node.name == ":" and not any(is_call(each, "-") for each in parts):
+    if node.name == ":" and not any(is_call(part, "-") for part in parts):
         return invoke("r.through", *choices(translate, parts))
     if node.name == "everything" and not parts:
         return "r.everything()"
@@ -100,22 +100,22 @@ def _choice(translate: Translator, node: Node) -> str:
 
 @rule("filter")
 def _filter(translate: Translator, node: Call) -> Value:
-    data, expressions, options = _open(translate, node, ".by")
-    conditions = [translate.on_rows(each)[0] for each in _unnamed(node, expressions)]
+    data, expressions, options = _verb_arguments(translate, node, ".by")
+    conditions = [translate.on_rows(condition)[0] for condition in _unnamed(node, expressions)]
     return step(
         data,
         "filter",
-        *(translate.of_rows(each.selects or each) for each in conditions),
-        **_keyword(_by(data, options)),
+        *(translate.of_rows(condition.selects or condition) for condition in conditions),
+        **_groups_keyword(_by(data, options)),
     )
 
 
 def _across(translate: Translator, data: Value, verb: str, node: Call, groups: Sequence[str]) -> Value:
-    own = [each for each in node.arguments if each.name != "na.rm"]
+    own = [argument for argument in node.arguments if argument.name != "na.rm"]
     bound, _ = replace(node, arguments=tuple(own)).bind([".cols", ".fns"], required=2)
     with translate.scope(None, closed=True):  # a bare name in the function may be another column
-        function = as_lambda(translate, bound[".fns"], [each for each in node.arguments if each not in own])
-    return step(data, f"{verb}_across", *choices(translate, [bound[".cols"]]), function, **_keyword(groups))
+        function = as_lambda(translate, bound[".fns"], [argument for argument in node.arguments if argument not in own])
+    return step(data, f"{verb}_across", *choices(translate, [bound[".cols"]]), function, **_groups_keyword(groups))
 
 
 def _mutated(translate: Translator, data: Value, expressions: Sequence[Argument], groups: Sequence[str]) -> Value:
@@ -124,7 +124,7 @@ def _mutated(translate: Translator, data: Value, expressions: Sequence[Argument]
 
     def flushed() -> Value:
         if not columns or not is_plain or "self" in columns:
-            return step(data, "mutate", *_listed(groups), **columns) if columns else data
+            return step(data, "mutate", *_groups_argument(groups), **columns) if columns else data
         code = f"{data.piped or data.at()}.assign({arguments([], columns)})"
         return replace(frame(code, data.groups, code), content=data.content)
 
@@ -143,13 +143,13 @@ def _mutated(translate: Translator, data: Value, expressions: Sequence[Argument]
 
 @rule("mutate transmute")
 def _mutate(translate: Translator, node: Call) -> Value:
-    data, expressions, options = _open(translate, node, ".by")
+    data, expressions, options = _verb_arguments(translate, node, ".by")
     result = _mutated(translate, data, expressions, _by(data, options))
     if node.name == "mutate":
         return result
     if any(is_call(value, "across") for _, value in expressions):
         raise refusal("across() in transmute() is not translated.")
-    return _selected(result, [quote(_label(*each)) for each in expressions])
+    return _selected(result, [quote(_label(*argument)) for argument in expressions])
 
 
 @rule("mutate_at mutate_if mutate_all summarise_at summarise_if summarise_all summarize_at summarize_if summarize_all")
@@ -161,24 +161,24 @@ def _scoped(translate: Translator, node: Call) -> Value:
     )
     if any(name not in (None, "na.rm") for name, _ in node.arguments) or not rest:
         raise refusal(f"Named arguments of {node.name}() are not translated.")
-    columns = (
-        call("everything")
-        if scope == "all"
-        else call("where", rest.pop(0).value)
-        if scope == "if"
-        else rest.pop(0).value
-    )
+    columns: Node
+    if scope == "all":
+        columns = call("everything")
+    elif scope == "if":
+        columns = call("where", rest.pop(0).value)
+    else:
+        columns = rest.pop(0).value
     across = Call(Name("across"), (Argument(None, columns), *rest))
     return (_mutate if verb == "mutate" else _summarise)(translate, Call(Name(verb), (*head, Argument(None, across))))
 
 
 @rule("group_by")
 def _group_by(translate: Translator, node: Call) -> Value:
-    data, expressions, _ = _open(translate, node)
+    data, expressions, _ = _verb_arguments(translate, node)
     if any(name is None and not isinstance(value, Name) for name, value in expressions):
         raise refusal("group_by() is only translated for column names and named expressions.")
-    data = _mutated(translate, data, [each for each in expressions if each.name], ())
-    return replace(data, groups=tuple(dict.fromkeys(_label(*each) for each in expressions)), content="tibble")
+    data = _mutated(translate, data, [argument for argument in expressions if argument.name], ())
+    return replace(data, groups=tuple(dict.fromkeys(_label(*argument) for argument in expressions)), content="tibble")
 
 
 @rule("ungroup")
@@ -188,43 +188,49 @@ def _ungroup(translate: Translator, node: Call) -> Value:
 
 @rule("summarise summarize")
 def _summarise(translate: Translator, node: Call) -> Value:
-    data, expressions, options = _open(translate, node, ".groups")
+    data, expressions, options = _verb_arguments(translate, node, ".groups")
     kept = {"drop_last": data.groups[:-1], "drop": (), "keep": data.groups}
     if (choice := word(options.get(".groups", Text("drop_last")))) not in kept:
         raise refusal(f".groups = '{choice}' is not translated.")
     if len(expressions) == 1 and isinstance(first := expressions[0].value, Call) and first.name == "across":
         return replace(_across(translate, data, "summarise", first, data.groups), groups=kept[choice])
     columns: dict[str, str] = {}
-    for name, value in named_only(node, [Argument(_label(*each), each.value) for each in expressions]).items():
+    for name, value in named_only(
+        node, [Argument(_label(*argument), argument.value) for argument in expressions]
+    ).items():
         columns[name] = translate.of_rows(translate.on_rows(value, frozenset(columns))[0])
-    return replace(step(data, "summarise", *_listed(data.groups), **columns), groups=kept[choice])
+    return replace(step(data, "summarise", *_groups_argument(data.groups), **columns), groups=kept[choice])
 
 
 @rule("count tally")
 def _count(translate: Translator, node: Call) -> Value:
-    data, expressions, options = _open(translate, node, "name")
+    data, expressions, options = _verb_arguments(translate, node, "name")
     groups = list(dict.fromkeys([*data.groups, *map(word, _unnamed(node, expressions))]))
     if (name := word(options.get("name", Text("n")))) in groups or (node.name == "tally" and expressions):
         raise refusal(f"This use of {node.name}() is not translated.")
-    counted = step(data, "summarise", *_listed(groups), **{name: "len"})
+    counted = step(data, "summarise", *_groups_argument(groups), **{name: "len"})
     return replace(counted, groups=data.groups if node.name == "count" else data.groups[:-1])
 
 
 def _selected(data: Value, chosen: list[str]) -> Value:
-    return step(data, "keep_groups", *_listed(data.groups), *chosen) if data.groups else step(data, "select", *chosen)
+    return (
+        step(data, "keep_groups", *_groups_argument(data.groups), *chosen)
+        if data.groups
+        else step(data, "select", *chosen)
+    )
 
 
 def _renamed(translate: Translator, data: Value, names: dict[str, Node]) -> Value:
-    if data.groups and not all(isinstance(each, Name | Text) for each in names.values()):
+    if data.groups and not all(isinstance(old, Name | Text) for old in names.values()):
         raise refusal("Renaming grouped data by position is not translated.")
     new = {word(old): name for name, old in names.items()} if data.groups else {}
     renamed = step(data, "rename", **dict(zip(names, choices(translate, names.values()), strict=True)))
-    return replace(renamed, groups=tuple(new.get(each, each) for each in data.groups))
+    return replace(renamed, groups=tuple(new.get(group, group) for group in data.groups))
 
 
 @rule("select")
 def _select(translate: Translator, node: Call) -> Value:
-    data, expressions, _ = _open(translate, node)
+    data, expressions, _ = _verb_arguments(translate, node)
     data = _selected(data, choices(translate, [value for _, value in expressions]))
     if not (names := {name: value for name, value in expressions if name}):
         return data
@@ -236,22 +242,20 @@ def _select(translate: Translator, node: Call) -> Value:
 
 @rule("rename")
 def _rename(translate: Translator, node: Call) -> Value:
-    data, expressions, _ = _open(translate, node)
+    data, expressions, _ = _verb_arguments(translate, node)
     return _renamed(translate, data, named_only(node, expressions))
 
 
 @rule("drop_na")
 def _drop_na(translate: Translator, node: Call) -> Value:
-    data, expressions, _ = _open(translate, node)
+    data, expressions, _ = _verb_arguments(translate, node)
     return step(data, "drop_na", *choices(translate, _unnamed(node, expressions)))
 
 
 @rule("arrange")
 def _arrange(translate: Translator, node: Call) -> Value:
-    data, expressions, _ = _open(translate, node)
-    return step(
-        data, "arrange", *(translate.of_rows(translate.on_rows(each)[0]) for each in _unnamed(node, expressions))
-    )
+    data, expressions, _ = _verb_arguments(translate, node)
+    return step(data, "arrange", *(translate.of_rows(translate.on_rows(key)[0]) for key in _unnamed(node, expressions)))
 
 
 @rule("desc")
@@ -261,21 +265,21 @@ def _descending(translate: Translator, node: Call) -> Value:
 
 @rule("distinct")
 def _distinct(translate: Translator, node: Call) -> Value:
-    data, expressions, options = _open(translate, node, ".keep_all")
-    names = [word(each) for each in _unnamed(node, expressions)]
-    names = [*(each for each in data.groups if each not in names), *names] if names else []
+    data, expressions, options = _verb_arguments(translate, node, ".keep_all")
+    names = [word(column) for column in _unnamed(node, expressions)]
+    names = [*(group for group in data.groups if group not in names), *names] if names else []
     return step(
-        data, "distinct", *map(quote, names), **{key[1:]: translate.data(each) for key, each in options.items()}
+        data, "distinct", *map(quote, names), **{key[1:]: translate.data(value) for key, value in options.items()}
     )
 
 
 @rule("slice")
 def _slice(translate: Translator, node: Call) -> Value:
-    data, expressions, _ = _open(translate, node)
+    data, expressions, _ = _verb_arguments(translate, node)
     rows, _ = translate.on_rows(
         call("c", *_unnamed(node, expressions)) if len(expressions) != 1 else expressions[0].value
     )
-    return step(data, "slice_rows", translate.of_rows(rows), **_keyword(data.groups))
+    return step(data, "slice_rows", translate.of_rows(rows), **_groups_keyword(data.groups))
 
 
 @rule("pull")
@@ -309,13 +313,13 @@ def _size(translate: Translator, node: Call) -> Value:
 def _case_when(translate: Translator, node: Call) -> Value:
     bound, cases = node.bind(["...", ".default"])
     pairs = []
-    for case in (each for each in cases if each.text):
+    for case in (case for case in cases if case.text):
         if not (isinstance(case, Call) and case.name == "~" and case.is_binary):
             raise refusal("Each case of case_when() needs a `~`.")
         condition = translate.data(case.operands[0])
         pairs.append((condition.selects or condition, translate.data(case.operands[1])))
-    default = {key[1:]: translate.data(each) for key, each in bound.items()}
-    shape, rows = shared_rows([*(each for pair in pairs for each in pair), *default.values()])
+    default = {key[1:]: translate.data(value) for key, value in bound.items()}
+    shape, rows = shared_rows([*(value for pair in pairs for value in pair), *default.values()])
     code = invoke("r.case_when", *(f"({condition}, {value})" for condition, value in pairs), **default)
     return Value(code, "vector" if shape == "scalar" else shape, rows=rows)
 
@@ -335,7 +339,8 @@ def _join(translate: Translator, node: Call) -> Value:
 def _join_columns(translate: Translator, node: Node) -> str:
     if isinstance(node, Call) and node.name == "join_by":
         pairs = [
-            each.operands if isinstance(each, Call) and each.name == "==" else [each, each] for each in node.operands
+            operand.operands if isinstance(operand, Call) and operand.name == "==" else [operand, operand]
+            for operand in node.operands
         ]
         return "{" + ", ".join(f"{quote(word(pair[0]))}: {quote(word(pair[-1]))}" for pair in pairs) + "}"
     if isinstance(node, Call) and node.name == "c" and any(name for name, _ in node.arguments):

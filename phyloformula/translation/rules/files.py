@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from phyloformula.rlang.nodes import Call, Node, Text, is_call
-from phyloformula.translation.effects import FOLDER, MODEL_OPTIONS, OPTIONS, files_in, parts
+from phyloformula.translation.effects import FOLDER, MODEL_OPTIONS, OPTIONS, files_in, nodes_in
 from phyloformula.translation.expressions import Translator, apply, bind_to, named_only, refusal, rule, word
 from phyloformula.translation.python import Value, frame, invoke, literal, mapping, quote
 from phyloformula.translation.r.excel import read_excel
@@ -53,7 +53,9 @@ def _read_table(translate: Translator, node: Call) -> Value:
     (file,), named = bind_to(read_table, node)
     translate.session.depend_on(OPTIONS)
     return apply(
-        COUNTERPARTS[node.name], [path_of(translate, file)], {key: translate.data(each) for key, each in named.items()}
+        COUNTERPARTS[node.name],
+        [path_of(translate, file)],
+        {key: translate.data(value) for key, value in named.items()},
     )
 
 
@@ -63,10 +65,10 @@ def _read_tibble(translate: Translator, node: Call) -> Value:
     (file,), named = bind_to(read_tibble, replace(node, arguments=tuple(kept)))
     if ("delim" in named) != (node.name == "read_delim"):
         raise refusal(f"{node.name}() is only translated with its options named, and read_delim() with `delim`.")
-    options = {key: literal(each) for key, each in READR[node.name].items()}  # type: ignore[attr-defined]
+    options = {key: literal(value) for key, value in READR[node.name].items()}  # type: ignore[attr-defined]
     if "col_types" in named:
         options["col_types"] = _column_types(translate, named.pop("col_types"))
-    options |= {key: translate.data(each) for key, each in named.items()}
+    options |= {key: translate.data(value) for key, value in named.items()}
     return replace(frame(invoke("r.read_tibble", path_of(translate, file), **options)), content="tibble")
 
 
@@ -109,7 +111,7 @@ def _read_object(translate: Translator, node: Call) -> Value:
 
 @rule("saveRDS write_rds")
 def _save(translate: Translator, node: Call) -> Value:
-    kept = tuple(each for each in node.arguments if each.name != "compress")
+    kept = tuple(argument for argument in node.arguments if argument.name != "compress")
     arguments, _ = replace(node, arguments=kept).bind(["object" if node.name == "saveRDS" else "x", "file"], required=2)
     path = translate.data(arguments.pop("file"))
     fit = translate(*arguments.values())
@@ -124,7 +126,7 @@ def _save(translate: Translator, node: Call) -> Value:
 def _write(translate: Translator, node: Call) -> Value:
     translate.session.depend_on(FOLDER)
     positional, named = bind_to(COUNTERPARTS["write.csv"].function, node)
-    options = {key: translate.data(each) for key, each in named.items()}
+    options = {key: translate.data(value) for key, value in named.items()}
     options |= {"row_names": literal(False)} if node.name == "write_csv" else {}
     return Value(invoke("r.write_csv", *map(translate.data, positional), **options), "nothing")
 
@@ -135,12 +137,13 @@ def _load(translate: Translator, node: Call) -> Value:
     if (
         translate.session.depth
         or translate.locals
-        or len([each for each in node.arguments if each.name != "verbose"]) > 1
+        or len([argument for argument in node.arguments if argument.name != "verbose"]) > 1
     ):
         raise refusal("load() is only translated at the top of a script, with a file alone.")
     session = translate.session
     name = session.names.fresh("workspace")
-    session.workspaces += [] if session.needs else [name]
+    if not session.needs:
+        session.workspaces.append(name)
     return Value(f"{name} = {invoke('r.load', path)}", "nothing")
 
 
@@ -187,8 +190,8 @@ def _cores(translate: Translator, node: Call) -> Value:
 @rule("library require p_load")
 def _library(translate: Translator, node: Call) -> Value:
     given = [value for name, value in node.arguments if name in (None, "package", "char")]
-    names = [part.text.strip('"') for value in given for part in parts(value) if not isinstance(part, Call)]
-    translate.session.packages += [each for each in names if each not in translate.session.packages]
+    names = [part.text.strip('"') for value in given for part in nodes_in(value) if not isinstance(part, Call)]
+    translate.session.packages += [name for name in names if name not in translate.session.packages]
     return NOTHING
 
 
@@ -202,7 +205,7 @@ def _options(translate: Translator, node: Call) -> Value:
 
 @rule("set.seed")
 def _seed(translate: Translator, node: Call) -> Value:
-    """brms draws its seed from R's generator, so a seed here makes every later fit repeatable."""
+    """Record the seed for every later fit, since brms draws its own from R's generator."""
     seed = translate.data(node.bind(["seed"], required=1)[0]["seed"])
     if not isinstance(seed.constant, float) or not 0 <= seed.constant < 2**31:
         raise refusal("set.seed() is only translated for a number from 0.")
@@ -212,12 +215,12 @@ def _seed(translate: Translator, node: Call) -> Value:
 
 @rule("rm remove")
 def _remove(translate: Translator, node: Call) -> Value:
-    """The variables are forgotten, so that a later use of such a name means a column or a loaded variable."""
+    """Forget the variables, so that a later use of such a name means a column or a loaded variable."""
     variables = translate.session.variables
     is_everything = [name for name, _ in node.arguments] == ["list"] and is_call(node.operands[0], "ls")
     if translate.session.depth or (is_everything and "pattern" in node.text):
         raise refusal("This use of rm() is not translated.")
-    for name in [each for each in variables if each[:1] != "\0"] if is_everything else map(word, node.bind(["..."])[1]):
+    for name in [key for key in variables if key[:1] != "\0"] if is_everything else map(word, node.bind(["..."])[1]):
         variables.pop(name, None)
         translate.session.functions.pop(name, None)
     return NOTHING

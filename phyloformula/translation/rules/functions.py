@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from phyloformula.rlang.nodes import Argument, Call, Name, Node, is_call, unwrap
 from phyloformula.translation.expressions import Translator, refusal, rule
-from phyloformula.translation.python import COMPARISON, LAMBDA, SEALED, Value, held, invoke
+from phyloformula.translation.python import COMPARISON, LAMBDA, SEALED, Value, code_to_store, invoke
 from phyloformula.translation.session import either
 
 
@@ -35,12 +35,12 @@ def as_lambda(translate: Translator, node: Node, extra: Sequence[Argument] = (),
         names, body = [".x"], Call(node, (Argument(None, Name(".x")), *extra))
     else:
         raise refusal(f"{node.text[:40]} is not translated as a function of one argument.")
-    parameter = translate.session.names.stand_in(names[0])
+    parameter = translate.session.names.parameter_name(names[0])
     with translate.scope(translate.mask, dict.fromkeys(names, Value(parameter, shape))):
         result = translate(body)
     if result.groups:
         raise refusal("A function that returns grouped data is not translated. Call ungroup() in it.")
-    result = replace(result, code=held(result))
+    result = replace(result, code=code_to_store(result))
     function = result.code.removesuffix(f"({parameter})")
     return (
         function
@@ -61,7 +61,7 @@ def _own_function(translate: Translator, node: Call) -> Value:
     order = list(parameters_of(definition))
     bound, _ = node.bind(order)
     values = {name: translate(bound[name]) for name in order if name in bound}
-    if any(each.groups for each in values.values()):
+    if any(value.groups for value in values.values()):
         raise refusal(f"{node.name}() is given grouped data, which is not translated. Call ungroup() first.")
     leading = next((position for position, name in enumerate(order) if name not in bound), len(order))
     named = {translate.session.names[name]: value for name, value in list(values.items())[leading:]}
@@ -98,10 +98,14 @@ def _conditional(translate: Translator, node: Call) -> Value:
         raise refusal("This if is not translated.")
     test, yes, no = [*node.operands, Name("NULL")][:3]
     values = [
-        translate(each.operands[0] if isinstance(each, Call) and each.name == "{" and len(each.operands) == 1 else each)
-        for each in (yes, no)
+        translate(
+            branch.operands[0]
+            if isinstance(branch, Call) and branch.name == "{" and len(branch.operands) == 1
+            else branch
+        )
+        for branch in (yes, no)
     ]
-    first, second = (replace(each, code=held(each)).at(COMPARISON) for each in values)
+    first, second = (replace(value, code=code_to_store(value)).at(COMPARISON) for value in values)
     return replace(
         either(*values), code=f"{first} if {condition(translate, test).at(COMPARISON)} else {second}", power=LAMBDA
     )

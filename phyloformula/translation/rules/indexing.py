@@ -5,7 +5,7 @@ from dataclasses import replace
 from phyloformula.errors import listing
 from phyloformula.rlang.nodes import Call, Name, Node
 from phyloformula.translation.expressions import Translator, call_of, refusal, rule, word
-from phyloformula.translation.python import SEALED, Value, frame, held, invoke, literal
+from phyloformula.translation.python import SEALED, Value, code_to_store, frame, invoke, literal
 from phyloformula.translation.r.phylo import READABLE_TREE_PARTS
 from phyloformula.translation.r.registry import COUNTERPARTS
 
@@ -14,7 +14,7 @@ BLANK = Value("...")
 
 
 def _holder(translate: Translator, node: Node) -> Value:
-    """A column has no elements, so what stands before `$` is the script's variable even inside `mutate`."""
+    """Translate what stands before `$`. A column has no elements, so it is a variable even inside `mutate`."""
     if isinstance(node, Name) and node.name in (".data", ".env") and translate.mask is not None:
         if node.name == ".env":
             raise refusal(".env is not translated.")
@@ -71,7 +71,7 @@ def _indices(translate: Translator, node: Call) -> tuple[list[Value], dict[str, 
     if not 1 <= len(indices) <= 2:
         raise refusal("Only one or two indices are translated.")
     options = {name: translate.data(value) for name, value in arguments.items()}
-    return [translate.data(each) if each.text else BLANK for each in indices], options
+    return [translate.data(index) if index.text else BLANK for index in indices], options
 
 
 @rule("[")
@@ -81,7 +81,7 @@ def _take(translate: Translator, node: Call) -> Value:
     if holder.shape == "matrix" and len(indices) == 1:  # one index runs down the columns, cell by cell
         holder, indices = (
             call_of("as.vector", holder),
-            [call_of("as.vector", each) if each.shape == "unknown" else each for each in indices],
+            [call_of("as.vector", index) if index.shape == "unknown" else index for index in indices],
         )
     # A tibble stays a table when one column is taken from it.
     options = {"drop": literal(False), **options} if holder.content == "tibble" and len(indices) == 2 else options
@@ -152,7 +152,7 @@ def replacement(translate: Translator, target: Call, value: Value) -> tuple[Node
         key = _key(translate, target)
         if part := _tree_part(holder, key):
             return inner, Value(invoke(f"r.set_{part[0]}", holder, value), "tree")
-        return inner, _changed(holder, invoke("r.set_element", holder, key, held(value)))
+        return inner, _changed(holder, invoke("r.set_element", holder, key, code_to_store(value)))
     if target.name == "substr":
         bounds, _ = target.bind(["x", "start", "stop"], required=3)
         return inner, call_of(

@@ -10,7 +10,7 @@ from phyloformula.priors.user import ADDRESS, Prior, as_priors
 from phyloformula.rlang.nodes import Argument, Call, Name, Node, Text, is_call, unwrap
 from phyloformula.rlang.tokens import tokenize
 from phyloformula.translation.arguments import ORDER, SETTINGS, attach_covariances, brm_arguments, family_and_link
-from phyloformula.translation.effects import FOLDER, OPTIONS, parts
+from phyloformula.translation.effects import FOLDER, OPTIONS, nodes_in
 from phyloformula.translation.expressions import CONSTANTS, Translator, named_only, refusal, rule
 from phyloformula.translation.python import Value, invoke, literal, mapping, quote, sequence
 from phyloformula.translation.rules.files import file_key, fit_path
@@ -27,16 +27,16 @@ def as_written(node: Node) -> str:
     text, end = "", 0
     for token in tokenize(source):
         if token.kind not in ("comment", "newline", "end"):
-            text += " " * (token.place.start > end) + source[token.place.start : token.place.end]
+            text += (" " if token.place.start > end else "") + source[token.place.start : token.place.end]
             end = token.place.end
     return text or node.text
 
 
 @rule("~")
 def _formula(translate: Translator, node: Call) -> Value:
-    for each in parts(node):
-        if isinstance(each, Call) and isinstance(each.function, Name) and each.name in translate.session.functions:
-            raise refusal(f"The formula calls the script's own {each.name}(). Compute that column first.")
+    for part in nodes_in(node):
+        if isinstance(part, Call) and isinstance(part.function, Name) and part.name in translate.session.functions:
+            raise refusal(f"The formula calls the script's own {part.name}(). Compute that column first.")
     return Value(quote(as_written(node)), "formula")
 
 
@@ -62,7 +62,7 @@ def _bf(translate: Translator, node: Call) -> Value:
             options[name] = value
     if not formulas:
         raise refusal(f"{node.name}() needs a formula.")
-    spelled_out = [each for each in node.arguments if each.name != "family"]
+    spelled_out = [argument for argument in node.arguments if argument.name != "family"]
     if all(is_call(value, "~") or value.text in CONSTANTS for _, value in spelled_out):
         as_spec(replace(node, arguments=tuple(spelled_out)))
     return Value(
@@ -80,11 +80,11 @@ def _mvbf(translate: Translator, node: Call) -> Value:
     options, formulas = node.bind(["...", "rescor"])
     if not formulas:
         raise refusal(f"{node.name}() needs formulas.")
-    added = [Call(Name("bf"), (Argument(None, each),)) if is_call(each, "~") else each for each in formulas]
-    added += [Call(Name("set_rescor"), (Argument(None, each),)) for each in options.values()]
+    added = [Call(Name("bf"), (Argument(None, formula),)) if is_call(formula, "~") else formula for formula in formulas]
+    added += [Call(Name("set_rescor"), (Argument(None, value),)) for value in options.values()]
     total = added[0]
-    for each in added[1:]:
-        total = Call(Name("+"), (Argument(None, total), Argument(None, each)))
+    for addition in added[1:]:
+        total = Call(Name("+"), (Argument(None, total), Argument(None, addition)))
     return translate(total)
 
 
@@ -92,7 +92,7 @@ def family(translate: Translator, node: Node) -> Value:
     """Translate what stands where a family is expected, which may be the bare name of its function."""
     node = family_and_link(plain(node))
     if isinstance(node, Call) and node.name in ("list", "c"):
-        return Value(sequence(family(translate, each) for each in node.operands), "list", "family")
+        return Value(sequence(family(translate, operand) for operand in node.operands), "list", "family")
     is_bare = isinstance(node, Name) and node.name not in (*translate.session.variables, *translate.locals)
     if isinstance(node, Text):
         as_family(node)
@@ -106,22 +106,31 @@ def family(translate: Translator, node: Node) -> Value:
 
 @rule(" ".join([*FAMILY_FUNCTIONS, "brmsfamily", "mixture"]))
 def _family_call(translate: Translator, node: Call) -> Value:
-    variables = [each for each in node.operands if isinstance(each, Name) and each.name in translate.session.variables]
-    values = {each.text: translate(each) for each in variables}
-    if any(each.constant is None or each.shape != "scalar" for each in values.values()):
+    variables = [
+        operand
+        for operand in node.operands
+        if isinstance(operand, Name) and operand.name in translate.session.variables
+    ]
+    values = {variable.text: translate(variable) for variable in variables}
+    if any(value.constant is None or value.shape != "scalar" for value in values.values()):
         raise refusal(f"The arguments of {node.name}() are only translated when they are spelled out.")
     given = [
-        Argument(name, Text(str(values[each.text].constant)) if each in variables else each)
-        for name, each in node.arguments
+        Argument(name, Text(str(values[value.text].constant)) if value in variables else value)
+        for name, value in node.arguments
     ]
     if node.name in R_LINKS and not given:  # the name alone would mean brms's link
         given = [Argument("link", Text(R_LINKS[node.name]))]
     node = Call(Name(node.name), tuple(given))
     as_family(node)
-    if not node.arguments or node.name not in FAMILY_FUNCTIONS or any(isinstance(each, Call) for each in node.operands):
+    if (
+        not node.arguments
+        or node.name not in FAMILY_FUNCTIONS
+        or any(isinstance(operand, Call) for operand in node.operands)
+    ):
         return Value(quote(node.text if node.arguments else node.name), "family")
     options = {
-        name or "link": CONSTANTS.get(each.text) or literal(getattr(each, "value", each.text)) for name, each in given
+        name or "link": CONSTANTS.get(value.text) or literal(getattr(value, "value", value.text))
+        for name, value in given
     }
     return Value(invoke("pf.family", quote(node.name), **options), "family")
 
@@ -140,15 +149,15 @@ def _prior(translate: Translator, node: Call) -> Value:
         for name, value in node.arguments
         if not is_call(value, "~") and (node.name != "prior" or name in ("lb", "ub"))
     ]
-    names = {each.name for value in evaluated for each in parts(value) if isinstance(each, Name)}
+    names = {part.name for value in evaluated for part in nodes_in(value) if isinstance(part, Name)}
     if not names & {*translate.session.variables, *translate.locals}:
-        priors = [_prior_code(each) for each in as_priors(node)]
+        priors = [_prior_code(prior) for prior in as_priors(node)]
         return Value(priors[0] if len(priors) == 1 else sequence(priors), "prior")
     if node.name == "prior" or len(evaluated) < len(node.arguments):
         raise refusal(f"{node.name}() is only translated when it is spelled out. Use set_prior().")
     bound, _ = node.bind(["prior", *ADDRESS, "lb", "ub"], required=1)
     values = {"class_" if name == "class" else name: translate.data(value) for name, value in bound.items()}
-    function = "pf.prior" if all(each.shape == "scalar" for each in values.values()) else "r.priors"
+    function = "pf.prior" if all(value.shape == "scalar" for value in values.values()) else "r.priors"
     return Value(invoke(function, values.pop("prior"), **values), "prior")
 
 
@@ -173,9 +182,9 @@ def _model_arguments(translate: Translator, bound: dict[str, Node]) -> tuple[lis
 
 def _old_covariances(translate: Translator, bound: dict[str, Node], formula: list[Value]) -> tuple[list[Value], Value]:
     lists = [bound["cov_ranef"], bound.get("data2", Call(Name("list"), ()))]
-    if not formula or not all(is_call(each, "list") for each in lists):
+    if not formula or not all(is_call(listed, "list") for listed in lists):
         raise refusal("cov_ranef is only translated when it, data2 and the formula are spelled out.")
-    old, data2 = (named_only(each, each.arguments) for each in lists)  # type: ignore[arg-type, attr-defined]
+    old, data2 = (named_only(listed, listed.arguments) for listed in lists)  # type: ignore[arg-type, attr-defined]
     names = {}
     for group, matrix in old.items():
         name = matrix.name if isinstance(matrix, Name) else group
@@ -189,7 +198,7 @@ def _old_covariances(translate: Translator, bound: dict[str, Node], formula: lis
         code = quote(attach_covariances(written, names).text)
     else:
         code = invoke("r.cov_ranef", formula[0], mapping({group: quote(name) for group, name in names.items()}))
-    return [Value(code, "formula")], translate(Call(Name("list"), tuple(Argument(*each) for each in data2.items())))
+    return [Value(code, "formula")], translate(Call(Name("list"), tuple(Argument(*pair) for pair in data2.items())))
 
 
 def _settings(translate: Translator, bound: dict[str, Node]) -> dict[str, object]:

@@ -46,7 +46,7 @@ def _as_number(value: Value) -> Value:
 
 
 def _fractional(value: Value) -> Value:
-    """A column of whole numbers would overflow without a word in a product or a power of whole numbers."""
+    """Write a whole number as a float, since a column of integers would overflow silently in a product or power."""
     return replace(value, code=f"{value}.0") if value.code.lstrip("-").isdigit() else value
 
 
@@ -64,7 +64,7 @@ def arithmetic(symbol: str, left: Value, right: Value) -> Value:
 
 @rule("+ - * /")
 def _arithmetic(translate: Translator, node: Call) -> Value:
-    if len(node.operands) == 1 and node.name in "+-":
+    if len(node.operands) == 1 and node.name in ("+", "-"):
         value = translate.data(node.operands[0])
         if value.content == "number" and value.constant is not None and value.code[0].isdigit():
             return literal(value.constant if node.name == "+" else -value.constant)
@@ -75,7 +75,7 @@ def _arithmetic(translate: Translator, node: Call) -> Value:
         raise refusal(f"{node.name} needs two operands.")
     first, links = chain(node, node.name)
     values = [translate(first), *(translate(link.operands[1]) for link in links)]
-    if any(each.shape in SEALED for each in values):
+    if any(value.shape in SEALED for value in values):
         return _added_parts(node.name, values)
     result = values[0]
     for value in values[1:]:
@@ -84,7 +84,7 @@ def _arithmetic(translate: Translator, node: Call) -> Value:
 
 
 def _added_parts(symbol: str, values: list[Value]) -> Value:
-    shapes = {each.shape for each in values} - {"unknown"}
+    shapes = {value.shape for value in values} - {"unknown"}
     if symbol == "+" and shapes == {"prior"}:
         return Value(sequence(values), "prior")
     if symbol != "+" or not shapes <= {"formula", "family"}:
@@ -116,7 +116,7 @@ def _power(translate: Translator, node: Call) -> Value:
 def _operands(translate: Translator, node: Call) -> list[Value]:
     if len(node.operands) != 2:
         raise refusal(f"{node.name} needs two operands.")
-    return [translate.data(each) for each in node.operands]
+    return [translate.data(operand) for operand in node.operands]
 
 
 def _is_word(text: object) -> bool:
