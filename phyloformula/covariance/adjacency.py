@@ -36,11 +36,13 @@ class Adjacency:
 
 
 def marks_neighbours(matrix: Floats) -> bool:
+    """Tell whether this is an adjacency matrix: 0 and 1, with zeros on its diagonal."""
     return bool(not np.diag(matrix).any() and matrix.any() and ((matrix == 0) | (matrix == 1)).all())
 
 
 def from_matrix(name: str, labels: list[str], matrix: Floats) -> Adjacency:
-    for i, j in np.argwhere(matrix > matrix.T)[:1]:
+    if len(one_sided := np.argwhere(matrix > matrix.T)):
+        i, j = one_sided[0]
         raise PhyloformulaError(
             f"data2['{name}'] is not symmetric: '{labels[j]}' is a neighbour of '{labels[i]}', but not the other way "
             f"round. To count either, pass np.maximum({name}, {name}.T)."
@@ -49,14 +51,14 @@ def from_matrix(name: str, labels: list[str], matrix: Floats) -> Adjacency:
 
 
 def from_pairs(name: str, table: pd.DataFrame) -> Adjacency:
-    """A pair may be listed once, or once each way round."""
+    """Read neighbours from a table of two columns. A pair may be listed once, or once each way round."""
     texts = [
         "" if pd.isna(value) else canonical_number(label(value).strip()) for value in table.to_numpy(object).ravel()
     ]
     codes, labels = pd.factorize(np.array([text or None for text in texts], dtype=object))
     pairs = codes.reshape(-1, 2)[(codes.reshape(-1, 2) >= 0).all(axis=1)]
-    for area in pairs[pairs[:, 0] == pairs[:, 1], 0][:1]:
-        raise PhyloformulaError(f"data2['{name}'] lists '{labels[area]}' as its own neighbour. Remove that row.")
+    if len(loops := pairs[pairs[:, 0] == pairs[:, 1], 0]):
+        raise PhyloformulaError(f"data2['{name}'] lists '{labels[loops[0]]}' as its own neighbour. Remove that row.")
     if not len(pairs):
         raise PhyloformulaError(f"data2['{name}'] has two columns but no pair of neighbours. Give a row for each pair.")
     return Adjacency(list(labels), np.unique(np.sort(pairs)[:, ::-1], axis=0))

@@ -1,4 +1,4 @@
-"""What a covariance among the levels of a group must be able to do."""
+"""The base class of covariances among the levels of a group, and the forms in which solvers ask for them."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -25,6 +25,12 @@ JITTER = 1e-10
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
+    """A covariance among `levels`. A subclass defines `dense`, and any faster form that it has.
+
+    Those are `process` (steps along a tree), `markov` (a sparse precision), `root` (a square root that takes linear
+    time) and `spectrum` (an eigendecomposition).
+    """
+
     # Whether a parameter moves variance between what levels share and what is each one's own.
     has_own_variation: ClassVar[bool] = False
     # Whether it has only a sparse inverse or root, and making `dense` may not fit in memory.
@@ -39,7 +45,7 @@ class Covariance:
     @property
     def guesses(self) -> Values:
         """Values of the parameters at which the covariance has its general form."""
-        return {each.key: np.full(each.shape, each.guess) for each in self.parameters}
+        return {parameter.key: np.full(parameter.shape, parameter.guess) for parameter in self.parameters}
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -70,7 +76,7 @@ class Covariance:
         return np.ones(len(self.levels))
 
     def base_variances(self, values: Values) -> Array:
-        """Return the levels' variances as shares of variance count them, for a covariance that `is_sparse`."""
+        """Return the variances that heritability and other shares refer to, for a covariance that `is_sparse`."""
         return self.variances(values)
 
     def unrelated_variances(self, values: Values) -> Array:
@@ -98,11 +104,11 @@ class Covariance:
         return self
 
     def beside_intercept(self) -> "Covariance":
-        """Return it without any constraint that serves only to tell the levels' mean from the intercept."""
+        """Return it without any sum-to-zero constraint that only separates the levels' mean from the intercept."""
         return self
 
     def can_place(self, grouping: "Grouping") -> np.ndarray:
-        """Return a mask of the `grouping.levels`, which begin with its own, that `extended` would accept."""
+        """Return a mask of the `grouping.levels` that `extended` would accept. They begin with its own."""
         return np.ones(len(grouping.levels), bool)
 
     def extended(self, grouping: "Grouping") -> "Covariance":
@@ -120,12 +126,12 @@ class Covariance:
         return None
 
     def process(self, values: Values) -> Process | None:
-        """Return the form that the passes take, or None if there is none. Only its floats may vary with `values`."""
+        """Return it as steps along a tree, or None if it has no such form. Only its floats may vary with `values`."""
         return None
 
     @property
     def is_stepwise(self) -> bool:
-        """Whether its levels are nodes of its `process`, so that a pass takes the place of dense algebra."""
+        """Whether its levels are nodes of its `process`, so that passes over the tree replace dense algebra."""
         process = self.process(self.guesses)
         return process is not None and process.basis is None
 
@@ -135,7 +141,7 @@ class Covariance:
         return 3.0 * len(self.levels)
 
     def markov(self, values: Values) -> Markov | None:
-        """Return the form that the sparse solver takes, or None. Only its floats may vary with `values`."""
+        """Return it as a Gaussian Markov random field, or None. Only its floats may vary with `values`."""
         if not self.is_stepwise:
             return None
         process, typical = self.process(values), self.process(self.guesses)
@@ -143,7 +149,7 @@ class Covariance:
         return from_process(process, typical, self.typical_variance)
 
     def observed(self, known: int) -> ObservedMarkov | None:
-        """Return its `markov` form given the first levels' values, where that is the way to condition on them."""
+        """Return its `markov` form conditioned on the first `known` levels, or None if it conditions otherwise."""
         return None
 
     @property
@@ -157,7 +163,7 @@ class Covariance:
         return False
 
     def spectrum(self, weights: Floats) -> Spectrum:
-        """Return the basis for levels with these precisions. The last is kept, since sampling and results share it."""
+        """Return the eigenbasis for levels with these precisions. The last is cached for sampling and results."""
         kept = self._last_spectrum
         if weights.tobytes() not in kept:
             kept.clear()

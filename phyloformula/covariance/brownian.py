@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from phyloformula.covariance.matched import Matched
+from phyloformula.covariance.matched import MatchedCovariance
 from phyloformula.gaussian.process import Process
 from phyloformula.ops import Array, Floats, Values
 
 
 @dataclass(frozen=True, eq=False)
-class Brownian(Matched):
+class Brownian(MatchedCovariance):
     @property
     def loading(self) -> Floats:
         """What each node of the skeleton is multiplied by; 1 but at the tips."""

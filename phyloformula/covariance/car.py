@@ -35,7 +35,7 @@ TYPES = ("escar", "esicar", "icar", "bym2")
 
 @dataclass(frozen=True, eq=False)
 class Car(Covariance):
-    """Areas of the source that have no data stay in the field, and are integrated over."""
+    """A conditional autoregression. Areas of the source without data stay in the field, and are integrated over."""
 
     is_sparse = True
 
@@ -92,7 +92,7 @@ class ProperCar(Car):
         return (self.dependence,)
 
     def _unnormalised(self, dependence: Array) -> Markov:
-        """`D - car * W` has a contrast for each area, and for each pair of neighbours."""
+        """Return `D - car * W` as a sum of squares: one for each area, and one for each pair of neighbours."""
         size, edges = len(self.areas.labels), self.areas.edges
         starts = np.concatenate([np.arange(size), size + 2 * np.arange(len(edges) + 1)])
         signs = np.concatenate([np.ones(size), np.tile([1.0, -1.0], len(edges))])
@@ -138,8 +138,8 @@ class IntrinsicCar(Car):
 
     @cached_property
     def _variances(self) -> Floats:
-        """The free level of a group of areas that touches no other is like an intercept, and is left out."""
-        markov, factorised = self._field(Sums(each=SOFT_SUM))
+        """The variances about the mean of each connected group of areas. That mean acts like an intercept."""
+        markov, factorised = self._field(Sums(per_group=SOFT_SUM))
         return factorised.variances(markov)
 
     def markov(self, values: Values) -> Markov:
@@ -168,17 +168,17 @@ class Bym2(Car):
 
     @cached_property
     def _spatial(self) -> IntrinsicCar:
-        return IntrinsicCar(tuple(self.areas.labels), self.source, self.group, Sums(each=SOFT_SUM))
+        return IntrinsicCar(tuple(self.areas.labels), self.source, self.group, Sums(per_group=SOFT_SUM))
 
     @cached_property
     def _scales(self) -> Floats:
-        """What makes the geometric mean of the spatial variances 1, in each group of areas that touch."""
+        """The factors that make the geometric mean of the spatial variances 1, in each connected group of areas."""
         groups = connected_groups(len(self.areas.labels), self.areas.edges)
         means = np.bincount(groups, np.log(self._spatial.variances({}))) / np.bincount(groups)
         return np.exp(-means / 2)[groups][self.positions]
 
     def markov(self, values: Values) -> Markov:
-        """Each level is one more node, which is its share of the spatial field plus an effect of its own."""
+        """Return the field with one more node for each level: its share of the spatial effect, plus its own."""
         spatial, share, count = self._spatial.markov({}), values[self.share.key], len(self.levels)
         levels = spatial.size + np.arange(count)
         coefficients = ops.stack([np.ones(count), -ops.sqrt(share) * self._scales])

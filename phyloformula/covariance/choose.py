@@ -7,7 +7,7 @@ from phyloformula.covariance.brownian import Brownian
 from phyloformula.covariance.dense import Dense
 from phyloformula.covariance.grouping import Grouping
 from phyloformula.covariance.independent import Independent
-from phyloformula.covariance.matched import Matched, read_members
+from phyloformula.covariance.matched import MatchedCovariance, read_members
 from phyloformula.covariance.source import Source
 from phyloformula.covariance.sparse import Sparse
 from phyloformula.errors import suggestion
@@ -27,8 +27,8 @@ def covariance_variables(node: Node | None) -> list[Node]:
 
 
 def covariance_name(node: Node, sources: Mapping[str, Source]) -> str:
-    """Return what tells this term from another on the same column: its matrices' names, or its function's."""
-    names = [each.name if isinstance(each, Name) else getattr(each, "value", None) for each in walk(node)]
+    """Return a name that tells this term from others on the same column: its matrices', or else its function's."""
+    names = [part.name if isinstance(part, Name) else getattr(part, "value", None) for part in walk(node)]
     found = [str(name) for name in names if name in sources]
     return "_".join(found) or (node.name if isinstance(node, Call) else node.text)
 
@@ -46,7 +46,7 @@ def build_covariance(node: Node | None, grouping: Grouping) -> Covariance:
     return named_covariance(node, grouping)
 
 
-def named_covariance(node: Node, grouping: Grouping) -> Matched:
+def named_covariance(node: Node, grouping: Grouping) -> MatchedCovariance:
     source = grouping.source(node)
     structure = Sparse if source.graph is not None else Dense if source.vcv is None else Brownian
     return structure(grouping.levels, source, read_members(grouping, source), grouping.name)

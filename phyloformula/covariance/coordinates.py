@@ -37,8 +37,11 @@ def read_places(lon: Node, lat: Node, grouping: Grouping, start: int = 0) -> Flo
             raise node.error(
                 f"{node} is {listing(degrees[wrong], quote=False)} in {frame.describe(wrong)}, but a {what} lies "
                 f"between {low} and {high}. "
-                + ("The coordinates look swapped: longitude comes first." if could_be_swapped else "")
-                + ("" if could_be_swapped else "Give decimal degrees, not projected coordinates.")
+                + (
+                    "The coordinates look swapped: longitude comes first."
+                    if could_be_swapped
+                    else "Give decimal degrees, not projected coordinates."
+                )
             )
     east, north = np.radians(east), np.radians(north)
     points = EARTH_RADIUS * np.column_stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)])

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from phyloformula.covariance.matched import Matched
+from phyloformula.covariance.matched import MatchedCovariance
 from phyloformula.gaussian.dense import groups_of, independent_sets, square_root
 from phyloformula.gaussian.markov import Markov, from_covariance
 from phyloformula.gaussian.process import Process, star
@@ -13,7 +13,7 @@ from phyloformula.ops import Array, Floats, Indices, Values
 
 
 @dataclass(frozen=True, eq=False)
-class Dense(Matched):
+class Dense(MatchedCovariance):
     @cached_property
     def _basis(self) -> Floats:
         matrix, start = self.dense({}), 0

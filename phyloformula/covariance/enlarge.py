@@ -23,7 +23,7 @@ def on_fitted_scale(larger: Source, positions: Indices, fitted: Source, fitted_p
         and larger.graph.contains(fitted.graph)
     ):
         return larger
-    first, second = _telling_pairs((larger, positions), (fitted, fitted_positions))
+    first, second = _pairs_to_compare((larger, positions), (fitted, fitted_positions))
     expected = _entries(fitted, fitted_positions, first, second)
     scale = np.sqrt(fitted.diagonal[fitted_positions])
     allowed = TOLERANCE * scale[first] * scale[second]
@@ -38,7 +38,7 @@ def on_fitted_scale(larger: Source, positions: Indices, fitted: Source, fitted_p
 
 
 def _scalings(larger: Source, fitted: Source) -> Iterator[Source]:
-    """A matrix is never rescaled. A tree may take the scaling that the fitted one was given."""
+    """Yield the scalings of `larger` to try. A matrix has only its own; a tree may take that of the fitted one."""
     yield larger
     if larger.matrix is not None or larger.vcv is None:
         return
@@ -50,13 +50,18 @@ def _scalings(larger: Source, fitted: Source) -> Iterator[Source]:
         yield replace(larger, vcv=Vcv(tree, 1 / np.sqrt(depth)))
 
 
-def _telling_pairs(*sides: tuple[Source, Indices]) -> tuple[Indices, Indices]:
-    """Two trees agree on all pairs if they agree on each tip, and on the tips that are neighbours in either."""
-    each = np.arange(len(sides[0][1]))
+def _pairs_to_compare(*sides: tuple[Source, Indices]) -> tuple[Indices, Indices]:
+    """Return enough pairs of labels to tell whether two covariances are equal.
+
+    For two trees, it is enough to compare each tip with itself and with its neighbours in either tree's order.
+    """
+    everyone = np.arange(len(sides[0][1]))
     if any(source.matrix is not None or source.vcv is None for source, _ in sides):
-        return each[:, None], each[None, :]
+        return everyone[:, None], everyone[None, :]
     orders = [np.argsort(positions) for _, positions in sides]
-    return np.concatenate([each, *(o[:-1] for o in orders)]), np.concatenate([each, *(o[1:] for o in orders)])
+    return np.concatenate([everyone, *(order[:-1] for order in orders)]), np.concatenate(
+        [everyone, *(order[1:] for order in orders)]
+    )
 
 
 def _entries(source: Source, positions: Indices, first: Indices, second: Indices) -> Floats:

@@ -8,7 +8,10 @@ from phyloformula.trees.vcv import Skeleton
 
 
 def common_ancestors(tree: Tree, first: Indices, second: Indices) -> Indices:
-    """In preorder, two nodes' common ancestor is the earliest parent of the nodes after one and up to the other."""
+    """Return the most recent common ancestor of each pair of nodes, by a sparse-table range-minimum query.
+
+    In preorder it is the earliest parent of the nodes after one of the two, up to and including the other.
+    """
     start, end = np.minimum(first, second) + 1, np.maximum(first, second) + 1
     found, earliest, width = start - 1, tree.parent, 1
     # Two windows whose width is a power of two cover any range.
@@ -24,7 +27,7 @@ def forest(tree: Tree, tips: Indices, communities: Indices) -> Skeleton:
     wanted = communities * size + tree.tips[tips]
 
     def meetings(copies: Indices) -> Indices:
-        """Where each copy of a node meets the one before it; at the root, if their communities differ."""
+        """Return the common ancestor of each node and the one before it: the root, if their communities differ."""
         community, node = np.divmod(copies, size)
         ancestor = common_ancestors(tree, node[:-1], node[1:])
         return np.where((community[:-1] == community[1:]) & (ancestor > 0), community[1:] * size + ancestor, 0)

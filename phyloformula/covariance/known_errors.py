@@ -55,7 +55,7 @@ class KnownErrors(Covariance):
 
     @cached_property
     def own_share(self) -> float:
-        """A share of every row's variance that is independent of the other rows: half the largest there is."""
+        """A share of each variance that can be split off as independent noise: half the largest possible one."""
         if not self.variances({}).all():
             return 0.0
         scaled = (block / np.sqrt(np.outer(np.diag(block), np.diag(block))) for block in self.blocks)

@@ -12,7 +12,7 @@ from phyloformula import limits
 from phyloformula.covariance.base import Covariance
 from phyloformula.covariance.choose import STRUCTURES, named_covariance
 from phyloformula.covariance.grouping import Grouping
-from phyloformula.covariance.matched import Matched
+from phyloformula.covariance.matched import MatchedCovariance
 from phyloformula.gaussian.dense import square_root
 from phyloformula.gaussian.markov import Markov, from_covariance
 from phyloformula.gaussian.roots import DenseRoot, Product, Root, independent_contrasts
@@ -25,7 +25,7 @@ from phyloformula.trees.labels import match_labels
 class Factor(NamedTuple):
     """One of the two covariances, over the distinct labels of its own column."""
 
-    covariance: Matched
+    covariance: MatchedCovariance
     variable: Node
     codes: Indices  # of each level of the product
 
@@ -82,7 +82,7 @@ class Kronecker(Covariance):
         return np.prod([covariance.variances({})[codes] for covariance, _, codes in self.factors], axis=0)
 
     def base_variances(self, values: Values) -> Floats:
-        """What all pairs share, through both trees' stems, is part of the intercept."""
+        """Return the variances less what all pairs share through both trees' stems, which the intercept absorbs."""
         return self.variances({}) - np.prod([max(0.0, factor.covariance.dense({}).min()) for factor in self.factors])
 
     @cached_property
@@ -125,9 +125,9 @@ class Kronecker(Covariance):
 def kronecker(node: Call, grouping: Grouping) -> Kronecker:
     names = node.operands if node.name == "%x%" else [node.bind(["X", "Y"], 2)[0][side] for side in "XY"]
     names = [unwrap(name) for name in names]
-    for name in (name for name in names if isinstance(name, Call)):
-        raise name.error(
-            f"A Kronecker product takes two names from data2, and not {name.name}(). Name each matrix there."
+    if calls := [name for name in names if isinstance(name, Call)]:
+        raise calls[0].error(
+            f"A Kronecker product takes two names from data2, and not {calls[0].name}(). Name each matrix there."
         )
     if len(grouping.variables) != 2:
         raise node.error(

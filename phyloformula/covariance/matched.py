@@ -34,7 +34,11 @@ class Members(NamedTuple):
 
 
 def read_members(grouping: Grouping, source: Source) -> Members:
-    """In an interaction, the taxa are the variable that the source labels, unless it labels the combinations."""
+    """Return each level's taxon and community.
+
+    In an interaction such as `site:sp`, the taxa are the variable whose labels the source has, unless it has those of
+    the combinations.
+    """
 
     def share_found(members: Members) -> float:
         return float(np.mean(match_labels(members.distinct, source.labels).positions >= 0))
@@ -43,7 +47,7 @@ def read_members(grouping: Grouping, source: Source) -> Members:
     if len(grouping.variables) < 2 or share_found(whole) == 1:
         return whole
     options = [whole, *(_members(grouping, variable) for variable in range(len(grouping.variables)))]
-    shares = [share_found(each) for each in options]
+    shares = [share_found(option) for option in options]
     if shares.count(1) > 1:
         rivals = listing(node.text for node, share in zip(grouping.variables, shares[1:], strict=True) if share == 1)
         raise grouping.variables[0].error(
@@ -64,7 +68,9 @@ def _members(grouping: Grouping, variable: int | None, start: int = 0) -> Member
 
 
 @dataclass(frozen=True, eq=False)
-class Matched(Covariance):
+class MatchedCovariance(Covariance):
+    """A covariance whose levels are matched by label to a value of `data2`."""
+
     source: Source
     members: Members
     group: str  # for messages
@@ -85,7 +91,7 @@ class Matched(Covariance):
     @cached_property
     def communities(self) -> Indices:
         numbers: dict[tuple[str, ...], int] = {}
-        return np.array([numbers.setdefault(each, len(numbers)) for each in self.members.communities])
+        return np.array([numbers.setdefault(community, len(numbers)) for community in self.members.communities])
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -125,7 +131,7 @@ class Matched(Covariance):
 
     @property
     def inner_loading(self) -> float:
-        """What puts the inner nodes of `process` on the scale of a tip of mean depth."""
+        """The factor that puts the inner nodes of `process` on the scale of a tip of mean depth."""
         return float(np.mean(self.vcv.loading**-2.0) ** -0.5)
 
     def variances(self, values: Values) -> Floats:

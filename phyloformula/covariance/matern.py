@@ -123,8 +123,10 @@ def _default_range(node: Call, places: Floats) -> tuple[float, float]:
 
 
 def _refuse_repeated_fields(node: Call, grouping: Grouping, places: Floats) -> None:
-    """In `year:site`, levels of one site would be one and the same effect, and not independent as in `site:sp`."""
-    for variable in grouping.variables if len(grouping.variables) > 1 else ():
+    """Refuse a grouping like `year:site`, whose levels at one site would be one effect and not independent."""
+    if len(grouping.variables) < 2:
+        return
+    for variable in grouping.variables:
         codes = pd.factorize(as_text(grouping.frame[variable])[grouping.first_rows()])[0]
         first = np.unique(codes, return_index=True)[1]
         if len(first) < len(codes) and (places == places[first][codes]).all():

@@ -38,7 +38,7 @@ def _with_bessel(smoothness: float, x: Array) -> Array:
 
 @cache
 def _tabulated(smoothness: float) -> Any:
-    """A spline in `log(x)` is as exact as the Bessel function, and ten times faster."""
+    """Return the correlation as a spline in `log(x)`, as accurate as the Bessel function and ten times faster."""
     from scipy.interpolate import CubicSpline
 
     return CubicSpline(LOG_GRID, _with_bessel(smoothness, np.exp(LOG_GRID)))

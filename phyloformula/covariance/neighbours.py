@@ -1,7 +1,8 @@
-"""A Gaussian field as a sequence of regressions, each place on its nearest predecessors (Vecchia 1988).
+"""Vecchia's (1988) approximation of a Gaussian field: each place is regressed on its nearest predecessors.
 
-Places are taken farthest first (Guinness 2018, Technometrics 60). The regressions depend on one range, so they are
-solved once for a ladder of ranges and read from a cubic spline, which leaves no factorisation in the gradient.
+Places are in maximin order, farthest first (Guinness 2018, Technometrics 60). The regressions depend on one range, so
+they are solved once on a grid of log ranges (the rungs of a ladder) and read from a cubic spline. That leaves no
+factorisation in the gradient.
 """
 
 import math
@@ -44,7 +45,9 @@ class Regressions(NamedTuple):
         is_real = np.column_stack([self.neighbours != self.order[:, None], np.ones(len(self.order), bool)])
         # The residual sd's place in each regression is taken by the coefficient 1 of the place itself.
         is_weight = np.arange(NEIGHBOURS + 1) < NEIGHBOURS
-        coefficients = (blended * -1.0 * is_weight + ~is_weight).reshape((*ops.shape(blended)[:-2], -1))
+        coefficients = (blended * np.where(is_weight, -1.0, 0.0) + np.where(is_weight, 0.0, 1.0)).reshape(
+            (*ops.shape(blended)[:-2], -1)
+        )
         return from_regressions(
             is_real.sum(axis=1),
             np.column_stack([self.neighbours, self.order])[is_real],

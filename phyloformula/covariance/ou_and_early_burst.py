@@ -13,7 +13,7 @@ from phyloformula import ops
 from phyloformula.covariance.choose import STRUCTURES
 from phyloformula.covariance.enlarge import TOLERANCE
 from phyloformula.covariance.grouping import Grouping
-from phyloformula.covariance.matched import Matched, Members, read_members
+from phyloformula.covariance.matched import MatchedCovariance, Members, read_members
 from phyloformula.covariance.source import Source
 from phyloformula.errors import PhyloformulaError
 from phyloformula.gaussian.process import Process
@@ -29,7 +29,7 @@ class Clock(NamedTuple):
 
 
 def read_clock(source: Source) -> Clock | None:
-    """Return None if the source's depths are not times."""
+    """Return how the source's branch lengths convert to time, or None if its depths are not times."""
     if source.vcv is None:
         return None
     tree, loading = source.vcv.tree, source.vcv.loading
@@ -57,7 +57,9 @@ def _relative_growth(x: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Timed(Matched):
+class Timed(MatchedCovariance):
+    """A process along a tree whose branch lengths are times. A subclass defines `spread`, and perhaps `memory`."""
+
     clock: Clock
     rate: Parameter
 
@@ -147,7 +149,7 @@ class EarlyBurst(Timed):
 
 
 def _read(node: Call, grouping: Grouping) -> tuple[Source, Clock, float]:
-    """Also return the tips' mean time, to which default priors are scaled."""
+    """Return the source, its clock, and the tips' mean time, to which default priors are scaled."""
     source = grouping.source(node.bind(["x"], 1)[0]["x"])
     return source, _require_clock(source), float(source.diagonal.mean())
 

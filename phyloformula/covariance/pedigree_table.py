@@ -103,7 +103,7 @@ def _one_row_each(animals: list[str], dams: list[str], sires: list[str], index: 
             raise PhyloformulaError(f"Row {row} of the pedigree has parents but no animal. Name it, or remove the row.")
         if animal and family.setdefault(animal, (dam, sire)) != (dam, sire):
             first, second = (
-                " and ".join(f"'{each}'" if each else "unknown" for each in both)
+                " and ".join(f"'{parent}'" if parent else "unknown" for parent in both)
                 for both in (family[animal], (dam, sire))
             )
             raise PhyloformulaError(

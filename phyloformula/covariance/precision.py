@@ -97,7 +97,7 @@ def _labels(labels: Any, shape: tuple[int, ...]) -> list[str]:
     if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
         raise PhyloformulaError(f"The precision matrix has shape {shape}, but must be square.")
     given = list(labels) if pd.api.types.is_list_like(labels) else []
-    if len(given) != shape[0] or any(not pd.api.types.is_scalar(each) or pd.isna(each) or each == "" for each in given):
+    if len(given) != shape[0] or any(not pd.api.types.is_scalar(name) or pd.isna(name) or name == "" for name in given):
         raise PhyloformulaError(
             f"precision() needs a label for each of the matrix's {shape[0]:,} rows, since levels are matched by label. "
             "Name rows without data too."
@@ -110,16 +110,19 @@ def _labels(labels: Any, shape: tuple[int, ...]) -> list[str]:
 
 def _require_symmetric(matrix: Any, names: list[str]) -> None:
     entries, diagonal = matrix.tocoo(), matrix.diagonal()
-    for at in np.flatnonzero(~np.isfinite(entries.data))[:1]:
+    if (is_not_finite := ~np.isfinite(entries.data)).any():
+        at = is_not_finite.argmax()
         pair = f"'{names[entries.row[at]]}' and '{names[entries.col[at]]}'"
         raise PhyloformulaError(f"The precision matrix has no finite number for {pair}. Correct it.")
-    for at in np.flatnonzero(diagonal <= 0)[:1]:
+    if (is_not_positive := diagonal <= 0).any():
+        at = is_not_positive.argmax()
         raise PhyloformulaError(
             f"The precision matrix is not positive definite: its diagonal has {diagonal[at]:g} for '{names[at]}'. "
             "If it marks neighbours, use car(W, gr =)."
         )
     gaps = abs(matrix - matrix.T).tocoo()
-    for at in np.flatnonzero(gaps.data > ROUND_OFF * np.sqrt(diagonal[gaps.row] * diagonal[gaps.col]))[:1]:
+    if (is_asymmetric := gaps.data > ROUND_OFF * np.sqrt(diagonal[gaps.row] * diagonal[gaps.col])).any():
+        at = is_asymmetric.argmax()
         i, j = gaps.row[at], gaps.col[at]
         raise PhyloformulaError(
             f"The precision matrix is not symmetric: it has {matrix[i, j]:.8g} for '{names[i]}' and '{names[j]}', but "

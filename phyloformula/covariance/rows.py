@@ -26,7 +26,7 @@ class Scales(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """Each row's mean and variance given the known rows, but for itself."""
+    """Each row's conditional mean and variance, given the known rows other than itself."""
 
     mean: Floats
     variance: Floats
@@ -34,8 +34,8 @@ class Moments(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
-    """Dense algebra, which suits any covariance."""
+class DenseRows:
+    """The covariance among rows by dense algebra, which suits any covariance. Its subclasses are faster."""
 
     covariance: Covariance
     codes: Indices
@@ -51,7 +51,7 @@ class Rows:
         return _total(ops.square(white)), 2 * _total(ops.log(xp.diagonal(factor) * sigma))
 
     def moments(self, scales: Scales, known: Floats) -> Moments:
-        """`known` has the residuals of the first rows."""
+        """Return the rows' conditional moments, given the `known` residuals of the first rows."""
         count, shape = known.shape[-1], self._shape(scales, known)
         sigma = np.broadcast_to(scales.sigma, shape)
         unit = known / sigma[..., :count]
@@ -79,17 +79,17 @@ class Rows:
         return self.covariance.dense(values)[self.codes][:, self.codes]
 
     def _own_values(self, scales: Scales) -> Values:
-        return {each.key: scales.values[each.key] for each in self.covariance.parameters}
+        return {parameter.key: scales.values[parameter.key] for parameter in self.covariance.parameters}
 
     def _shape(self, scales: Scales, residual: Floats) -> tuple[int, ...]:
         arrays = [residual, scales.sigma, *self._own_values(scales).values()]
-        return (*np.broadcast_shapes(*(each.shape[:-1] for each in arrays)), len(self.codes))
+        return (*np.broadcast_shapes(*(array.shape[:-1] for array in arrays)), len(self.codes))
 
     def _matrices(self, scales: Scales, shape: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], Floats]]:
         """Yield the matrix in units of sigma, one at a time, with the index of the draws that it is for."""
         own = self._own_values(scales)
         noise = np.zeros(1) if scales.se is None else (scales.se / scales.sigma) ** 2
-        draws = shape[:-1] if any(each.ndim > 1 for each in (noise, *own.values())) else ()
+        draws = shape[:-1] if any(array.ndim > 1 for array in (noise, *own.values())) else ()
         for draw in np.ndindex(draws):
             values = {key: np.broadcast_to(value, (*draws, 1))[draw] for key, value in own.items()}
             yield draw, self._correlation(values) + np.diag(np.broadcast_to(noise, (*draws, shape[-1]))[draw])
@@ -105,7 +105,7 @@ class Rows:
         return distance, log_determinant + 2 * _total(self._each_row(np.log(scales.sigma)))
 
 
-class DiagonalisedRows(Rows):
+class DiagonalisedRows(DenseRows):
     """One row a level and no `se`, under a covariance that is diagonal in a fixed, square basis."""
 
     @cached_property
@@ -138,8 +138,8 @@ class DiagonalisedRows(Rows):
         return scales.sigma * (self._scale(scales) * rng.standard_normal((*draws, len(self.codes))) @ self._basis.T)
 
 
-class TreeRows(Rows):
-    """Each row is one more leaf, below its tip, which multiplies by sigma and adds its `se`."""
+class TreeRows(DenseRows):
+    """Rows under a tree, in linear time. Each is an extra leaf below its tip, which applies sigma and adds `se`."""
 
     def steps(self, scales: Scales) -> Process:
         """Return the process whose levels are the rows."""
@@ -173,16 +173,16 @@ class TreeRows(Rows):
         return passes.transport(field, rng.standard_normal((*draws, len(parent), 1)))[0][..., -len(self.codes) :, 0]
 
 
-def among_rows(covariance: Covariance, codes: Indices, are_all_exact: bool) -> Rows:
-    """`are_all_exact` promises that every row will be known, and none has an `se`."""
+def among_rows(covariance: Covariance, codes: Indices, are_all_exact: bool) -> DenseRows:
+    """Choose the cheapest exact route. `are_all_exact` promises that every row will be known, with no `se`."""
     process = covariance.process(covariance.guesses)
     if process is None:
-        return Rows(covariance, codes)
+        return DenseRows(covariance, codes)
     if process.basis is None:
         return TreeRows(covariance, codes)
     if are_all_exact and process.basis.shape == (len(codes), len(codes)):
         return DiagonalisedRows(covariance, codes)
-    return Rows(covariance, codes)
+    return DenseRows(covariance, codes)
 
 
 def _process(covariance: Covariance, values: Values) -> Process:

@@ -138,7 +138,7 @@ def _is_default(axis: pd.Index) -> bool:
 
 
 def _is_mangled(row: str, column: str) -> bool:
-    """R's `read.csv` and `data.frame` put dots for odd characters in a column's name, and X before a digit."""
+    """Tell whether `column` is `row` as R's `make.names` spells it: dots for odd characters, X before a digit."""
     return re.sub(r"[^\w.]", ".", row) in (column, column.removeprefix("X"))
 
 
@@ -147,16 +147,15 @@ def _labelled_numbers(name: str, table: pd.DataFrame) -> tuple[list[str], Floats
         raise PhyloformulaError(
             f"data2['{name}'] has {table.shape[0]} rows and {table.shape[1]} columns, but must be square. "
             "If its first column holds the labels, read it with index_col=0."
-            + " If it is a pedigree, pass pf.pedigree(table)."
-            * (3 <= table.shape[1] < table.shape[0] / 2)
+            + (" If it is a pedigree, pass pf.pedigree(table)." if 3 <= table.shape[1] < table.shape[0] / 2 else "")
         )
     limits.refuse_above(limits.DENSE_LEVELS, len(table), f"Rows of data2['{name}']", "Pass the tree instead.")
-    axes = [[label(each) for each in axis] for axis in table.axes if not _is_default(axis)]
+    axes = [[label(value) for value in axis] for axis in table.axes if not _is_default(axis)]
     axes = axes or [_position_labels(len(table))]
     rows, columns = axes[0], axes[-1]
     if "" in rows or any(axis.to_flat_index().hasnans for axis in table.axes):
         raise PhyloformulaError(f"A row or column of data2['{name}'] has no label. Label each.")
-    if repeated := [each for axis in axes for each, count in Counter(axis).items() if count > 1]:
+    if repeated := [key for axis in axes for key, count in Counter(axis).items() if count > 1]:
         raise PhyloformulaError(
             f"data2['{name}'] repeats the labels {listing(dict.fromkeys(repeated))}. Make them distinct."
         )
@@ -172,7 +171,8 @@ def _labelled_numbers(name: str, table: pd.DataFrame) -> tuple[list[str], Floats
         table.apply(pd.to_numeric, errors="coerce") if not all(dtype.kind in "fiu" for dtype in table.dtypes) else table
     )
     matrix = np.take(numbers.to_numpy(dtype=float, na_value=np.nan), order, axis=1)
-    for i, j in np.argwhere(~np.isfinite(matrix))[:1]:
+    if len(not_finite := np.argwhere(~np.isfinite(matrix))):
+        i, j = not_finite[0]
         raise PhyloformulaError(f"data2['{name}'] has no finite number for '{rows[i]}' and '{rows[j]}'. Correct it.")
     return rows, matrix
 
@@ -201,10 +201,12 @@ def _from_matrix(name: str, table: pd.DataFrame) -> Source:
 
 
 def _symmetrise(name: str, labels: list[str], matrix: Floats, scale: Floats) -> None:
-    """Work in place and a row at a time, since a copy of the largest matrix takes gigabytes."""
+    """Average away round-off asymmetry, or refuse. It works in place, since a copy could take gigabytes."""
     for i in range(len(matrix)):
         row, column = matrix[i, :i], matrix[:i, i]
-        for j in np.flatnonzero(np.abs(row - column) > ROUND_OFF * np.maximum(scale[i] * scale[:i], np.abs(row)))[:1]:
+        is_asymmetric = np.abs(row - column) > ROUND_OFF * np.maximum(scale[i] * scale[:i], np.abs(row))
+        if is_asymmetric.any():
+            j = is_asymmetric.argmax()
             raise PhyloformulaError(
                 f"data2['{name}'] is not symmetric: it has {row[j]:.8g} for '{labels[i]}' and '{labels[j]}', but "
                 f"{column[j]:.8g} the other way round. A covariance matrix is needed."

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from phyloformula import limits
-from phyloformula.covariance.matched import Matched
+from phyloformula.covariance.matched import MatchedCovariance
 from phyloformula.covariance.pedigree import Pedigree
 from phyloformula.covariance.precision import Precision
 from phyloformula.gaussian.dense import groups_of
@@ -17,7 +17,7 @@ from phyloformula.ops import Array, Floats, Values
 
 
 @dataclass(frozen=True, eq=False)
-class Sparse(Matched):
+class Sparse(MatchedCovariance):
     is_sparse = True
 
     @property
@@ -43,7 +43,7 @@ class Sparse(Matched):
         return self.among_levels(self.source)
 
     def base_variances(self, values: Values) -> Floats:
-        """Heritability is that of a pedigree's founders, who are not inbred."""
+        """Return 1 under a pedigree, since heritability refers to its founders, who are not inbred."""
         return np.ones(len(self.levels)) if isinstance(self.graph, Pedigree) else self.variances({})
 
     @property

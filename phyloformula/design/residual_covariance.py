@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phyloformula import ops
-from phyloformula.covariance.rows import Moments, Rows, Scales, among_rows
+from phyloformula.covariance.rows import DenseRows, Moments, Scales, among_rows
 from phyloformula.design.likelihood import COUPLINGS, Likelihood, State
 from phyloformula.design.residual_term import Fcor
 from phyloformula.design.response import Response
@@ -57,7 +57,7 @@ class CorrelatedRows(Likelihood):
     is_blind_to_shifts = True
 
     term: Fcor
-    rows: Rows
+    rows: DenseRows
 
     @property
     def residual_term(self) -> Fcor:
@@ -92,7 +92,7 @@ class CorrelatedRows(Likelihood):
 
     def plain(self) -> "CorrelatedRows":
         """Return the form that `to_pymc()` uses, which factorises the dense matrix."""
-        return replace(self, rows=Rows(self.term.covariance, self.term.codes))
+        return replace(self, rows=DenseRows(self.term.covariance, self.term.codes))
 
 
 def _refuse_unsupported(response: Response, term: Fcor) -> None:

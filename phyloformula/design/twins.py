@@ -6,7 +6,7 @@ counts for more than all other tips together, and any error in its measurements 
 
 import numpy as np
 
-from phyloformula.covariance.rows import Rows, Scales, among_rows
+from phyloformula.covariance.rows import DenseRows, Scales, among_rows
 from phyloformula.design.design import Design
 from phyloformula.design.residual_covariance import CorrelatedRows
 from phyloformula.errors import listing
@@ -65,7 +65,7 @@ def _outweighing(precisions: Floats) -> np.ndarray:
     return precisions >= (ordered[qualified[-1]] if len(qualified) else np.inf)
 
 
-def _least_squares(rows: Rows, scales: Scales, table: Floats) -> tuple[Floats, Floats, float]:
+def _least_squares(rows: DenseRows, scales: Scales, table: Floats) -> tuple[Floats, Floats, float]:
     """Regress the last column on the others by GLS. Return the coefficients, their errors and sigma, rescaled."""
     moments = rows.moments(scales, np.ascontiguousarray(table.T))
     products = (table.T - moments.mean) / moments.variance @ table

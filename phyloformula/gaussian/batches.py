@@ -1,4 +1,4 @@
-"""Deals items out to the lanes of kernels that treat several small matrices at once."""
+"""Groups items into batches for kernels that treat several small matrices at once, one in each SIMD lane."""
 
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ def in_batches(items: Indices, groups: Indices) -> Batches:
     repeats = np.ones(len(items), np.int64)
     repeats[np.cumsum(sizes)[sizes > 0] - 1] += gaps[sizes > 0]
     padded = np.repeat(items[order], repeats)
-    return Batches(padded.reshape(-1, LANES), (np.diff(padded, prepend=-1) != 0).reshape(-1, LANES) * 1.0)
+    return Batches(padded.reshape(-1, LANES), (np.diff(padded, prepend=-1) != 0).reshape(-1, LANES).astype(float))
 
 
 def by_depth(parent: Indices) -> Batches:

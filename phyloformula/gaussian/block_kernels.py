@@ -219,14 +219,19 @@ def _kernel(make_body: Callable[[int], Callable[..., None]], layout: str, unroll
     return NativeKernel(lambda: make_body(unrolled), layout)
 
 
+def _unrolled(k: int) -> int:
+    """Return the size that a kernel is compiled for, or 0 for the one that serves all sizes."""
+    return k if k <= MOST_UNROLLED else 0
+
+
 def transport(k: int) -> NativeKernel:
-    return _kernel(_make_transport, "f2 f1 f2 f2 f3 f2 i2 i2 f2 f3 f1 f3 f2 f2", k * (k <= MOST_UNROLLED))
+    return _kernel(_make_transport, "f2 f1 f2 f2 f3 f2 i2 i2 f2 f3 f1 f3 f2 f2", _unrolled(k))
 
 
 def transport_adjoint(k: int) -> NativeKernel:
-    return _kernel(_make_adjoint, "f3 f1 f3 f2 f2 f2 f2 f2 f1 i2 i2 f2 f1 f2 f2 f2 f2", k * (k <= MOST_UNROLLED))
+    return _kernel(_make_adjoint, "f3 f1 f3 f2 f2 f2 f2 f2 f1 i2 i2 f2 f1 f2 f2 f2 f2", _unrolled(k))
 
 
 def variances(k: int) -> NativeKernel:
-    """Only the pilot and the results need it, so one kernel serves all sizes."""
+    """Return the kernel for the nodes' covariances. It is not run at each gradient, so one serves all sizes."""
     return _kernel(_make_variances, "f3 f2 i2 i2 f1 f2", 0)

@@ -41,7 +41,7 @@ def square_root(matrix: Floats) -> Floats:
 
 
 def spectrum(matrix: Floats, weights: Floats) -> Spectrum:
-    """Return the square root of a covariance in which rows with these precisions inform each column apart."""
+    """Return a square root of a covariance that also diagonalises the precisions `weights`. See `Spectrum`."""
     if weights.min() > 1e-8 * weights.max():
         root = np.sqrt(weights)
         eigenvalues, vectors = _positive_part(matrix * root * root[:, None])
@@ -87,9 +87,8 @@ def inverse(matrix: Floats) -> tuple[Floats, float]:
         factor = np.linalg.cholesky(correlations)
         lower = np.tril(lapack.dpotri(factor, lower=True)[0])
         if np.diag(lower).max() < 1 / LEAST_EIGENVALUE:
-            return (lower + np.tril(lower, -1).T) / scale / scale[:, None], -2 * np.log(
-                np.diag(factor)
-            ).sum() - log_scale
+            log_determinant = -2 * np.log(np.diag(factor)).sum() - log_scale
+            return (lower + np.tril(lower, -1).T) / scale / scale[:, None], log_determinant
     eigenvalues, vectors = np.linalg.eigh(correlations)
     eigenvalues = eigenvalues.clip(LEAST_EIGENVALUE)
     return (vectors / eigenvalues) @ vectors.T / scale / scale[:, None], -np.log(eigenvalues).sum() - log_scale

@@ -20,7 +20,7 @@ LEAST_PANEL_WORK = 2_000  # multiplications, below which calling BLAS costs more
 PADDING = 0.2  # the share of a panel that may be zeros
 
 
-class Layout(NamedTuple):
+class FactorLayout(NamedTuple):
     """Where the numbers of the factor are. Each panel is stored by columns, with all its rows in each.
 
     Attributes
@@ -170,7 +170,7 @@ class Elimination:
         return np.array([*starts, self.size])
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> FactorLayout:
         panels = self._panels()
         widths, last = np.diff(panels), panels[1:] - 1
         below = self._tree[1][last]
@@ -199,4 +199,4 @@ class Elimination:
         links = np.concatenate([[0], np.cumsum(lengths) - lengths - runs])[np.cumsum(is_first)]
         row, column = self._entries
         places = columns[column, 0] + find(panel_of[column], row) - columns[column, 1]
-        return Layout(self.order, panels, columns, rows, links, relative, places)
+        return FactorLayout(self.order, panels, columns, rows, links, relative, places)

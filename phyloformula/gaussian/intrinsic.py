@@ -21,7 +21,7 @@ EXACT_SUM = 1e-5
 class Sums(NamedTuple):
     """How closely means are held at zero. A node without neighbours is standard normal."""
 
-    each: float = FREE_SUM  # in each connected group
+    per_group: float = FREE_SUM  # in each connected group
     whole: float = np.inf  # over all groups
 
 
@@ -39,8 +39,8 @@ def intrinsic_field(size: int, edges: Indices, sums: Sums) -> Markov:
     groups, is_top = connected_groups(size, edges), parent < 0
     sizes = np.bincount(groups)[groups]
     # Half the variance of the tighter sum is spread over the steps of the summation, and the rest is at the top.
-    step = np.minimum(sums.each**2 * sizes, min(sums.whole, 1.0) ** 2 * size) / 2
-    tops = np.where(sizes > 1, (sums.each * sizes) ** 2 - step * sizes, 1.0)[is_top]
+    step = np.minimum(sums.per_group**2 * sizes, min(sums.whole, 1.0) ** 2 * size) / 2
+    tops = np.where(sizes > 1, (sums.per_group * sizes) ** 2 - step * sizes, 1.0)[is_top]
     first_edge, first_top = size, size + len(edges)
     contrasts = [
         (own, size + own, 1.0),
@@ -55,7 +55,7 @@ def intrinsic_field(size: int, edges: Indices, sums: Sums) -> Markov:
         contrasts.append((np.full(len(tops), first_top + len(tops)), size + own[is_top], 1.0))
         variances.append(np.array([(sums.whole * size) ** 2 - step.sum()]))
     rows, nodes, signs = (
-        np.concatenate(parts) for parts in zip(*(np.broadcast_arrays(*each) for each in contrasts), strict=True)
+        np.concatenate(parts) for parts in zip(*(np.broadcast_arrays(*contrast) for contrast in contrasts), strict=True)
     )
     order = np.argsort(rows, kind="stable")
     starts = np.pad(np.cumsum(np.bincount(rows)), (1, 0))

@@ -112,7 +112,8 @@ def _make_marginal() -> Callable[..., None]:
 _MARGINAL = NativeKernel(_make_marginal, "f2 f1 f3 f1 f1 f3 f2 f2 f2 i2 i2 f2 f1 f1 f3 i1 f2")
 
 
-def _envelope(inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+def _marginal_adjoint(inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+    """Return the gradient from the slopes that the kernel computed by Fisher's identity."""
     (variances, d_scale, d_carry), weight = outputs[2:5], cotangents[1]
     return [None, None, None, weight * d_scale, weight * d_carry, weight * -0.5 * variances, None, None]
 
@@ -124,9 +125,9 @@ def integrate(process: Process, factor: Array, precision: RowMatrices, informati
     """
     size, k, batches = len(process.parent), precision.size, passes.node_batches(process.parent)
     count, matrix = len(batches[0]), k * k * LANES
-    stacked = precision.count * k, k, k
-    half = product(precision.table.reshape(stacked[:2]), factor, stacked).reshape((precision.count, k, k))
-    table = product(half.mT.reshape(stacked[:2]), factor, stacked).reshape((precision.count, k, k))
+    stacked = precision.pattern_count * k, k, k
+    half = product(precision.table.reshape(stacked[:2]), factor, stacked).reshape((precision.pattern_count, k, k))
+    table = product(half.mT.reshape(stacked[:2]), factor, stacked).reshape((precision.pattern_count, k, k))
     like = ((size, k), None, 5, (size,), (size,), (size, k, k), (count, matrix), (count, k * LANES), (4, matrix))
     arrays = [
         *batches,
@@ -136,7 +137,7 @@ def integrate(process: Process, factor: Array, precision: RowMatrices, informati
         precision.patterns,
         product(information, factor, (size, k, k)),
     ]
-    mean, density, *_ = passes.run(_MARGINAL, like, arrays, _envelope)
+    mean, density, *_ = passes.run(_MARGINAL, like, arrays, _marginal_adjoint)
     return product(mean, factor.T, (size, k, k)), density
 
 

@@ -58,7 +58,7 @@ class Markov(NamedTuple):
 
 
 class Factorised(NamedTuple):
-    """Finds, by a sparse factor, what has no closed form in fields with one pattern."""
+    """A symbolic Cholesky factorisation, for the determinants and variances of all fields with one pattern."""
 
     pattern: Pattern
     elimination: Elimination
@@ -87,7 +87,7 @@ def _gram_pullback(inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Se
 def from_regressions(
     lengths: Indices, nodes: Indices, coefficients: Array, variances: Array, levels: Indices
 ) -> Markov:
-    """Each node has one contrast: itself, less what earlier nodes predict of it. These are independent."""
+    """Return the field in which each node is regressed on earlier ones, with these residual `variances`."""
     log_determinant = -ops.log(variances).sum(axis=-1, keepdims=True)
     return Markov(
         len(lengths), np.pad(np.cumsum(lengths), (1, 0)), nodes, coefficients, 1 / variances, log_determinant, levels
@@ -95,9 +95,10 @@ def from_regressions(
 
 
 def from_process(process: Process, typical: Process, typical_variance: float) -> Markov:
-    """The nodes are the tree's, less those on inner branches of length zero, as `typical` parameters show them.
+    """Return a process on a tree as a Markov field.
 
-    The root is 0, so it stays only if it is a level.
+    Inner nodes on branches of length zero, judged at `typical` parameters, are merged into their parents. The root is
+    0, so it stays only if it is a level.
     """
     is_kept = (typical.scale != 0) | (typical.carry != 1)
     is_kept[0], is_kept[process.levels] = False, True
@@ -138,7 +139,7 @@ def from_covariance(sets: Sequence[Indices], blocks: Sequence[Floats]) -> Markov
 
 
 def from_cholesky(factor: Array) -> Markov:
-    """The contrasts are the rows of the inverse of a covariance's Cholesky factor, which may vary with parameters."""
+    """Return the field whose contrasts are the rows of the inverse of a covariance's Cholesky `factor`."""
     size, xp = ops.shape(factor)[-1], ops.namespace(factor)
     inverse = np.linalg.inv(factor) if xp is np else xp.linalg.solve_triangular(factor, np.eye(size), lower=True)
     (rows, nodes), levels = np.tril_indices(size), np.arange(size)

@@ -16,7 +16,11 @@ ERROR = 1e-8
 
 @dataclass(frozen=True, eq=False)
 class ObservedMarkov:
-    """Holds what all parameters share. Arrays have shape (draws, levels, columns); the columns are independent."""
+    """A Markov field conditioned on some levels, which are treated as measured with a tiny `ERROR`.
+
+    It holds what all values of the parameters share. Arrays have shape (draws, levels, columns), and the columns are
+    independent.
+    """
 
     pattern: Pattern
     elimination: Elimination
@@ -25,7 +29,7 @@ class ObservedMarkov:
 
     @classmethod
     def of(cls, markov: Markov, known: int, typical_variance: float, what: str) -> "ObservedMarkov":
-        """The first `known` levels are given."""
+        """Prepare to condition on the first `known` levels. `what` names the field in messages."""
         return cls(*Factorised.of(markov, what), markov.levels[:known], 1 / (ERROR * typical_variance))
 
     def _entries(self, markov: Markov) -> Floats:

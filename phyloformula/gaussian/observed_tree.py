@@ -1,7 +1,7 @@
-"""A process on a tree, given some nodes' values, in linear time: Felsenstein's (1973) pruning and a way back.
+"""A process on a tree, given some nodes' values, in linear time: Felsenstein's (1973) pruning, then a downward pass.
 
-The kernels of `passes` hold what a clade says of its root as a precision, which an exact value on a branch of length
-zero makes infinite. Here it is a ratio: precision `p / q` and information `h / q`, so that `q = 0` is an exact value.
+The kernels of `passes` hold a clade's likelihood for its root as a precision, which an exact value on a branch of
+length zero makes infinite. Here the precision is `p / q` and the information `h / q`, so `q = 0` is an exact value.
 Nodes follow `v = phi v_parent + r e`, from 0 at the root.
 """
 
@@ -16,7 +16,7 @@ from phyloformula.gaussian.process import Process
 from phyloformula.native.kernel import helper, kernel
 from phyloformula.ops import Array, Floats, Indices
 
-# The variance of a measurement that stands for an exact value. Two of them may then share a node.
+# The tiny variance that an exact value is given, so that two of them may share a node.
 EXACT = 1e-40
 
 
@@ -30,7 +30,7 @@ class Observation(NamedTuple):
 
 
 @helper
-def _merge(p: Floats, q: Floats, above: int, i: int, step: float, phi: float) -> tuple[float, float, float]:
+def _merge(p: Floats, q: Floats, above: int | np.uint64, i: int, step: float, phi: float) -> tuple[float, float, float]:
     """Add what node `i` says to its parent, so that `p + q` is 1 there. `step` is the variance of its branch.
 
     Returns the weights of the parent's `h` and of the node's in the parent's new `h`, and the sum that was divided out.
@@ -135,7 +135,9 @@ def leave_one_out(process: Process, loading: Floats, weight: Floats, y: Floats) 
     leading axis of draws. In expectation propagation these are called the cavity distributions.
     """
     parent = np.concatenate([process.parent, process.levels])
-    floats = [each[0] if each.shape[:-1] == (1,) else each for each in (process.scale, process.carry, loading, weight)]
+    floats = [
+        array[0] if array.shape[:-1] == (1,) else array for array in (process.scale, process.carry, loading, weight)
+    ]
     means, variances, _ = _leave_out.evaluate((5, 5, (9, len(parent))), [parent, *floats, y], wanted=2)
     return means, variances
 
@@ -190,14 +192,14 @@ def condition_nodes(
     Of shape (draws, nodes, k). Steps of length zero are allowed anywhere.
     """
     wanted = np.arange(len(process.parent)) if wanted is None else wanted
-    parent, known, wanted = (np.ascontiguousarray(each, np.int64) for each in (process.parent, known, wanted))
-    r, phi = (np.ascontiguousarray(each[0] if each.shape[:-1] == (1,) else each, float) for each in process[1:3])
+    parent, known, wanted = (np.ascontiguousarray(array, np.int64) for array in (process.parent, known, wanted))
+    r, phi = (np.ascontiguousarray(array[0] if array.shape[:-1] == (1,) else array, float) for array in process[1:3])
     draws, k = max(len(values), len(noise)), noise.shape[2]
-    arrays = [np.broadcast_to(each, (draws, *each.shape[1:])) for each in (values, noise)]
+    arrays = [np.broadcast_to(array, (draws, *array.shape[1:])) for array in (values, noise)]
     # Draws that share their steps go through one pass as its columns, which is several times faster.
     if is_shared := r.ndim == phi.ndim == 1:
-        arrays = [each.swapaxes(0, 1).reshape(each.shape[1], draws * k) for each in arrays]
-    values, noise = (np.ascontiguousarray(each, float) for each in arrays)
+        arrays = [array.swapaxes(0, 1).reshape(array.shape[1], draws * k) for array in arrays]
+    values, noise = (np.ascontiguousarray(array, float) for array in arrays)
     nodes, states = np.empty(noise.shape), np.empty((len(parent), noise.shape[-1]))
     _condition(nodes, states, *np.empty((2, len(parent))), parent, r, phi, known, values, wanted, noise)
     return nodes.reshape(-1, draws, k).swapaxes(0, 1) if is_shared else nodes

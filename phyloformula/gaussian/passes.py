@@ -28,6 +28,8 @@ MOMENTS_LIKE = (4, None, 3, 1, 1)
 
 
 class Field(NamedTuple):
+    """Gaussian effects on a tree, with Gaussian information at its nodes. The module's docstring gives the shapes."""
+
     parent: Indices
     scale: Array
     carry: Array
@@ -36,8 +38,7 @@ class Field(NamedTuple):
 
     @property
     def k(self) -> int:
-        shape = self.information.type.shape if ops.is_symbolic(self.information) else self.information.shape
-        return shape[-1]
+        return ops.shape(self.information)[-1]
 
     def scalar(self) -> tuple[Array, ...]:
         return self.parent, self.scale[..., 0, 0], self.carry, self.precision[..., 0, 0], self.information[..., 0]
@@ -46,7 +47,7 @@ class Field(NamedTuple):
 def run(
     kernel: NativeKernel, like: Like, arrays: Sequence[Array], adjoint: Any = None, wanted: int | None = None
 ) -> list[Array]:
-    """Return a kernel's outputs: numbers for each draw, or a graph."""
+    """Run a kernel on NumPy arrays, or add it to the graph of PyTensor variables with `adjoint` as its gradient."""
     if ops.is_symbolic(*arrays):
         from phyloformula.native.kernel_op import KernelOp
 
@@ -94,19 +95,20 @@ def transport(field: Field, noise: Array) -> tuple[Array, Array]:
     return values, density
 
 
-def _envelope(inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+def _moments_adjoint(inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+    """Return the gradient of the marginal likelihood, from the slopes that `scalar_kernels.moments` computed."""
     _, _, variance, d_scale, d_carry = outputs
     return [None, cotangents[1] * d_scale, cotangents[1] * d_carry, cotangents[1] * -0.5 * variance, None]
 
 
 def integrate(field: Field) -> tuple[Array, Array]:
-    """Return the nodes' means, and what turns the rows' log-likelihood at those means into the log marginal.
+    """Return the nodes' means, and the term that turns the rows' log-likelihood there into the log marginal one.
 
     The gradient is right only for that sum, and only when the information is exactly that of the rows.
     """
     if field.k > 1:
         return transport(field, np.zeros((len(field.parent), field.k)))
-    mean, density, *_ = run(scalar_kernels.moments, MOMENTS_LIKE, field.scalar(), _envelope)
+    mean, density, *_ = run(scalar_kernels.moments, MOMENTS_LIKE, field.scalar(), _moments_adjoint)
     return mean[..., None], density
 
 
@@ -122,28 +124,28 @@ def moments(field: Field) -> tuple[Array, Array]:
 
 
 class Columns(NamedTuple):
-    """Independent effects on one tree. `scale`, `precision` and `information` have shape (M, count)."""
+    """Independent effects on one tree. `scale`, `precision` and `information` have shape (M, width)."""
 
     parent: Indices
     scale: Array
     carry: Array
     precision: Array
     information: Array
-    count: int
+    width: int
 
     def _forest(self) -> Field:
         """Hang a copy of the tree for each column from one root, interleaved so that their steps can overlap."""
-        count, above = self.count, self.parent[1:, None]
-        parent = np.append(0, np.where(above > 0, count * (above - 1) + np.arange(1, count + 1), 0))
-        scale, precision, information = (array.ravel()[count - 1 :, None] for array in (self.scale, *self[3:5]))
-        carry = ops.take(self.carry, np.arange(count - 1, len(self.parent) * count) // count)
+        width, above = self.width, self.parent[1:, None]
+        parent = np.append(0, np.where(above > 0, width * (above - 1) + np.arange(1, width + 1), 0))
+        scale, precision, information = (array.ravel()[width - 1 :, None] for array in (self.scale, *self[3:5]))
+        carry = ops.take(self.carry, np.arange(width - 1, len(self.parent) * width) // width)
         return Field(parent, scale[..., None], carry, precision[..., None], information)
 
     def _by_column(self, forest: Array) -> Array:
-        return ops.concatenate([np.zeros(self.count - 1), forest.ravel()]).reshape((len(self.parent), self.count))
+        return ops.concatenate([np.zeros(self.width - 1), forest.ravel()]).reshape((len(self.parent), self.width))
 
     def transport(self, noise: Array) -> tuple[Array, Array]:
-        values, density = transport(self._forest(), noise.ravel()[self.count - 1 :, None])
+        values, density = transport(self._forest(), noise.ravel()[self.width - 1 :, None])
         return self._by_column(values), density - ops.square(noise[0, :-1]).sum() / 2
 
     def integrate(self) -> tuple[Array, Array]:

@@ -27,7 +27,7 @@ class Root(Protocol):
         """Return `L' @ levels`, for a NumPy array of shape (levels, columns)."""
 
     def squared(self) -> "Root":
-        """Return about the root whose entries are the squares of these. It only guides the sampler."""
+        """Return an approximation of `L` with each entry squared. It only guides the sampler."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,9 +147,11 @@ def independent_contrasts(process: Process) -> Recursion:
         estimates[above], sources = (len(steps), 1.0, variance * other_variance * spread**2), sources + 1
         steps.append(steps[0])
     merged, share, scale, source = np.array([(-1, 0, 0, 0), *steps[::-1]]).T
-    parents = np.column_stack([np.where(merged < 0, 0, len(steps) - merged), 0 * merged]).astype(np.int64)
+    parents = np.column_stack([np.where(merged < 0, 0, len(steps) - merged), np.zeros_like(merged)]).astype(np.int64)
     levels = len(steps) - np.arange(len(process.levels))
-    return Recursion(sources, source.astype(np.int64), scale, parents, np.column_stack([share, 0 * share]), levels)
+    return Recursion(
+        sources, source.astype(np.int64), scale, parents, np.column_stack([share, np.zeros_like(share)]), levels
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,8 +30,7 @@ class RowMatrices(NamedTuple):
         return cls(table, np.zeros(rows, np.int64) if is_shared else np.arange(rows))
 
     @property
-    def count(self) -> int:
-        """The number of patterns."""
+    def pattern_count(self) -> int:
         return int(self.patterns.max(initial=0)) + 1
 
     @property
@@ -40,7 +39,7 @@ class RowMatrices(NamedTuple):
 
     def of_rows(self, by_pattern: Array) -> Array:
         """Spread a last axis of patterns over the rows. With one pattern it keeps its length of 1."""
-        return by_pattern if self.count == 1 else ops.take(by_pattern, self.patterns)
+        return by_pattern if self.pattern_count == 1 else ops.take(by_pattern, self.patterns)
 
     def split(self, labels: np.ndarray) -> tuple["RowMatrices", Indices]:
         """Split the patterns so that rows which share one have equal `labels`. Also returns a row with each pattern."""
@@ -64,7 +63,7 @@ class RowMatrices(NamedTuple):
 
     def times(self, vectors: Array) -> Array:
         """Return each row's matrix times its vector: (..., rows, k)."""
-        if self.count == 1:
+        if self.pattern_count == 1:
             return product(vectors, self.table[..., 0, :, :], (len(self.patterns), self.size, self.size))
         if ops.is_symbolic(self.table, vectors):
             return run(_times, (2,), [self.table, self.patterns, vectors], _times_adjoint)[0]

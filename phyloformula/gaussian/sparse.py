@@ -58,7 +58,7 @@ def _solve_pullback(inputs: Sequence[Any], outputs: Sequence[Any], cotangents: S
 
 
 def _in_chunks(elimination: Elimination, compute: Any, entries: Array, *vectors: Array) -> list[Array]:
-    """Where each draw has its own factor, hold only a few at a time."""
+    """Call `compute` on a few draws at a time, since each draw has a Cholesky factor of its own."""
     if ops.is_symbolic(entries, *vectors) or entries.ndim == 1:
         return compute(entries, *vectors)
     step = max(1, HELD_NUMBERS // elimination.layout.numbers)
@@ -112,5 +112,5 @@ def covariance(elimination: Elimination, entries: Floats, unknowns: Indices) -> 
     """Return some rows and columns of the inverse, as a dense matrix."""
     factor, zeros = factorise(elimination, entries), np.zeros(elimination.size)
     chunks = np.array_split(unknowns, 1 + len(unknowns) * elimination.size // HELD_NUMBERS)
-    units = (1.0 * (some[:, None] == np.arange(elimination.size)) for some in chunks if len(some))
+    units = ((some[:, None] == np.arange(elimination.size)).astype(float) for some in chunks if len(some))
     return np.concatenate([_solve(elimination, factor, some, zeros)[0][:, unknowns] for some in units])

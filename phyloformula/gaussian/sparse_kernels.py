@@ -1,8 +1,8 @@
 """A supernodal Cholesky factorisation `Q = L L'`, its solves, and their reverse-mode derivatives.
 
-The arrays of indices are those of `elimination.Layout`. The reverse of the factorisation is the blocked algorithm of
-Murray (2016, arXiv:1602.07527) on the factor's pattern. For the log determinant it gives the selected inverse of
-Takahashi, Fagan & Chen (1973).
+The arrays of indices are those of `elimination.FactorLayout`. The reverse of the factorisation is the blocked
+algorithm of Murray (2016, arXiv:1602.07527) on the factor's pattern. For the log determinant it gives the selected
+inverse of Takahashi, Fagan & Chen (1973).
 """
 
 import math

@@ -14,7 +14,7 @@ from phyloformula import ops
 from phyloformula.columns.frame import Frame
 from phyloformula.columns.matrix import learn_matrix
 from phyloformula.covariance.known_errors import KnownErrors
-from phyloformula.covariance.matched import Matched
+from phyloformula.covariance.matched import MatchedCovariance
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.design.normal_form import NormalForm
@@ -100,7 +100,7 @@ def _from_errors(likelihood: CorrelatedErrors) -> tuple[Likelihood, Block]:
 
 def _from_residuals(likelihood: Likelihood, design: Design) -> tuple[Likelihood, Block] | None:
     term, response = likelihood.residual_term, likelihood.responses[0]
-    if term is None or not isinstance(term.covariance, Matched) or term.covariance.parameters:
+    if term is None or not isinstance(term.covariance, MatchedCovariance) or term.covariance.parameters:
         return None
     is_plain = response.family.name == "gaussian" and response.family.link() == "identity"
     if not is_plain or set(response.predictors) != {MAIN} or response.nonlinear.formulas:

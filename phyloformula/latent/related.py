@@ -7,7 +7,7 @@ import numpy as np
 from phyloformula.columns.matrix import INTERCEPT
 from phyloformula.covariance.base import Covariance
 from phyloformula.covariance.independent import Independent
-from phyloformula.covariance.matched import Matched
+from phyloformula.covariance.matched import MatchedCovariance
 from phyloformula.design.design import Design
 from phyloformula.design.response import Response
 from phyloformula.formula.spec import MAIN
@@ -47,15 +47,15 @@ class RelatedTerm:
         """Whether its levels are tips of a tree, and not, as in `site:species`, tips within each community."""
         covariance = self.covariance
         return (
-            isinstance(covariance, Matched)
+            isinstance(covariance, MatchedCovariance)
             and covariance.source.vcv is not None
             and covariance.members.variable is None
         )
 
     @property
-    def matched(self) -> Matched:
+    def matched(self) -> MatchedCovariance:
         """The covariance, for a term whose levels are known to be labels of a tree or matrix."""
-        assert isinstance(self.covariance, Matched)
+        assert isinstance(self.covariance, MatchedCovariance)
         return self.covariance
 
 
@@ -113,6 +113,6 @@ def _has_level_for_each_row(codes: Indices) -> bool:
 
 def _holds_variances(covariance: Covariance) -> bool:
     """A tree, or a matrix of correlations among levels, says how they are related whatever its scale is fixed at."""
-    if not isinstance(covariance, Matched) or covariance.parameters or covariance.source.matrix is None:
+    if not isinstance(covariance, MatchedCovariance) or covariance.parameters or covariance.source.matrix is None:
         return False
     return covariance.is_diagonal or not np.allclose(covariance.variances({}), 1)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from phyloformula.columns.frame import text_column
-from phyloformula.covariance.matched import Matched
+from phyloformula.covariance.matched import MatchedCovariance
 from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError
 from phyloformula.latent.related import related_terms
@@ -42,7 +42,7 @@ def _read_pairs(given: Any) -> list[tuple[str, str]]:
 def _default_pairs(fit: Posterior, response: Response) -> list[tuple[str, str]]:
     """Return a tip with its nearest relative, and with its farthest."""
     for term in related_terms(fit.design):
-        is_own = term.naming.resp == response.name and isinstance(term.covariance, Matched)
+        is_own = term.naming.resp == response.name and isinstance(term.covariance, MatchedCovariance)
         if is_own and len(used := np.unique(term.codes)) > 1:
             used = used[canvas.spread(len(used), 500)]
             matrix = term.matched.source.dense(term.matched.positions[used])

@@ -7,7 +7,7 @@ import numpy as np
 
 from phyloformula.covariance.base import Covariance
 from phyloformula.covariance.independent import Independent
-from phyloformula.covariance.matched import Matched
+from phyloformula.covariance.matched import MatchedCovariance
 from phyloformula.gaussian.process import Process
 from phyloformula.ops import Floats, Indices, Values
 
@@ -16,8 +16,8 @@ def is_related(covariance: Covariance) -> bool:
     return not isinstance(covariance, Independent)
 
 
-def has_tree(covariance: Covariance) -> TypeGuard[Matched]:
-    return isinstance(covariance, Matched) and covariance.source.vcv is not None
+def has_tree(covariance: Covariance) -> TypeGuard[MatchedCovariance]:
+    return isinstance(covariance, MatchedCovariance) and covariance.source.vcv is not None
 
 
 def _stem(process: Process, levels: Indices) -> list[int]:

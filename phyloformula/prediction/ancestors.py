@@ -10,7 +10,7 @@ import pandas as pd
 
 from phyloformula.columns.matrix import INTERCEPT
 from phyloformula.covariance.forest import common_ancestors
-from phyloformula.covariance.matched import Matched
+from phyloformula.covariance.matched import MatchedCovariance
 from phyloformula.covariance.ou_and_early_burst import read_clock
 from phyloformula.covariance.rows import TreeRows
 from phyloformula.design.design import Design
@@ -94,7 +94,7 @@ def choose_terms(design: Design, trait: Trait) -> list[RelatedTerm]:
     return terms
 
 
-def _with_ancestors(term: RelatedTerm) -> Matched:
+def _with_ancestors(term: RelatedTerm) -> MatchedCovariance:
     if read_clock(term.matched.source) is None:
         raise PhyloformulaError(
             f"The ancestors cannot be read from the matrix data2['{term.matched.source.name}']. "
@@ -112,7 +112,7 @@ class Ancestry:
     design: Design
     trait: Trait
     terms: list[RelatedTerm]
-    trees: dict[Block | None, Matched]  # each term's covariance, with all the ancestors
+    trees: dict[Block | None, MatchedCovariance]  # each term's covariance, with all the ancestors
     only_category: str | None  # of a categorical response, if `dpar` names one
     with_tips: bool
 
@@ -144,7 +144,7 @@ class Ancestry:
         return ancestry
 
     @property
-    def tree(self) -> Matched:
+    def tree(self) -> MatchedCovariance:
         return next(iter(self.trees.values()))
 
     @cached_property
@@ -341,11 +341,11 @@ def ancestral_states(
     return pd.DataFrame(np.concatenate(numbers), index, estimator.names).join(nodes)
 
 
-def _inner(tree: Matched) -> Indices:
+def _inner(tree: MatchedCovariance) -> Indices:
     return np.setdiff1d(np.arange(len(tree.skeleton.parent)), tree.skeleton.tips)
 
 
-def _spans(tree: Matched, numbers: Indices) -> tuple[Indices, Indices, Indices]:
+def _spans(tree: MatchedCovariance, numbers: Indices) -> tuple[Indices, Indices, Indices]:
     """Return, for each inner node, its count of fitted tips, and the least and the greatest of their `numbers`."""
     skeleton = tree.skeleton
     count, low, high = (np.full(len(skeleton.parent), start) for start in (0, numbers.max(), 0))
@@ -358,7 +358,7 @@ def _spans(tree: Matched, numbers: Indices) -> tuple[Indices, Indices, Indices]:
     return count[inner], low[inner], high[inner]
 
 
-def describe_nodes(tree: Matched) -> pd.DataFrame:
+def describe_nodes(tree: MatchedCovariance) -> pd.DataFrame:
     whole, origin = tree.vcv.tree, tree.skeleton.origin
     labels, nodes = np.array(whole.labels, dtype=object), origin[_inner(tree)]
     count, first, last = _spans(tree, origin[tree.skeleton.tips])
@@ -366,7 +366,7 @@ def describe_nodes(tree: Matched) -> pd.DataFrame:
     return pd.DataFrame(columns | {"first_tip": labels[first], "last_tip": labels[last]}, pd.Index(nodes, name="node"))
 
 
-def _counterparts(reference: Matched, tree: Matched) -> Indices:
+def _counterparts(reference: MatchedCovariance, tree: MatchedCovariance) -> Indices:
     """Return, for each inner node of `reference`, the place among `tree`'s of the same tips' common ancestor."""
     ours, theirs = reference.skeleton, tree.skeleton
     if np.array_equal(ours.parent, theirs.parent) and np.array_equal(ours.tips, theirs.tips):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from phyloformula.columns.frame import as_data_frame
-from phyloformula.covariance.matched import Matched
+from phyloformula.covariance.matched import MatchedCovariance
 from phyloformula.design.design import Design
 from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError, listing
@@ -95,14 +95,14 @@ def _species_without_rows(design: Design) -> pd.DataFrame:
     trees = {
         (block.spec.members, block.covariance.source.name): block
         for block in design.blocks
-        if isinstance(block.covariance, Matched)
+        if isinstance(block.covariance, MatchedCovariance)
     }
     block = next(iter(trees.values()), None)
     if block is None or len(trees) > 1 or [type(node) for member in block.spec.members for node in member] != [Name]:
         raise PhyloformulaError(
             "new_species=True needs a model with one tree, on one column. Give a table of the new rows instead."
         )
-    assert isinstance(block.covariance, Matched)
+    assert isinstance(block.covariance, MatchedCovariance)
     data, tips = design.frame.scope.data, np.array(block.covariance.source.labels, dtype=object)
     ((column,),) = block.spec.members
     assert isinstance(column, Name)

@@ -11,7 +11,7 @@ import pandas as pd
 from phyloformula.columns.frame import Frame
 from phyloformula.covariance.base import Covariance
 from phyloformula.covariance.independent import Independent
-from phyloformula.covariance.matched import Matched
+from phyloformula.covariance.matched import MatchedCovariance
 from phyloformula.covariance.source import Source
 from phyloformula.errors import LISTED, PhyloformulaError, listing, nearest
 from phyloformula.gaussian.dense import dense_conditional
@@ -45,7 +45,7 @@ def place_by_covariance(block: Block, frame: Frame, sources: Mapping[str, Source
     is_placed = covariance.can_place(block.grouping((*block.levels, *unseen), frame, sources))[len(block.levels) :]
     placed = [label for label, is_known in zip(unseen, is_placed, strict=True) if is_known]
     aliases = {}
-    if isinstance(covariance, Matched) and covariance.members.variable is None:
+    if isinstance(covariance, MatchedCovariance) and covariance.members.variable is None:
         labels = [*block.levels, *placed]
         tips = match_labels(labels, sources.get(covariance.source.name, covariance.source).labels).positions
         first: dict[int, str] = {}
@@ -79,7 +79,7 @@ def are_alike(block: Block, other: Block, frame: Frame) -> bool:
 
 def refuse_strangers(block: Block, strangers: list[str], sources: Mapping[str, Source]) -> None:
     known, where, cure = block.levels, "were not in the fitted data", "Correct the labels"
-    if isinstance(block.covariance, Matched):
+    if isinstance(block.covariance, MatchedCovariance):
         source = sources.get(block.covariance.source.name, block.covariance.source)
         known, where = tuple(source.labels), f"are not in data2['{source.name}']"
         cure += ", pass a larger tree or matrix as data2"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from phyloformula import ops
-from phyloformula.covariance.rows import Moments, Rows, Scales, among_rows
+from phyloformula.covariance.rows import DenseRows, Moments, Scales, among_rows
 from phyloformula.covariance.source import Source
 from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.design.residual_covariance import (
@@ -82,7 +82,7 @@ class RelatedRows(Likelihood):
     """Rows whose residuals follow the fitted rows of their own level and of its relatives."""
 
     fitted: CorrelatedRows
-    together: Rows  # the training rows, then the new ones
+    together: DenseRows  # the training rows, then the new ones
     are_replicates: bool = False  # whether the new rows are the training rows again
 
     def _key(self, part: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from phyloformula.covariance.matched import Matched
+from phyloformula.covariance.matched import MatchedCovariance
 from phyloformula.covariance.matern import NEIGHBOURS, Matern
 from phyloformula.design.design import Design
 from phyloformula.errors import listing
@@ -91,7 +91,7 @@ def _relation(term: RelatedTerm, is_pooled: bool) -> Pieces:
     if isinstance(covariance, Matern) and term.block and not covariance.is_exact:
         yield from ("The spatial effects of ", Code(term.grouping))
         yield f" used Vecchia's approximation, with {NEIGHBOURS} neighbours. "
-    if not isinstance(covariance, Matched):
+    if not isinstance(covariance, MatchedCovariance):
         return
     source, process = covariance.source, EVOLUTION.get(type(covariance).__name__)
     is_tree = source.vcv is not None and source.matrix is None
