@@ -9,7 +9,7 @@ from phyloformula.comparison.held_out import holding_out, to_frame_rows
 from phyloformula.design.design import Design, add_effects
 from phyloformula.design.likelihood import Likelihood, NormalForm, State
 from phyloformula.gaussian.observed_tree import leave_one_out
-from phyloformula.gaussian.process import Process
+from phyloformula.gaussian.process import TreeProcess
 from phyloformula.latent.error_effects import with_error_effects
 from phyloformula.latent.field import Field
 from phyloformula.latent.planning import plan_fields
@@ -56,7 +56,7 @@ class ExactIntegral:
         weight, residual = form.precision[naming, naming], form.target[naming] - state.linear[naming]
         seen = weight if self.training is None else weight * self.training[state.observed[naming.resp].positions]
         parent, scale, carry, *_ = field.prior(state.values).scalar()
-        loading, process = matrix[:, 0], Process(parent, scale, carry, places)
+        loading, process = matrix[:, 0], TreeProcess(parent, scale, carry, places)
         mean, variance = leave_one_out(process, loading, np.atleast_1d(seen), residual)
         widening = 1 + weight * loading**2 * variance
         density = np.log(widening) + weight * (residual - loading * mean) ** 2 / widening

@@ -11,7 +11,7 @@ from phyloformula import ops
 from phyloformula.gaussian.dense import Spectrum, semidefinite_cholesky, spectrum
 from phyloformula.gaussian.markov import Markov, from_process
 from phyloformula.gaussian.observed_markov import ObservedMarkov
-from phyloformula.gaussian.process import Process
+from phyloformula.gaussian.process import TreeProcess
 from phyloformula.gaussian.roots import Root
 from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.parameter import Parameter
@@ -125,7 +125,7 @@ class Covariance:
         """
         return None
 
-    def process(self, values: Values) -> Process | None:
+    def process(self, values: Values) -> TreeProcess | None:
         """Return it as steps along a tree, or None if it has no such form. Only its floats may vary with `values`."""
         return None
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from phyloformula.covariance.matched import MatchedCovariance
-from phyloformula.gaussian.process import Process
+from phyloformula.gaussian.process import TreeProcess
 from phyloformula.ops import Array, Floats, Values
 
 
@@ -21,8 +21,8 @@ class Brownian(MatchedCovariance):
     def dense(self, values: Values) -> Array:
         return self.among_levels(self.source)
 
-    def process(self, values: Values) -> Process | None:
+    def process(self, values: Values) -> TreeProcess | None:
         if self.source.vcv is None:  # extended by a matrix that no tree gives
             return None
         loading = self.loading
-        return Process(self.skeleton.parent, loading * np.sqrt(self.skeleton.length), loading, self.skeleton.tips)
+        return TreeProcess(self.skeleton.parent, loading * np.sqrt(self.skeleton.length), loading, self.skeleton.tips)

@@ -8,7 +8,7 @@ import numpy as np
 from phyloformula.covariance.matched import MatchedCovariance
 from phyloformula.gaussian.dense import groups_of, independent_sets, square_root
 from phyloformula.gaussian.markov import Markov, from_covariance
-from phyloformula.gaussian.process import Process, star
+from phyloformula.gaussian.process import TreeProcess, star
 from phyloformula.ops import Array, Floats, Indices, Values
 
 
@@ -26,7 +26,7 @@ class Dense(MatchedCovariance):
     def dense(self, values: Values) -> Array:
         return self.among_levels(self.source)
 
-    def process(self, values: Values) -> Process:
+    def process(self, values: Values) -> TreeProcess:
         return star(self._basis.shape[1], self._basis)
 
     @property

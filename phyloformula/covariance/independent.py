@@ -3,7 +3,7 @@
 import numpy as np
 
 from phyloformula.covariance.base import Covariance
-from phyloformula.gaussian.process import Process, star
+from phyloformula.gaussian.process import TreeProcess, star
 from phyloformula.ops import Array, Values
 
 
@@ -18,5 +18,5 @@ class Independent(Covariance):
     def colour(self, values: Values, noise: Array) -> Array:
         return noise
 
-    def process(self, values: Values) -> Process:
+    def process(self, values: Values) -> TreeProcess:
         return star(len(self.levels))

@@ -9,7 +9,7 @@ import numpy as np
 from phyloformula import limits, ops
 from phyloformula.covariance.base import Covariance
 from phyloformula.gaussian.dense import LEAST_EIGENVALUE, independent_sets, lower_triangle, semidefinite_root
-from phyloformula.gaussian.elimination import Elimination
+from phyloformula.gaussian.elimination import SymbolicCholesky
 from phyloformula.gaussian.markov import Markov, from_covariance
 from phyloformula.ops import Array, Floats, Indices, Values
 
@@ -35,8 +35,8 @@ class KnownErrors(Covariance):
         return lower_triangle(self.sets, self.blocks)
 
     @cached_property
-    def elimination(self) -> Elimination:
-        return Elimination(len(self.levels), *self._triangle[:2])
+    def elimination(self) -> SymbolicCholesky:
+        return SymbolicCholesky(len(self.levels), *self._triangle[:2])
 
     @cached_property
     def diagonal_places(self) -> Indices:

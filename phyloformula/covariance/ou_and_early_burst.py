@@ -16,7 +16,7 @@ from phyloformula.covariance.grouping import Grouping
 from phyloformula.covariance.matched import MatchedCovariance, Members, read_members
 from phyloformula.covariance.source import Source
 from phyloformula.errors import PhyloformulaError
-from phyloformula.gaussian.process import Process
+from phyloformula.gaussian.process import TreeProcess
 from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.parameter import Parameter
 from phyloformula.rlang.nodes import Call
@@ -108,7 +108,7 @@ class Timed(MatchedCovariance):
         equaliser = self._equaliser(rate)
         return matrix * equaliser[..., None] * equaliser[..., None, :]
 
-    def process(self, values: Values) -> Process:
+    def process(self, values: Values) -> TreeProcess:
         rate, skeleton = values[self.rate.key], self.skeleton
         start, length = self.clock.unit * skeleton.depth[skeleton.parent], self.clock.unit * skeleton.length
         scale, carry = np.sqrt(length) * self.spread(rate, start, length), self.memory(rate, length)
@@ -117,7 +117,7 @@ class Timed(MatchedCovariance):
             place[skeleton.tips] = 1 + np.arange(len(skeleton.tips))
             loading = ops.take(ops.concatenate([np.ones(1), self._equaliser(rate)]), place)
             scale, carry = scale * loading, carry * loading
-        return Process(skeleton.parent, scale, carry, skeleton.tips)
+        return TreeProcess(skeleton.parent, scale, carry, skeleton.tips)
 
     def _over(self, levels: tuple[str, ...], source: Source, members: Members) -> Self:
         larger = replace(self, levels=levels, source=source, members=members, clock=_require_clock(source))

@@ -11,7 +11,7 @@ from phyloformula.covariance.choose import STRUCTURES
 from phyloformula.covariance.grouping import Grouping
 from phyloformula.covariance.matched import read_members
 from phyloformula.gaussian.dense import groups_of
-from phyloformula.gaussian.process import Process, star
+from phyloformula.gaussian.process import TreeProcess, star
 from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.parameter import Parameter
 from phyloformula.rlang.nodes import Call
@@ -51,7 +51,7 @@ class Pagel(Brownian):
         own = np.diag(np.diag(self.matrix))
         return values[self.share.key][..., None] * (self.matrix - own) + own
 
-    def process(self, values: Values) -> Process:
+    def process(self, values: Values) -> TreeProcess:
         share = values[self.share.key]
         if self.source.vcv is None:
             eigenvalues, basis = self._diagonalised
@@ -63,7 +63,7 @@ class Pagel(Brownian):
         whole, kept, slope = skeleton.length.copy(), np.zeros(len(depth)), np.ones(len(depth))
         whole[tips], kept[tips] = depth[tips], 1
         slope[tips] = -depth[skeleton.parent[tips]] / np.where(depth[tips] > 0, depth[tips], 1)
-        return Process(skeleton.parent, loading * np.sqrt(whole) * ops.sqrt(kept + slope * share), loading, tips)
+        return TreeProcess(skeleton.parent, loading * np.sqrt(whole) * ops.sqrt(kept + slope * share), loading, tips)
 
 
 def pagel(node: Call, grouping: Grouping) -> Pagel:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.gaussian import sparse
-from phyloformula.gaussian.elimination import Elimination
+from phyloformula.gaussian.elimination import SymbolicCholesky
 from phyloformula.gaussian.markov import Markov, from_precision
 from phyloformula.ops import Floats, Indices
 from phyloformula.rlang.values import label
@@ -36,8 +36,8 @@ class Precision:
         )
 
     @cached_property
-    def _elimination(self) -> Elimination:
-        elimination = Elimination(len(self.labels), self.rows, self.columns)
+    def _elimination(self) -> SymbolicCholesky:
+        elimination = SymbolicCholesky(len(self.labels), self.rows, self.columns)
         sparse.require_room(elimination, "The precision matrix")
         return elimination
 

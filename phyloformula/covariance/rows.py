@@ -13,7 +13,7 @@ from phyloformula.covariance.base import Covariance
 from phyloformula.gaussian import passes
 from phyloformula.gaussian.dense import semidefinite_cholesky
 from phyloformula.gaussian.observed_tree import Observation, observe
-from phyloformula.gaussian.process import Process
+from phyloformula.gaussian.process import TreeProcess
 from phyloformula.ops import Array, Floats, Indices, Values
 
 
@@ -141,10 +141,10 @@ class DiagonalisedRows(DenseRows):
 class TreeRows(DenseRows):
     """Rows under a tree, in linear time. Each is an extra leaf below its tip, which applies sigma and adds `se`."""
 
-    def steps(self, scales: Scales) -> Process:
+    def steps(self, scales: Scales) -> TreeProcess:
         """Return the process whose levels are the rows."""
         process = _process(self.covariance, scales.values)
-        return Process(
+        return TreeProcess(
             np.concatenate([process.parent, process.levels[self.codes]]),
             ops.concatenate([process.scale, self._each_row(0.0 if scales.se is None else scales.se)]),
             ops.concatenate([process.carry, self._each_row(scales.sigma)]),
@@ -169,7 +169,7 @@ class TreeRows(DenseRows):
     def draw(self, scales: Scales, draws: tuple[int, ...], rng: np.random.Generator) -> Floats:
         parent, scale, carry = self.steps(scales)[:3]
         nothing = np.zeros((len(parent), 1))
-        field = passes.Field(parent, scale[..., None, None], carry, nothing[..., None], nothing)
+        field = passes.TreeGaussian(parent, scale[..., None, None], carry, nothing[..., None], nothing)
         return passes.transport(field, rng.standard_normal((*draws, len(parent), 1)))[0][..., -len(self.codes) :, 0]
 
 
@@ -185,7 +185,7 @@ def among_rows(covariance: Covariance, codes: Indices, are_all_exact: bool) -> D
     return DenseRows(covariance, codes)
 
 
-def _process(covariance: Covariance, values: Values) -> Process:
+def _process(covariance: Covariance, values: Values) -> TreeProcess:
     process = covariance.process(values)
     assert process is not None
     return process

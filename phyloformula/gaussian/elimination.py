@@ -104,7 +104,7 @@ def ranges(starts: Indices, lengths: Indices) -> Indices:
 
 
 @dataclass(frozen=True, eq=False)
-class Elimination:
+class SymbolicCholesky:
     """The analysis of a symmetric matrix whose distinct entries are at `first` and `second`, in either triangle."""
 
     size: int

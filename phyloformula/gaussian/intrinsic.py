@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phyloformula.gaussian.elimination import Elimination
+from phyloformula.gaussian.elimination import SymbolicCholesky
 from phyloformula.gaussian.markov import Markov
 from phyloformula.ops import Indices
 
@@ -35,7 +35,7 @@ def connected_groups(size: int, edges: Indices) -> Indices:
 def intrinsic_field(size: int, edges: Indices, sums: Sums) -> Markov:
     """Return the field, whose first nodes are the graph's. Its `log_determinant` is left at 0."""
     own = np.arange(size)
-    parent = Elimination(size, np.concatenate([own, edges[:, 0]]), np.concatenate([own, edges[:, 1]])).parents
+    parent = SymbolicCholesky(size, np.concatenate([own, edges[:, 0]]), np.concatenate([own, edges[:, 1]])).parents
     groups, is_top = connected_groups(size, edges), parent < 0
     sizes = np.bincount(groups)[groups]
     # Half the variance of the tighter sum is spread over the steps of the summation, and the rest is at the top.

@@ -13,7 +13,7 @@ import numpy as np
 
 from phyloformula import ops
 from phyloformula.gaussian import passes
-from phyloformula.gaussian.process import Process
+from phyloformula.gaussian.process import TreeProcess
 from phyloformula.gaussian.products import product
 from phyloformula.gaussian.row_matrices import RowMatrices
 from phyloformula.native.kernel import LANES, NativeKernel, kernel
@@ -118,7 +118,7 @@ def _marginal_adjoint(inputs: Sequence[Any], outputs: Sequence[Any], cotangents:
     return [None, None, None, weight * d_scale, weight * d_carry, weight * -0.5 * variances, None, None]
 
 
-def integrate(process: Process, factor: Array, precision: RowMatrices, information: Array) -> tuple[Array, Array]:
+def integrate(process: TreeProcess, factor: Array, precision: RowMatrices, information: Array) -> tuple[Array, Array]:
     """Return the nodes' means, and the density, as `passes.integrate` does. Takes PyTensor variables only.
 
     `precision` has a matrix for each node, and its first pattern is zeros. `information` has shape (nodes, k).
@@ -155,7 +155,7 @@ def _no_gradient(*_: Any) -> list[None]:
 
 
 def integrate_proportional(
-    process: Process, factor: Array, matrix: Array, multiples: Floats, information: Array, noise: Array = None
+    process: TreeProcess, factor: Array, matrix: Array, multiples: Floats, information: Array, noise: Array = None
 ) -> tuple[Array, Array]:
     """Like `integrate`, where each node's precision is one of the `multiples` of one `matrix`, as for complete rows.
 

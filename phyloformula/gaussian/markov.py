@@ -7,9 +7,9 @@ import numpy as np
 
 from phyloformula import ops
 from phyloformula.gaussian import dense, sparse, sparse_kernels
-from phyloformula.gaussian.elimination import Elimination, ranges
+from phyloformula.gaussian.elimination import SymbolicCholesky, ranges
 from phyloformula.gaussian.passes import run
-from phyloformula.gaussian.process import Process
+from phyloformula.gaussian.process import TreeProcess
 from phyloformula.ops import Array, Floats, Indices
 
 # The share of a level's variance that a tip on a branch of length zero is given.
@@ -61,12 +61,12 @@ class Factorised(NamedTuple):
     """A symbolic Cholesky factorisation, for the determinants and variances of all fields with one pattern."""
 
     pattern: Pattern
-    elimination: Elimination
+    elimination: SymbolicCholesky
 
     @classmethod
     def of(cls, markov: Markov, what: str) -> "Factorised":
         pattern = markov.pattern()
-        elimination = Elimination(*pattern[:3])
+        elimination = SymbolicCholesky(*pattern[:3])
         sparse.require_room(elimination, what)
         return cls(pattern, elimination)
 
@@ -94,7 +94,7 @@ def from_regressions(
     )
 
 
-def from_process(process: Process, typical: Process, typical_variance: float) -> Markov:
+def from_process(process: TreeProcess, typical: TreeProcess, typical_variance: float) -> Markov:
     """Return a process on a tree as a Markov field.
 
     Inner nodes on branches of length zero, judged at `typical` parameters, are merged into their parents. The root is

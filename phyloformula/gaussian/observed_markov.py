@@ -6,7 +6,7 @@ import numpy as np
 
 from phyloformula import ops
 from phyloformula.gaussian import sparse
-from phyloformula.gaussian.elimination import Elimination
+from phyloformula.gaussian.elimination import SymbolicCholesky
 from phyloformula.gaussian.markov import Factorised, Markov, Pattern
 from phyloformula.ops import Floats, Indices
 
@@ -23,7 +23,7 @@ class ObservedMarkov:
     """
 
     pattern: Pattern
-    elimination: Elimination
+    elimination: SymbolicCholesky
     known: Indices  # nodes
     weight: float
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phyloformula.gaussian.passes import run
-from phyloformula.gaussian.process import Process
+from phyloformula.gaussian.process import TreeProcess
 from phyloformula.native.kernel import helper, kernel
 from phyloformula.ops import Array, Floats, Indices
 
@@ -128,7 +128,7 @@ def _leave_out(
         means[j], variances[j] = work[0, nodes + j], work[1, nodes + j]
 
 
-def leave_one_out(process: Process, loading: Floats, weight: Floats, y: Floats) -> tuple[Floats, Floats]:
+def leave_one_out(process: TreeProcess, loading: Floats, weight: Floats, y: Floats) -> tuple[Floats, Floats]:
     """Return the mean and variance of each of the process's levels, given all measurements but its own.
 
     `y[j]` measures `loading[j]` times level `j`, with precision `weight[j]`. Levels may repeat. Floats may have a
@@ -173,7 +173,7 @@ def _condition(
 
 
 def condition_nodes(
-    process: Process, known: Indices, values: Floats, noise: Floats, wanted: Indices | None = None
+    process: TreeProcess, known: Indices, values: Floats, noise: Floats, wanted: Indices | None = None
 ) -> Floats:
     """Return a draw of every node given the `values` of the nodes `known`, in time linear in the number of nodes.
 

@@ -27,7 +27,7 @@ ADJOINT_LIKE = (2, 3, 2, 0, 0, 2)
 MOMENTS_LIKE = (4, None, 3, 1, 1)
 
 
-class Field(NamedTuple):
+class TreeGaussian(NamedTuple):
     """Gaussian effects on a tree, with Gaussian information at its nodes. The module's docstring gives the shapes."""
 
     parent: Indices
@@ -75,14 +75,14 @@ def node_batches(parent: Indices) -> tuple[Indices, Indices, Array]:
     return nodes, parent[nodes], is_own
 
 
-def _block_transport(field: Field, noise: Array, wanted: int) -> list[Array]:
+def _block_transport(field: TreeGaussian, noise: Array, wanted: int) -> list[Array]:
     batches, size, k = node_batches(field.parent), len(field.parent), field.k
     count, matrix = len(batches[0]), k * k * LANES
     like = ((size, k), None, (count, 4 * matrix), (count, 3 * k * LANES), (size, k, k), (3, matrix))
     return run(block_kernels.transport(k), like, [*batches, *field[1:], noise], _block_adjoint, wanted)
 
 
-def transport(field: Field, noise: Array) -> tuple[Array, Array]:
+def transport(field: TreeGaussian, noise: Array) -> tuple[Array, Array]:
     """Turn standard normal `noise` (..., M, k) into values of the nodes, distributed as the field says.
 
     Also returns, with shape (..., 1), the log prior density of those values plus the log Jacobian of the map.
@@ -101,7 +101,7 @@ def _moments_adjoint(inputs: Sequence[Any], outputs: Sequence[Any], cotangents: 
     return [None, cotangents[1] * d_scale, cotangents[1] * d_carry, cotangents[1] * -0.5 * variance, None]
 
 
-def integrate(field: Field) -> tuple[Array, Array]:
+def integrate(field: TreeGaussian) -> tuple[Array, Array]:
     """Return the nodes' means, and the term that turns the rows' log-likelihood there into the log marginal one.
 
     The gradient is right only for that sum, and only when the information is exactly that of the rows.
@@ -112,7 +112,7 @@ def integrate(field: Field) -> tuple[Array, Array]:
     return mean[..., None], density
 
 
-def moments(field: Field) -> tuple[Array, Array]:
+def moments(field: TreeGaussian) -> tuple[Array, Array]:
     """Return the nodes' means (..., M, k) and covariances (..., M, k, k). Takes NumPy arrays only."""
     if field.k == 1:
         mean, _, variance, *_ = run(scalar_kernels.moments, MOMENTS_LIKE, field.scalar())
@@ -133,13 +133,13 @@ class Columns(NamedTuple):
     information: Array
     width: int
 
-    def _forest(self) -> Field:
+    def _forest(self) -> TreeGaussian:
         """Hang a copy of the tree for each column from one root, interleaved so that their steps can overlap."""
         width, above = self.width, self.parent[1:, None]
         parent = np.append(0, np.where(above > 0, width * (above - 1) + np.arange(1, width + 1), 0))
         scale, precision, information = (array.ravel()[width - 1 :, None] for array in (self.scale, *self[3:5]))
         carry = ops.take(self.carry, np.arange(width - 1, len(self.parent) * width) // width)
-        return Field(parent, scale[..., None], carry, precision[..., None], information)
+        return TreeGaussian(parent, scale[..., None], carry, precision[..., None], information)
 
     def _by_column(self, forest: Array) -> Array:
         return ops.concatenate([np.zeros(self.width - 1), forest.ravel()]).reshape((len(self.parent), self.width))

@@ -8,7 +8,7 @@ import numpy as np
 
 from phyloformula import ops
 from phyloformula.gaussian.passes import run
-from phyloformula.gaussian.process import Process
+from phyloformula.gaussian.process import TreeProcess
 from phyloformula.native.kernel import kernel
 from phyloformula.ops import Array, Floats, Indices
 
@@ -115,7 +115,7 @@ class Recursion:
         return np.hstack([self.apply(self.transposed(some)) for some in units])
 
 
-def independent_contrasts(process: Process) -> Recursion:
+def independent_contrasts(process: TreeProcess) -> Recursion:
     """Return the root of a tree's covariance whose noise is Felsenstein's (1985) contrasts: one number a tip.
 
     Going up, two estimates of a node are merged into their weighted mean and their difference. The recursion undoes

@@ -1,6 +1,6 @@
 """A Gaussian with density proportional to `exp(information' u - u' Q u / 2)`, for a sparse precision `Q`.
 
-`entries` are those of `Q`, at the places that the `Elimination` was given. Arrays are PyTensor variables, or NumPy
+`entries` are those of `Q`, at the places that the `SymbolicCholesky` was given. Arrays are PyTensor variables, or NumPy
 arrays with or without a leading axis of draws.
 """
 
@@ -12,7 +12,7 @@ import numpy as np
 from phyloformula import limits, ops
 from phyloformula.errors import PhyloformulaError
 from phyloformula.gaussian import sparse_kernels
-from phyloformula.gaussian.elimination import Elimination
+from phyloformula.gaussian.elimination import SymbolicCholesky
 from phyloformula.gaussian.passes import run
 from phyloformula.native import blas
 from phyloformula.ops import Array, Floats, Indices
@@ -26,7 +26,7 @@ def distinct_pairs(first: Indices, second: Indices, size: int) -> tuple[Indices,
     return keys // size, keys % size, places
 
 
-def require_room(elimination: Elimination, what: str) -> None:
+def require_room(elimination: SymbolicCholesky, what: str) -> None:
     if elimination.fill > limits.FACTOR_ENTRIES:
         raise PhyloformulaError(
             f"{what} would need a Cholesky factor of more than {limits.FACTOR_ENTRIES:,} numbers, which is above the "
@@ -34,7 +34,7 @@ def require_room(elimination: Elimination, what: str) -> None:
         )
 
 
-def factorise(elimination: Elimination, entries: Array) -> Array:
+def factorise(elimination: SymbolicCholesky, entries: Array) -> Array:
     """Return the Cholesky factor, in the elimination's layout."""
     layout = elimination.layout
     shapes = (layout.numbers,), (layout.work_space,), (elimination.size,)
@@ -46,7 +46,7 @@ def _factorise_pullback(inputs: Sequence[Any], outputs: Sequence[Any], cotangent
     return [run(sparse_kernels.factorise_adjoint, shapes, [cotangents[0], outputs[0], *inputs[1:]])[0], *[None] * 8]
 
 
-def _solve(elimination: Elimination, factor: Array, information: Array, noise: Array) -> list[Array]:
+def _solve(elimination: SymbolicCholesky, factor: Array, information: Array, noise: Array) -> list[Array]:
     layout = elimination.layout
     arrays = [factor, information, noise, layout.order, layout.columns, layout.rows]
     return run(sparse_kernels.transport, (1, None, (2, elimination.size)), arrays, _solve_pullback)
@@ -57,7 +57,7 @@ def _solve_pullback(inputs: Sequence[Any], outputs: Sequence[Any], cotangents: S
     return [*run(sparse_kernels.transport_adjoint, (3, 0, 0, 0), arrays)[:3], None, None, None]
 
 
-def _in_chunks(elimination: Elimination, compute: Any, entries: Array, *vectors: Array) -> list[Array]:
+def _in_chunks(elimination: SymbolicCholesky, compute: Any, entries: Array, *vectors: Array) -> list[Array]:
     """Call `compute` on a few draws at a time, since each draw has a Cholesky factor of its own."""
     if ops.is_symbolic(entries, *vectors) or entries.ndim == 1:
         return compute(entries, *vectors)
@@ -69,7 +69,7 @@ def _in_chunks(elimination: Elimination, compute: Any, entries: Array, *vectors:
     return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
 
 
-def transport(elimination: Elimination, entries: Array, information: Array, noise: Array) -> tuple[Array, Array]:
+def transport(elimination: SymbolicCholesky, entries: Array, information: Array, noise: Array) -> tuple[Array, Array]:
     """Turn standard normal noise into a draw. Also return the log Jacobian, `-log(det(Q)) / 2`, of shape (..., 1)."""
 
     def compute(entries: Array, information: Array, noise: Array) -> list[Array]:
@@ -79,7 +79,7 @@ def transport(elimination: Elimination, entries: Array, information: Array, nois
     return values, log_jacobian
 
 
-def moments(elimination: Elimination, entries: Floats, information: Floats) -> tuple[Floats, Floats]:
+def moments(elimination: SymbolicCholesky, entries: Floats, information: Floats) -> tuple[Floats, Floats]:
     """Return the means, and the covariances at the places of the entries. Takes NumPy arrays only."""
     layout = elimination.layout
 
@@ -97,18 +97,18 @@ def moments(elimination: Elimination, entries: Floats, information: Floats) -> t
     return means, covariances
 
 
-def variances(elimination: Elimination, entries: Floats) -> Floats:
+def variances(elimination: SymbolicCholesky, entries: Floats) -> Floats:
     """Return the diagonal of the inverse."""
     is_diagonal = elimination.first == elimination.second
     inverse = moments(elimination, entries, np.zeros(elimination.size))[1]
     return inverse[..., is_diagonal][..., np.argsort(elimination.first[is_diagonal])]
 
 
-def log_determinant(elimination: Elimination, entries: Array) -> Array:
+def log_determinant(elimination: SymbolicCholesky, entries: Array) -> Array:
     return -2 * transport(elimination, entries, *np.zeros((2, elimination.size)))[1]
 
 
-def covariance(elimination: Elimination, entries: Floats, unknowns: Indices) -> Floats:
+def covariance(elimination: SymbolicCholesky, entries: Floats, unknowns: Indices) -> Floats:
     """Return some rows and columns of the inverse, as a dense matrix."""
     factor, zeros = factorise(elimination, entries), np.zeros(elimination.size)
     chunks = np.array_split(unknowns, 1 + len(unknowns) * elimination.size // HELD_NUMBERS)

@@ -100,7 +100,7 @@ class FactorField(TreeField):
         carry = ops.concatenate([process.carry, *below])
         return Prior(ops.concatenate(loadings), steps * (1.0 * is_own_factor), own_steps, carry, variance)
 
-    def _factors(self, prior: Prior, precision: Array, information: Array) -> passes.Field:
+    def _factors(self, prior: Prior, precision: Array, information: Array) -> passes.TreeGaussian:
         rank, loadings, size = sum(self._ranks), prior.loadings, len(self.parent)
         precision, information = ops.take(precision, self._seen, 0), ops.take(information, self._seen, 0)
         shape = len(self._seen), len(self.slots)
@@ -110,7 +110,9 @@ class FactorField(TreeField):
             (size, rank, rank)
         )
         vectors = ops.sum_by(product(kept * information, loadings, (*shape, rank)).T, self._seen, size).T
-        return passes.Field(self.parent, prior.factor_steps[:, :, None] * np.eye(rank), prior.carry, matrices, vectors)
+        return passes.TreeGaussian(
+            self.parent, prior.factor_steps[:, :, None] * np.eye(rank), prior.carry, matrices, vectors
+        )
 
     def _own(self, prior: Prior, precision: Array, information: Array, shared: Array) -> passes.Columns:
         left = information - precision * shared

@@ -10,7 +10,7 @@ import numpy as np
 
 from phyloformula import ops
 from phyloformula.design.design import Design
-from phyloformula.gaussian.process import Process, star
+from phyloformula.gaussian.process import TreeProcess, star
 from phyloformula.gaussian.roots import Root
 from phyloformula.latent.field import Effects
 from phyloformula.latent.pseudo_observations import Sites
@@ -28,7 +28,7 @@ class RootField(TreeField):
 
     root: Root
 
-    def process(self, values: Values) -> Process:
+    def process(self, values: Values) -> TreeProcess:
         return star(self.root.size)
 
     def _to_nodes(self, rows: Array, places: Indices, power: int) -> Array:

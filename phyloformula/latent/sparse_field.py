@@ -15,7 +15,7 @@ from phyloformula import ops
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import State
 from phyloformula.gaussian import sparse
-from phyloformula.gaussian.elimination import Elimination
+from phyloformula.gaussian.elimination import SymbolicCholesky
 from phyloformula.gaussian.markov import Markov, Pattern
 from phyloformula.latent.field import Effects, Field, FieldMoments, Pair, RowInformation
 from phyloformula.latent.pseudo_observations import Sites
@@ -90,7 +90,7 @@ class SparseField(Field):
 
     members: list[Member]
     crossings: list[Crossing]
-    elimination: Elimination
+    elimination: SymbolicCholesky
     prior_places: Indices  # the entry of the precision that each of the members' adds to, column by column
     row_places: list[Indices]  # the same for each crossing's
 
@@ -227,7 +227,7 @@ def sparse_field(blocks: Sequence[Block], design: Design, values: Values) -> Spa
     first, second, places = sparse.distinct_pairs(np.maximum(one, other), np.minimum(one, other), size)
     parts = np.split(places, np.cumsum([pair[0].size for pair in ends])[:-1])
     row_places = [part.reshape(pair[0].shape) for part, pair in zip(parts, ends, strict=True)][len(members) :]
-    elimination = Elimination(size, first, second)
+    elimination = SymbolicCholesky(size, first, second)
     return SparseField(
         members, crossings, elimination, np.concatenate(parts[: len(members)]), row_places, design=design
     )

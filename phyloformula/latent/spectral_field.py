@@ -14,7 +14,7 @@ from phyloformula import ops
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import State
 from phyloformula.gaussian import passes
-from phyloformula.gaussian.process import Process, star
+from phyloformula.gaussian.process import TreeProcess, star
 from phyloformula.latent.field import Effects, Pair
 from phyloformula.latent.tree_field import Layer, TreeField, attach, slots_of
 from phyloformula.ops import Array, Floats, Values
@@ -35,7 +35,7 @@ class SpectralField(TreeField):
     def can_integrate(self) -> bool:
         return True
 
-    def process(self, values: Values) -> Process:
+    def process(self, values: Values) -> TreeProcess:
         return star(len(self.parent) - 1, self.basis)
 
     def _common_factors(self, rows: Mapping[Pair, Array]) -> Array:

@@ -1,4 +1,4 @@
-"""Gives a stand-in to each covariance that has no `Process`, so that it can be transported like any other."""
+"""Gives a stand-in to each covariance that has no `TreeProcess`, so that it can be transported like any other."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""A guide for the sampler, where a covariance has no `Process` of its own.
+"""A guide for the sampler, where a covariance has no `TreeProcess` of its own.
 
 The stand-in is the covariance's diagonal in a fixed basis: the one in which both the data's precision and the
 covariance at a typical parameter are diagonal. The sampler transports effects as if that were their prior, and then
@@ -12,7 +12,7 @@ from scipy.linalg import solve_triangular
 
 from phyloformula import ops
 from phyloformula.covariance.base import Covariance
-from phyloformula.gaussian.process import Process, star
+from phyloformula.gaussian.process import TreeProcess, star
 from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.parameter import Parameter
 
@@ -67,7 +67,7 @@ class StandIn(Covariance):
     def _log_scale(self, values: Values) -> Array:
         return ops.apply_matrix(self.log_scales, _nearness(ops.log(values[self.parameters[0].key] / self.typical)))
 
-    def process(self, values: Values) -> Process:
+    def process(self, values: Values) -> TreeProcess:
         return star(len(self.levels), self.basis)._replace(scale=ops.exp(self._log_scale(values)))
 
     def log_ratio(self, values: Values, nodes: Array, effects: Array, factor: Array) -> Array:

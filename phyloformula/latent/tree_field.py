@@ -12,7 +12,7 @@ from phyloformula import ops
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import State
 from phyloformula.gaussian import marginal, passes
-from phyloformula.gaussian.process import Process
+from phyloformula.gaussian.process import TreeProcess
 from phyloformula.latent.field import Effects, Field, FieldMoments, Pair
 from phyloformula.latent.gaussian_nodes import RowClasses, common_precision, node_precisions
 from phyloformula.latent.pseudo_observations import Sites
@@ -58,7 +58,7 @@ class TreeField(Field):
     def can_integrate(self) -> bool:
         return self.basis is None
 
-    def process(self, values: Values) -> Process:
+    def process(self, values: Values) -> TreeProcess:
         return process_of(self.blocks[0], values)
 
     def no_sites(self) -> Sites:
@@ -99,7 +99,7 @@ class TreeField(Field):
         places = {block: np.eye(len(self.slots))[:, self._slots_of(block)] for block in layer.blocks}
         return sum(place @ block.factor(values) @ place.T for block, place in places.items())
 
-    def prior(self, values: Values) -> passes.Field:
+    def prior(self, values: Values) -> passes.TreeGaussian:
         """Return the field before it has seen any data."""
         process = self.process(values)
         scales, carries = [], [process.carry]
@@ -109,9 +109,9 @@ class TreeField(Field):
             scales.append(steps[..., None, None] * factor[..., None, :, :])
             carries += [steps] * (layer.above is not None)
         empty = self.no_sites()
-        return passes.Field(self.parent, ops.concatenate(scales, -3), ops.concatenate(carries), *empty[:2])
+        return passes.TreeGaussian(self.parent, ops.concatenate(scales, -3), ops.concatenate(carries), *empty[:2])
 
-    def conditioned(self, state: State, sites: Sites) -> passes.Field:
+    def conditioned(self, state: State, sites: Sites) -> passes.TreeGaussian:
         """Return the field given its rows. `state` has every other term, but not this field's effects."""
         precision, information = sites.precision, sites.information
         if self._has_row_classes(state):
@@ -233,7 +233,7 @@ class TreeField(Field):
         return replace(self, basis=self.basis @ np.linalg.eigh(self.basis.T * by_level @ self.basis)[1])
 
 
-def process_of(block: Block, values: Values) -> Process:
+def process_of(block: Block, values: Values) -> TreeProcess:
     process = block.covariance.process(values)
     assert process is not None
     return process

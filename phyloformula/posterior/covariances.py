@@ -8,7 +8,7 @@ import numpy as np
 from phyloformula.covariance.base import Covariance
 from phyloformula.covariance.independent import Independent
 from phyloformula.covariance.matched import MatchedCovariance
-from phyloformula.gaussian.process import Process
+from phyloformula.gaussian.process import TreeProcess
 from phyloformula.ops import Floats, Indices, Values
 
 
@@ -20,7 +20,7 @@ def has_tree(covariance: Covariance) -> TypeGuard[MatchedCovariance]:
     return isinstance(covariance, MatchedCovariance) and covariance.source.vcv is not None
 
 
-def _stem(process: Process, levels: Indices) -> list[int]:
+def _stem(process: TreeProcess, levels: Indices) -> list[int]:
     """Return the nodes that are ancestors of all these levels."""
     parent = process.parent.tolist()
     below = np.bincount(process.levels[levels], minlength=len(parent)).tolist()
@@ -67,7 +67,7 @@ def _below_stem(covariance: Covariance, levels: Indices) -> Callable[[Values], F
         steps = covariance.process(values)
         assert steps is not None
         scale = (steps.scale * is_below_stem)[..., None, None]
-        field = passes.Field(steps.parent, scale, steps.carry, no_data, no_data[..., 0])
+        field = passes.TreeGaussian(steps.parent, scale, steps.carry, no_data, no_data[..., 0])
         return passes.moments(field)[1][..., steps.levels[levels], 0, 0]
 
     return variances

@@ -178,7 +178,9 @@ class Block:
         if process is None:
             return self.effects_from(values, noise)
         nothing = np.zeros((len(process.parent), 1))
-        tree = passes.Field(process.parent, process.scale[..., None, None], process.carry, nothing[..., None], nothing)
+        tree = passes.TreeGaussian(
+            process.parent, process.scale[..., None, None], process.carry, nothing[..., None], nothing
+        )
         nodes = [passes.transport(tree, noise[..., column, None])[0] for column in range(len(self.columns))]
         standard = ops.take(ops.concatenate(nodes), process.levels, -2)
         return self.scaled(

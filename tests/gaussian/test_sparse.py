@@ -8,7 +8,7 @@ import pytest
 import phyloformula as pf
 from phyloformula import limits
 from phyloformula.gaussian import markov, sparse
-from phyloformula.gaussian.elimination import Elimination
+from phyloformula.gaussian.elimination import SymbolicCholesky
 from phyloformula.gaussian.roots import DenseRoot, Product, independent_contrasts
 from phyloformula.native.program import Machine, Program
 from tests.exactness import differences
@@ -24,7 +24,7 @@ def random_precision(size, density):
     matrix = lower + lower.T
     matrix += np.diag(np.abs(matrix).sum(axis=1) / 2 + 4)
     first, second = np.nonzero(np.tril(matrix))
-    return matrix, Elimination(size, first, second), matrix[first, second], rng
+    return matrix, SymbolicCholesky(size, first, second), matrix[first, second], rng
 
 
 @pytest.mark.parametrize(("size", "density"), SHAPES)

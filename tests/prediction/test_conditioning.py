@@ -5,7 +5,7 @@ import pytest
 
 from phyloformula.gaussian.dense import dense_conditional
 from phyloformula.gaussian.observed_tree import condition_nodes
-from phyloformula.gaussian.process import Process
+from phyloformula.gaussian.process import TreeProcess
 
 
 def random_process(rng, size):
@@ -16,7 +16,7 @@ def random_process(rng, size):
     for i in range(1, size):
         root[i] = carry[i] * root[parent[i]]
         root[i, i] = scale[i]
-    return Process(parent, scale, carry, np.arange(size)), root
+    return TreeProcess(parent, scale, carry, np.arange(size)), root
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -14,7 +14,7 @@ def random_field(k, seed, size=9):
     scale[3] = 0
     root = rng.normal(size=(size, k, k)) * (rng.random((size, 1, k)) < 0.7)
     carry = rng.uniform(0.5, 1.2, size)
-    return passes.Field(parent, scale, carry, root @ root.mT, rng.normal(size=(size, k)))
+    return passes.TreeGaussian(parent, scale, carry, root @ root.mT, rng.normal(size=(size, k)))
 
 
 def dense_posterior(field):
@@ -61,7 +61,7 @@ def test_adjoints_equal_finite_differences(k, integrated):
     field = random_field(k, seed=k)
     point = [*field[1:], np.random.default_rng(0).normal(size=field.information.shape)]
     inputs = scale, carry, precision, information, noise = [pt.tensor(shape=each.shape) for each in point]
-    symbolic = passes.Field(field.parent, scale, carry, (precision + precision.mT) / 2, information)
+    symbolic = passes.TreeGaussian(field.parent, scale, carry, (precision + precision.mT) / 2, information)
     values, density = passes.integrate(symbolic) if integrated else passes.transport(symbolic, noise)
     target = density.sum() + (site_density(symbolic, values) if integrated else pt.sin(values).sum())
     gradient = pytensor.grad(target, inputs, disconnected_inputs="ignore")

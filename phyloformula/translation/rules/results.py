@@ -55,12 +55,14 @@ PRESENTATION = ("ask", "N", "nvariables", "newpage", "digits", "cores", "pointwi
 IGNORED = (*PRESENTATION, "moment_match")
 
 
-def _fit_first(node: Call) -> tuple[Node, list[Argument]]:
-    arguments = [each for each in node.arguments if each.name not in IGNORED]
-    first = next((each for each in arguments if each.name in ("x", "object")), arguments[0] if arguments else None)
+def _object_and_rest(node: Call) -> tuple[Node, list[Argument]]:
+    arguments = [argument for argument in node.arguments if argument.name not in IGNORED]
+    first = next(
+        (argument for argument in arguments if argument.name in ("x", "object")), arguments[0] if arguments else None
+    )
     if first is None or first.name not in (None, "x", "object"):
         raise refusal(f"{node.name}() needs its object first.")
-    return first.value, [each for each in arguments if each is not first]
+    return first.value, [argument for argument in arguments if argument is not first]
 
 
 def _option(translate: Translator, name: str, node: Node) -> Value:
@@ -86,11 +88,11 @@ def _method_call(translate: Translator, node: Call, fit: Value, rest: list[Argum
     options = conditional.ConditionalOptions.__annotations__ if method.shape == "picture" else PREDICTION_OPTIONS
     accepted = [*parameters, *(options if "options" in parameters else ())]
     order = method.order.split()
-    others = dict.fromkeys(name for name, _ in rest if name and not any(each.startswith(name) for each in order))
+    others = dict.fromkeys(name for name, _ in rest if name and not any(known.startswith(name) for known in order))
     bound, extra = replace(node, arguments=tuple(rest)).bind([*order, "...", *others])
     given = {RENAMED.get(name, name): value for name, value in bound.items()}
     given = _as_brms_folds(given) if method.name == "kfold" else given
-    if unknown := [*(each.text[:40] for each in extra), *(name for name in given if name not in accepted)]:
+    if unknown := [*(value.text[:40] for value in extra), *(name for name in given if name not in accepted)]:
         raise refusal(f"The argument '{unknown[0]}' of {node.name}() has no counterpart here.")
     named = {name: _option(translate, name, value) for name, value in given.items()}
     if "type" in named and isinstance(kind := named["type"].constant, str) and kind not in checks.KINDS:
@@ -105,7 +107,7 @@ def _method_call(translate: Translator, node: Call, fit: Value, rest: list[Argum
 
 @rule(" ".join(METHODS))
 def _result(translate: Translator, node: Call) -> Value:
-    first, rest = _fit_first(node)
+    first, rest = _object_and_rest(node)
     if node.name == "plot" and isinstance(inner := plain(first), Call) and inner.name in EFFECTS:
         return translate(replace(inner, arguments=(*inner.arguments, *rest)))  # one call here computes and draws
     fit = translate(first)
@@ -120,7 +122,7 @@ def _result(translate: Translator, node: Call) -> Value:
 
 @rule("summary")
 def _summary(translate: Translator, node: Call) -> Value:
-    first, rest = _fit_first(node)
+    first, rest = _object_and_rest(node)
     value = translate(first)
     if value.shape != "fit":
         described = translate.counterpart(
@@ -128,7 +130,7 @@ def _summary(translate: Translator, node: Call) -> Value:
         )
         return replace(described, shape="report")
     # A printed fit is brms's summary, with its priors and diagnostics.
-    rest = [each for each in rest if each.name not in ("priors", "waic")]
+    rest = [argument for argument in rest if argument.name not in ("priors", "waic")]
     return (
         _method_call(translate, node, value, rest, Method("summary", "report"))
         if rest
@@ -150,7 +152,7 @@ def _of_model(translate: Translator, node: Call) -> Value:
 def _as_table(translate: Translator, node: Call) -> Value:
     if node.name == "as.data.frame" and (counts := counts_as_frame(translate, node)):
         return counts
-    first, rest = _fit_first(node)
+    first, rest = _object_and_rest(node)
     value = translate(first)
     if value.shape == "fit" and not rest:
         return frame(f'{value.at()}.draws().drop(columns=[".chain", ".iteration", ".draw"])')
@@ -168,8 +170,8 @@ def _as_table(translate: Translator, node: Call) -> Value:
 
 @rule("add_criterion")
 def _add_criterion(translate: Translator, node: Call) -> Value:
-    """R stores the criterion in the fit for later. Here it is computed when it is used."""
-    first, rest = _fit_first(node)
+    """Return the fit unchanged. R stores the criterion in it; here it is computed when it is used."""
+    first, rest = _object_and_rest(node)
     if unknown := [name for name, _ in rest if name not in (None, "criterion", "overwrite", "file", "force_save")]:
         raise refusal(f"The argument '{unknown[0]}' of add_criterion() has no counterpart here.")
     return replace(translate(first), content="quiet")
@@ -177,12 +179,12 @@ def _add_criterion(translate: Translator, node: Call) -> Value:
 
 @rule("loo_compare")
 def _compare(translate: Translator, node: Call) -> Value:
-    bound, models = replace(node, arguments=tuple(each for each in node.arguments if each.name not in IGNORED)).bind(
-        ["...", "x", "criterion"]
-    )
+    bound, models = replace(
+        node, arguments=tuple(argument for argument in node.arguments if argument.name not in IGNORED)
+    ).bind(["...", "x", "criterion"])
     if "criterion" in bound and word(bound["criterion"]) != "loo":
         raise refusal('loo_compare() is only translated for criterion = "loo".')
-    values = {each.text: translate(each) for each in [*([bound["x"]] if "x" in bound else []), *models]}
+    values = {model.text: translate(model) for model in [*([bound["x"]] if "x" in bound else []), *models]}
     if len(values) == 1:
         return Value(invoke("pf.loo_compare", *values.values()), "report")
     return Value(invoke("pf.loo_compare", mapping(values)), "report")
@@ -190,7 +192,7 @@ def _compare(translate: Translator, node: Call) -> Value:
 
 @rule("print")
 def _print(translate: Translator, node: Call) -> Value:
-    first, rest = _fit_first(node)
+    first, rest = _object_and_rest(node)
     if any(name not in ("n", "quote", "row.names") for name, _ in rest):
         raise refusal("print() is only translated for one object.")
     value = translate(first)
