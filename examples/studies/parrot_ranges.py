@@ -1,0 +1,16 @@
+"""Do parrots' range sizes and their variability evolve together? Data of Nakagawa and co-authors, from AVONET."""
+
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+import phyloformula as pf
+
+folder = Path(sys.argv[1])
+data, tree = pd.read_csv(folder / "data.csv"), pf.read_tree(folder / "tree.nwk")
+right = "cmass + (1|p|gr(Phylo, cov = A))"
+formula = pf.bf(f"crange_size ~ {right}", f"sigma ~ {right}")
+fit = pf.brm(formula, data, data2={"A": pf.vcv(tree, corr=True)}, seed=1)
+print(fit.report())
+fit.plot_tree(labels=False).savefig("parrot_ranges.png", dpi=200)
