@@ -14,7 +14,7 @@ from phyloformula.posterior.arguments import as_names, probability, require_choi
 from phyloformula.posterior.estimates import BATCH_NUMBERS, Estimator
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.rlang.evaluate import CONSTANTS, Scope
-from phyloformula.rlang.nodes import SYNTACTIC_NAME, Call, Name, Node, call, is_call, unwrap, walk
+from phyloformula.rlang.nodes import SYNTACTIC_NAME, Call, Name, Node, call, is_call, names_in, unwrap
 from phyloformula.rlang.parser import parse
 from phyloformula.rlang.values import as_numeric
 from phyloformula.summaries.group_effects import coefficient_draws, group_coefficients
@@ -35,7 +35,7 @@ class Question(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys(node.name for node in walk(self.quantity) if isinstance(node, Name)))
+        return names_in(self.quantity)
 
     def evaluate(self, columns: Mapping[str, Floats]) -> Floats:
         """Return a number for each entry of the arrays, which have one shape."""

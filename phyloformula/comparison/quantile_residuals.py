@@ -18,9 +18,7 @@ from phyloformula.comparison.units import plan_units
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.design.missing import ERRORS
-from phyloformula.design.residual_covariance import CorrelatedRows, leave_out
 from phyloformula.design.response import Observed, Response
-from phyloformula.design.sampling_errors import CorrelatedErrors
 from phyloformula.executors import ONE_BLAS_THREAD
 from phyloformula.ops import Array, Floats, Indices
 from phyloformula.posterior.posterior import Posterior
@@ -161,16 +159,7 @@ def _simulate(
     design: Design, likelihood: Likelihood, state: State, count: int, rng: np.random.Generator
 ) -> Iterator[tuple[Response, Floats]]:
     """Yield each response's rows as they would be measured, each given the others."""
-    if isinstance(likelihood, CorrelatedRows):
-        y, (mu, scales, nu) = likelihood.outcome(state), likelihood.centre(state)
-        moments, shape = leave_out(y - mu, likelihood.rows.moments(scales, y - mu)), (count, len(y))
-        tails = 1 if nu is None else (nu + moments.distance) / rng.chisquare(nu + len(y) - 1, shape)
-        drawn = mu + moments.mean + np.sqrt(moments.variance * tails) * rng.standard_normal(shape)
-    elif isinstance(likelihood, CorrelatedErrors):
-        mean, variance = likelihood.given_others(likelihood.outcome(state), state)
-        drawn = mean + np.sqrt(variance) * rng.standard_normal((count, mean.shape[-1]))
-    else:
-        drawn = likelihood.simulate(state, (count,), rng)
+    drawn = likelihood.simulate_given_others(state, (count,), rng)
     for position, response in enumerate(likelihood.responses):
         own = drawn[..., position] if len(likelihood.responses) > 1 else drawn
         errors = design.rows.observed[response.name].data.get(ERRORS)

@@ -20,7 +20,7 @@ from phyloformula.latent.related import related_terms
 from phyloformula.ops import Indices
 from phyloformula.posterior.arguments import chosen, require_flags
 from phyloformula.posterior.selection import Resp, generator, select_responses
-from phyloformula.rlang.nodes import Name, walk
+from phyloformula.rlang.nodes import names_in
 from phyloformula.summaries.summary import labelled_index
 from phyloformula.trees.labels import match_labels, require_labels
 from phyloformula.trees.read import read_trees
@@ -149,8 +149,7 @@ def _predictors_of(response: Response, data: pd.DataFrame) -> list[str]:
     for plan in response.plan.predictors.values():
         special = [term for kind, terms in plan.special.items() if kind not in COUPLINGS for term in terms]
         nodes += variables_of((*plan.population.terms, *special))
-    names = dict.fromkeys(part.name for node in nodes for part in walk(node) if isinstance(part, Name))
-    return [name for name in names if name in data.columns]
+    return [name for name in names_in(*nodes) if name in data.columns]
 
 
 def _trees(fit: FittedModel, resp: str, given: Any, group: str | None) -> dict[str, tuple[Tree, Indices]]:

@@ -1,4 +1,5 @@
-"""The moves of all thresholds, or of all categories' predictors, at once that lower no row's likelihood.
+"""Constraints for finding separation in ordinal and categorical models, where all thresholds or categories move at
+once.
 
 A predictor that puts the categories in order separates them although no threshold or category can move alone. Each
 function returns constraints, which such a move keeps at or above zero, as a sparse matrix with a column for each
@@ -34,13 +35,13 @@ def _differences(rows: Indices, chosen: Indices, count: int) -> tuple[Indices, s
 
 
 def categorical_constraints(seen: np.ndarray, loadings: Sequence[Loading]) -> sparse.csr_array:
-    """`seen` tells which categories each row has. Their predictors must not fall against any other's."""
+    """Require that the predictors of the categories `seen` in each row do not fall against any other's."""
     rows, chosen = np.nonzero(seen)
     return _constraints(*_differences(rows, chosen, seen.shape[1]), loadings)
 
 
 def ordinal_constraints(family: Ordinal, seen: np.ndarray, loadings: Sequence[Loading]) -> sparse.csr_array:
-    """A margin is a threshold less the predictor. It must not rise below a row's category, nor fall above it."""
+    """Require that no margin, a threshold less the predictor, rises below a row's category or falls above it."""
     (rows, chosen), count = np.nonzero(seen), seen.shape[1] - 1
     if isinstance(family, AdjacentCategory) and family.link() == "logit":
         # This is a categorical model, in which a category's predictor is minus the sum of the margins below it.

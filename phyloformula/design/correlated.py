@@ -27,7 +27,7 @@ MOST_BY_DEFAULT = 30  # responses with residual correlations, beside a term of l
 
 
 def _row_correlations(plan: ResponsePlan) -> list[str]:
-    errors = [each for each in plan.additions if isinstance(each, StandardError) and each.is_correlated]
+    errors = [addition for addition in plan.additions if isinstance(addition, StandardError) and addition.is_correlated]
     return [term.name for term in plan.calls("fcor")] + ["A correlated se"] * len(errors)
 
 
@@ -54,14 +54,16 @@ def has_rescor(plans: Sequence[ResponsePlan], choice: bool | None) -> bool:
             "Effects can still be correlated across responses, as in (1|p|g)."
         )
     for plan in plans:
-        refused = [each.name for each in plan.additions if each.name not in ("se", "weights", "mi")]
-        refused += ["subset"] * (plan.subset is not None) + _row_correlations(plan)
+        refused = [addition.name for addition in plan.additions if addition.name not in ("se", "weights", "mi")]
+        if plan.subset is not None:
+            refused.append("subset")
+        refused += _row_correlations(plan)
         if refused:
             raise plan.spec.left.error(f"{refused[0]}() cannot be combined with correlated residuals. {CURE}")
         if "nu" in (*plan.spec.formulas, *plan.spec.fixed):
             raise plan.spec.left.error(f"With correlated residuals, the responses share one estimated nu. {CURE}")
-    weights = [[each.arguments for each in plan.additions if each.name == "weights"] for plan in plans]
-    if any(each != weights[0] for each in weights):
+    weights = [[addition.arguments for addition in plan.additions if addition.name == "weights"] for plan in plans]
+    if any(own != weights[0] for own in weights):
         raise PhyloformulaError(f"With correlated residuals, each response needs the same weights(). {CURE}")
     return True
 
@@ -87,14 +89,14 @@ def correlate(responses: Sequence[Response]) -> "Correlated":
     if "nu" in responses[0].own:
         own = responses[0].own["nu"]
         shared = replace(own, key="nu", names=("nu",), elements=(replace(own.elements[0], slot=Slot("nu")),))
-        responses = [replace(each, own=each.own | {"nu": shared}) for each in responses]
-    names = [each.name for each in responses]
+        responses = [replace(response, own=response.own | {"nu": shared}) for response in responses]
+    names = [response.name for response in responses]
     return Correlated(tuple(responses), correlation("Lrescor", Slot("rescor"), "rescor", names, SECTION))
 
 
 @dataclass(frozen=True)
 class Correlated(Likelihood):
-    """Its outcome has a last axis for the responses. `Likelihood((response,))` is one response's margin."""
+    """Responses with correlated residuals, on the outcome's last axis. `Likelihood((response,))` is a margin."""
 
     rescor: Parameter
 
@@ -120,22 +122,22 @@ class Correlated(Likelihood):
         return inverse, inverse.of_rows(log_determinants)
 
     def outcome(self, state: State) -> Array:
-        return ops.stack([each.outcome(state.observed[each.name], state.values) for each in self.responses])
+        return ops.stack([response.outcome(state.observed[response.name], state.values) for response in self.responses])
 
     def pointwise(self, y: Array, state: State) -> Array:
         givens, is_seen = self._givens(state), ~self.is_missing(state)
         inverse, log_determinant = self._inverse_correlations(state)
         # Complete responses keep their single values, which saves a pass over the rows.
-        counts = [1.0 if column.all() else column * 1.0 for column in is_seen.T]
+        counts = [1.0 if column.all() else column.astype(float) for column in is_seen.T]
         log_scale = sum(given.log("sigma") * count for given, count in zip(givens, counts, strict=True))
         log_determinant = log_determinant + 2 * log_scale
         distance = inverse.quadratic(_standardised(y, givens))
         return elliptical_log_density(distance, log_determinant, sum(counts), givens[0].get("nu")) * _weights(givens)
 
     def log_lik(self, state: State) -> Floats:
-        observed = [state.observed[each.name] for each in self.responses]
-        y = ops.stack([each.y for each in observed])
-        errors = ops.stack([each.data.get(ERRORS, np.zeros(len(y))) for each in observed])
+        observed = [state.observed[response.name] for response in self.responses]
+        y = ops.stack([rows.y for rows in observed])
+        errors = ops.stack([rows.data.get(ERRORS, np.zeros(len(y))) for rows in observed])
         if not errors.any():
             return self.pointwise(y, state)
         givens, factor = self._givens(state), state.values[self.rescor.key]
@@ -158,13 +160,15 @@ class Correlated(Likelihood):
         return ops.stack(
             [
                 given["mu"]
-                + each.carry_forward(state.observed[each.name], given["sigma"] * noise[..., i], state.values)
-                for i, (each, given) in enumerate(zip(self.responses, givens, strict=True))
+                + response.carry_forward(state.observed[response.name], given["sigma"] * noise[..., i], state.values)
+                for i, (response, given) in enumerate(zip(self.responses, givens, strict=True))
             ]
         )
 
     def fill_gaps(self, state: State, draws: tuple[int, ...], rng: np.random.Generator) -> Floats:
-        """Free residuals become conditional ones by adding the regression on their errors (Matheron's rule)."""
+        """Draw residuals given the observed ones, by Matheron's rule: unconditional draws plus a regression on their
+        errors.
+        """
         givens, factor = self._givens(state), state.values[self.rescor.key]
         inverse, _ = self._inverse_correlations(state)
         known, is_seen = _standardised(self.outcome(state), givens), ~self.is_missing(state)

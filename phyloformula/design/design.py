@@ -35,7 +35,7 @@ from phyloformula.terms.measurement import Measured, draw_true_values
 
 
 @dataclass(frozen=True)
-class Rows:
+class EncodedRows:
     """Training data or new data, encoded."""
 
     frame: Frame
@@ -59,27 +59,31 @@ class Design:
 
     @property
     def predictors(self) -> dict[Naming, Predictor]:
-        return {each.naming: each for response in self.responses for each in response.predictors.values()}
+        return {
+            predictor.naming: predictor for response in self.responses for predictor in response.predictors.values()
+        }
 
     def likelihood_for(self, response: Response) -> Likelihood:
-        return next(each for each in self.likelihoods if response.name in [one.name for one in each.responses])
+        return next(
+            likelihood for likelihood in self.likelihoods if response.name in [one.name for one in likelihood.responses]
+        )
 
     @cached_property
-    def rows(self) -> Rows:
+    def rows(self) -> EncodedRows:
         return self.encode(self.frame)
 
-    def encode(self, frame: Frame, with_response: bool = True, blocks: Iterable[Block] | None = None) -> Rows:
+    def encode(self, frame: Frame, with_response: bool = True, blocks: Iterable[Block] | None = None) -> EncodedRows:
         """Encode rows for the given blocks, by default all."""
         observed = {response.name: response.observe(frame, with_response) for response in self.responses}
-        frames = {name: each.frame for name, each in observed.items()}
+        frames = {name: rows.frame for name, rows in observed.items()}
         terms = {
-            naming: [term.encode(frames[naming.resp]) for term in each.terms]
-            for naming, each in self.predictors.items()
+            naming: [term.encode(frames[naming.resp]) for term in predictor.terms]
+            for naming, predictor in self.predictors.items()
         }
         loadings = {block.key: block.encode(frames) for block in (self.blocks if blocks is None else blocks)}
-        return Rows(frame, observed, terms, loadings)
+        return EncodedRows(frame, observed, terms, loadings)
 
-    def state(self, rows: Rows, values: Values, randomness: Randomness | None = None) -> State:
+    def state(self, rows: EncodedRows, values: Values, randomness: Randomness | None = None) -> State:
         """Assemble the linear predictors, with the effects of each block that `rows` and `values` both have.
 
         Sampling passes random variables, and results pass draws. New rows need `randomness` if a term is drawn at them.
@@ -91,23 +95,27 @@ class Design:
             values = self._with_new_latents(rows, values, randomness)
         return self._assemble(rows, values)
 
-    def _with_new_latents(self, rows: Rows, values: Values, randomness: Randomness) -> Values:
+    def _with_new_latents(self, rows: EncodedRows, values: Values, randomness: Randomness) -> Values:
         """Draw the true values behind `me()` and `mi()` for new rows, once for all the terms that use them."""
-        used = dict.fromkeys(self.latents[term] for each in self.responses for term in each.plan.calls("me", "mi"))
-        drawn = {**values, **{each.new_key: np.zeros(len(rows.frame.scope.data)) for each in used}}
-        drawn |= draw_true_values([each for each in used if isinstance(each, Measured)], rows.frame, values, randomness)
-        imputed = {each.variable: each for each in used if isinstance(each, Imputation)}
-        for each in (imputed[variable] for variable in self._causal_order() if variable in imputed):
-            frame = each.rows_in(rows.frame)
-            true, errors = each.measurements(frame)
+        used = dict.fromkeys(
+            self.latents[term] for response in self.responses for term in response.plan.calls("me", "mi")
+        )
+        drawn = {**values, **{latent.new_key: np.zeros(len(rows.frame.scope.data)) for latent in used}}
+        drawn |= draw_true_values(
+            [latent for latent in used if isinstance(latent, Measured)], rows.frame, values, randomness
+        )
+        imputed = {latent.variable: latent for latent in used if isinstance(latent, Imputation)}
+        for imputation in (imputed[variable] for variable in self._causal_order() if variable in imputed):
+            frame = imputation.rows_in(rows.frame)
+            true, errors = imputation.measurements(frame)
             if np.isnan(true).any() or errors.any():
-                true = self._model_of(each).true_values(frame, self._assemble(rows, drawn), randomness)
-            drawn[each.new_key] = spread_over(frame, true)
+                true = self._model_of(imputation).true_values(frame, self._assemble(rows, drawn), randomness)
+            drawn[imputation.new_key] = spread_over(frame, true)
         return drawn
 
     def _causal_order(self) -> list[Node]:
         """Return the responses' variables, each after those that its `mi()` terms read."""
-        reads = {each.plan.spec.variable: each.plan.imputed_predictors for each in self.responses}
+        reads = {response.plan.spec.variable: response.plan.imputed_predictors for response in self.responses}
         try:
             return list(TopologicalSorter(reads).static_order())
         except CycleError:
@@ -116,7 +124,7 @@ class Design:
             ) from None
 
     def _model_of(self, imputation: Imputation) -> Likelihood:
-        response = next((each for each in self.responses if each.name == imputation.naming.resp), None)
+        response = next((response for response in self.responses if response.name == imputation.naming.resp), None)
         if response is None:
             raise PhyloformulaError(
                 f"{imputation.variable} is missing or inexact in new data. Fill it in, or add "
@@ -124,7 +132,7 @@ class Design:
             )
         return likelihood_of(response)
 
-    def _assemble(self, rows: Rows, values: Values) -> State:
+    def _assemble(self, rows: EncodedRows, values: Values) -> State:
         linear = {}
         for naming, predictor in self.predictors.items():
             parts = [
@@ -137,7 +145,7 @@ class Design:
         return add_effects(state, rows, {key: values[key] for key in rows.loadings if key in values})
 
 
-def add_effects(state: State, rows: Rows, effects: Mapping[str, Array]) -> State:
+def add_effects(state: State, rows: EncodedRows, effects: Mapping[str, Array]) -> State:
     linear = dict(state.linear)
     for key, effect in effects.items():
         count = ops.shape(effect)[-1] or max((loading.columns.stop for loading in rows.loadings[key]), default=0)
@@ -168,10 +176,10 @@ def build_design(
         likelihoods = (correlate(responses),)
         responses = list(likelihoods[0].responses)
     written = [
-        (group, each.context)
+        (group, predictor.context)
         for response in responses
-        for each in response.predictors.values()
-        for group in each.plan.groups
+        for predictor in response.predictors.values()
+        for group in predictor.plan.groups
     ]
     blocks = learn_blocks(written, frame, sources)
     parameters = _parameters([*responses, *blocks, *likelihoods, *latents.values()])
@@ -205,7 +213,10 @@ def complete_rows(plans: Sequence[ResponsePlan], frame: Frame) -> tuple[Frame, d
 def _parameters(owners: Sequence[Any]) -> list[Parameter]:
     """List the parameters of all their owners, those that are shared once."""
     parameters = list(dict.fromkeys(parameter for owner in owners for parameter in owner.parameters))
-    for names in ([name for each in parameters for name in each.names], [each.key for each in parameters]):
+    for names in (
+        [name for parameter in parameters for name in parameter.names],
+        [parameter.key for parameter in parameters],
+    ):
         if clashes := [name for name, count in Counter(names).items() if count > 1]:
             raise PhyloformulaError(f"Several parameters would be named {listing(clashes)}. Rename a variable.")
     return parameters

@@ -38,11 +38,13 @@ def draw_gaps(
     design: Design, values: Values, count: int, rng: np.random.Generator, sees_data: bool = True
 ) -> dict[str, Floats]:
     """Draw the values that were integrated out, by key, given `count` draws of the parameters and all effects."""
-    wanted, state, found = integrated_gaps(design), design.state(design.rows, values), {}
+    wanted, state = integrated_gaps(design), design.state(design.rows, values)
+    found: dict[str, Floats] = {}
     for likelihood in design.likelihoods:
         imputations = {i: one.imputation for i, one in enumerate(likelihood.responses) if one.imputation in wanted}
         if imputations:
-            filled = (likelihood.fill_gaps if sees_data else likelihood.simulate)(state, (count,), rng)
+            draw = likelihood.fill_gaps if sees_data else likelihood.simulate
+            filled = draw(state, (count,), rng)
             columns = filled.reshape(count, -1, len(likelihood.responses))
             found |= {own.key: columns[:, own.rows, i] for i, own in imputations.items() if own}
     return found

@@ -32,11 +32,11 @@ class Variance(NamedTuple):
 
 def identification_warnings(design: Design) -> list[str]:
     alike = defaultdict(list)
-    for each in (*_group_variances(design), *_residual_variances(design)):
-        alike[each.effect, pd.factorize(each.codes)[0].tobytes(), each.relation].append(each)
-    # Terms that span several responses are told of once.
+    for variance in (*_group_variances(design), *_residual_variances(design)):
+        alike[variance.effect, pd.factorize(variance.codes)[0].tobytes(), variance.relation].append(variance)
+    # Terms that span several responses get one warning.
     by_terms = {
-        tuple((each.block, each.is_share) for each in variances): variances
+        tuple((variance.block, variance.is_share) for variance in variances): variances
         for variances in reversed(alike.values())
         if len(variances) > 1
     }
@@ -54,7 +54,7 @@ def _confounded(design: Design, variances: list[Variance]) -> str:
         reason = "each gives the same levels variation of their own"
     else:
         reason = "each gives every row variation of its own, as there is one row a level"
-    names = " from ".join(each.description for each in variances[:2])
+    names = " from ".join(variance.description for variance in variances[:2])
     return f"The data can hardly tell {names}: {reason}. How the variance is split reflects the priors. " + _advice(
         design, variances
     )
@@ -62,7 +62,7 @@ def _confounded(design: Design, variances: list[Variance]) -> str:
 
 def _advice(design: Design, variances: list[Variance]) -> str:
     """Name the term that is least needed, and say how to do without it; or why it has to stay."""
-    terms = [(each, each.block) for each in variances if each.block is not None]
+    terms = [(variance, variance.block) for variance in variances if variance.block is not None]
     variance, block = min(
         terms, key=lambda pair: (len(pair[1].columns), pair[0].is_share, "cov" in pair[1].spec.options)
     )
@@ -79,17 +79,17 @@ def _advice(design: Design, variances: list[Variance]) -> str:
 
 
 def _advice_across_responses(design: Design, block: Block, variances: list[Variance]) -> str:
-    term, residual = f"({block.spec.node})", next((each for each in variances if each.block is None), None)
+    term, residual = f"({block.spec.node})", next((variance for variance in variances if variance.block is None), None)
     if residual is None or residual.relation is not None:
         return f"Drop the other term, since {term} also carries the correlation between the responses."
-    if any(isinstance(each, Correlated) for each in design.likelihoods):
+    if any(isinstance(likelihood, Correlated) for likelihood in design.likelihoods):
         return f"Drop {term}: rescor already correlates the responses' residuals."
-    families = {each.family.name for each in design.responses}
+    families = {response.family.name for response in design.responses}
     if len(families) == 1 and design.responses[0].family.has_residuals:
         return f"Replace {term} with set_rescor(TRUE), which correlates the residuals themselves."
     keep = f"Keep {term}, since it carries the correlation between the responses that is not shared by relatives"
     resp = residual.effect[0].resp
-    if _additive_sigma(design, next(each for each in design.responses if each.name == resp)):
+    if _additive_sigma(design, next(response for response in design.responses if response.name == resp)):
         return f"{keep}. Let it stand for the residuals, by fixing `sigma` in the bf() of {resp} at a small number."
     fixed = f'pf.prior("constant(1)", "sd", group="{block.name}", resp="{resp}")'
     return f"{keep}. Give its sds narrow priors that you report, or fix each, as with {fixed}."
@@ -105,7 +105,7 @@ def _parts(design: Design, covariance: Covariance, name: str, has_free_shape: bo
     if covariance.is_diagonal:
         yield None, name
         return
-    free = [each for each in covariance.parameters if _is_free(design, each)]
+    free = [parameter for parameter in covariance.parameters if _is_free(design, parameter)]
     if not covariance.parameters:
         yield covariance.relation, name
     elif free and has_free_shape and covariance.has_own_variation:
@@ -114,9 +114,11 @@ def _parts(design: Design, covariance: Covariance, name: str, has_free_shape: bo
 
 
 def _group_variances(design: Design) -> Iterator[Variance]:
-    for block in (each for each in design.blocks if each.is_tree_shaped):
-        codes = {each.naming: each.codes for each in design.rows.loadings[block.key]}
-        # A slope that shares lambda with the intercept tells of it.
+    for block in design.blocks:
+        if not block.is_tree_shaped:
+            continue
+        codes = {loading.naming: loading.codes for loading in design.rows.loadings[block.key]}
+        # A slope that shares lambda with the intercept identifies it.
         only_intercepts = all(coef == INTERCEPT for _, coef in block.columns)
         for position, effect in enumerate(block.columns):
             if _is_free(design, block.sd, position):
@@ -126,7 +128,7 @@ def _group_variances(design: Design) -> Iterator[Variance]:
 
 def _residual_variances(design: Design) -> Iterator[Variance]:
     for likelihood in design.likelihoods:
-        for response in (each for each in likelihood.responses if MAIN in each.predictors):
+        for response in (response for response in likelihood.responses if MAIN in response.predictors):
             effect = response.predictors[MAIN].naming, INTERCEPT
             rows = np.arange(len(design.rows.observed[response.name].frame))
             sigma = _additive_sigma(design, response)
@@ -142,7 +144,7 @@ def _residual_variances(design: Design) -> Iterator[Variance]:
 
 def _additive_sigma(design: Design, response: Response) -> str | None:
     sigma = response.own.get("sigma")
-    is_weighted = any(each.name == "weights" for each in response.additions)
+    is_weighted = any(addition.name == "weights" for addition in response.additions)
     if sigma is None or is_weighted or response.family.link() != "identity" or not _is_free(design, sigma):
         return None
     return sigma.key
@@ -150,7 +152,7 @@ def _additive_sigma(design: Design, response: Response) -> str | None:
 
 def _without_relatives(design: Design) -> Iterator[str]:
     owners = [block.covariance for block in design.blocks]
-    owners += [each.residual_term.covariance for each in design.likelihoods if each.residual_term]
+    owners += [likelihood.residual_term.covariance for likelihood in design.likelihoods if likelihood.residual_term]
     for covariance in owners:
         for parameter in covariance.parameters:
             if covariance.is_diagonal and _is_free(design, parameter):

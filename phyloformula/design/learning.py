@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from phyloformula.ops import Floats
 from phyloformula.priors.parameter import Naming, Parameter
 from phyloformula.rlang.nodes import Node
 from phyloformula.rlang.values import is_missing
-from phyloformula.terms.arithmetic import Covariates
+from phyloformula.terms.arithmetic import NumericCovariates
 from phyloformula.terms.base import Context
 from phyloformula.terms.imputation import Imputation
 from phyloformula.terms.latent import Latent
@@ -47,7 +48,7 @@ def learn_response(
     fixed = _fixed_values(plan, family, additions)
     context = Context(Naming(plan.name), frame, scale.prior, 0.0, 1.0, family, sources, latents, bases)
     predictors, own = {}, {}
-    formulas = {name: each for name, each in plan.nonlinear.items() if name in nlpars}
+    formulas = {name: formula for name, formula in plan.nonlinear.items() if name in nlpars}
     for dpar in family.dpars:
         source = dpar.name if dpar.name in plan.spec.formulas or not dpar.is_main else MAIN
         if dpar.name in fixed or dpar.name in plan.spec.equated:
@@ -63,9 +64,11 @@ def learn_response(
             plan.predictors[name], replace(context, naming=Naming(plan.name, "", name)), ""
         )
     populations = {name: _no_population(plan.name, name) for name in formulas if name not in nlpars}
-    populations |= {name: each.population for name, each in predictors.items() if name not in nlpars}
+    populations |= {name: predictor.population for name, predictor in predictors.items() if name not in nlpars}
     own |= _equated(plan, own) | family.own_parameters(plan.name, populations)
-    covariates = Covariates.learn(tuple(node for each in formulas.values() for node in each.covariates), frame)
+    covariates = NumericCovariates.learn(
+        tuple(node for formula in formulas.values() for node in formula.covariates), frame
+    )
     return Response(plan, family, additions, predictors, own, fixed, Nonlinear(formulas, covariates), imputation)
 
 
@@ -104,12 +107,14 @@ def _wrapped(
 def _nlpars(plan: ResponsePlan, family: Family) -> list[str]:
     """Return the parameters that non-linear formulas use, having checked that all others are the family's."""
     dpars = [dpar.name for dpar in family.dpars]
-    used = {name for each in plan.nonlinear.values() for name in uses(each)}
-    for name in sorted(used.intersection(dpars)):
+    used = {name for formula in plan.nonlinear.values() for name in uses(formula)}
+    if clashes := used.intersection(dpars):
+        name = min(clashes)
         raise PhyloformulaError(
             f"'{name}' is a parameter of the family {family.name}, so a non-linear formula cannot use it. Rename it."
         )
-    for name in sorted({*plan.spec.formulas, *plan.spec.fixed, *plan.spec.equated} - {MAIN, *dpars, *used}):
+    if unknown := {*plan.spec.formulas, *plan.spec.fixed, *plan.spec.equated} - {MAIN, *dpars, *used}:
+        name = min(unknown)
         hint = "No non-linear formula uses it." if plan.nonlinear else "For a non-linear parameter, add nl = TRUE."
         raise PhyloformulaError(f"The family {family.name} has no parameter '{name}'. {suggestion(name, dpars)} {hint}")
     return [name for name in plan.spec.formulas if name in used]
@@ -124,7 +129,8 @@ def _fixed_values(plan: ResponsePlan, family: Family, additions: tuple[Addition,
         name: dpar.fixed for name, dpar in dpars.items() if dpar.fixed is not None and name not in plan.spec.formulas
     }
     for addition in additions:
-        for name in set(addition.fixed) & {*plan.spec.formulas, *plan.spec.fixed}:
+        if modelled := set(addition.fixed) & {*plan.spec.formulas, *plan.spec.fixed}:
+            name = min(modelled)
             raise plan.spec.left.error(
                 f"{addition.name}() holds {name} fixed. Add `{name} = TRUE` to it to model {name}."
             )
@@ -149,14 +155,14 @@ def _equated(plan: ResponsePlan, own: dict[str, Parameter]) -> dict[str, Paramet
             (),
             (key,),
             source.section,
-            derive=lambda values, source=source: values[source.key],  # type: ignore[misc]
+            derive=itemgetter(source.key),
         )
     return found
 
 
 def _no_population(resp: str, dpar: str) -> Population:
-    """What a family's thresholds are centred by when the formula is non-linear: nothing."""
-    return Population(Naming(resp, dpar * (dpar != MAIN)), ModelMatrix(True, ()), True, np.zeros(0))
+    """Return an empty population-level term, since under a non-linear formula thresholds are not centred."""
+    return Population(Naming(resp, "" if dpar == MAIN else dpar), ModelMatrix(True, ()), True, np.zeros(0))
 
 
 def _learn_dpar(plan: PredictorPlan, dpar: Dpar, context: Context, scale: Scale, y: Floats) -> Predictor:
@@ -165,7 +171,7 @@ def _learn_dpar(plan: PredictorPlan, dpar: Dpar, context: Context, scale: Scale,
     with np.errstate(all="ignore"):
         linked = context.family.on_link_scale(y) if dpar.name == MAIN and y.ndim == 1 else None
     working = None if linked is None else np.where(np.isfinite(linked), linked - offset, guess)
-    naming = replace(context.naming, dpar=dpar.name * (dpar.name != MAIN))
+    naming = replace(context.naming, dpar="" if dpar.name == MAIN else dpar.name)
     context = replace(
         context, naming=naming, guess=guess, spread=spread, working=working, response=y if y.ndim == 1 else None
     )

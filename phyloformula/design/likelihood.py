@@ -15,6 +15,7 @@ from phyloformula.design.response import Observed, Response
 from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.parameter import Naming, Parameter
 from phyloformula.terms.autoregression import Autoregression
+from phyloformula.terms.groups import Loading
 from phyloformula.terms.latent import Randomness
 
 if TYPE_CHECKING:
@@ -61,6 +62,9 @@ class Likelihood:
         """Return the form that `to_pymc()` uses."""
         return self
 
+    def refuse_artefacts(self, observed: Mapping[str, Observed], loadings: Mapping[str, list[Loading]]) -> None:
+        """Refuse training data in which an artefact of this likelihood would decide the fit."""
+
     def outcome(self, state: State) -> Array:
         """Return the response, with its latent true values where it has any."""
         return self.responses[0].outcome(state.observed[self.responses[0].name], state.values)
@@ -71,14 +75,18 @@ class Likelihood:
         for response in self.responses:
             observed, imputation = state.observed[response.name], response.imputation
             is_integrated = imputation is not None and imputation.is_integrated and imputation.key not in state.values
-            has_gaps = is_integrated and observed.y is not None
-            columns.append(np.isnan(observed.y) if has_gaps else np.zeros(len(observed.frame), bool))
+            if is_integrated and observed.y is not None:
+                columns.append(np.isnan(observed.y))
+            else:
+                columns.append(np.zeros(len(observed.frame), bool))
         return np.column_stack(columns)
 
     def pointwise(self, y: Array, state: State) -> Array:
         """Return each row's log-likelihood at the outcome `y`, with shape (*draws, rows)."""
         (response,) = self.responses
-        density = response.distribution.log_density(y, response.given(state.observed[response.name], *state[1:]))
+        density = response.distribution.log_density(
+            y, response.given(state.observed[response.name], state.linear, state.values)
+        )
         is_gap = self.is_missing(state)[:, 0]
         return ops.where(is_gap, 0.0, density) if is_gap.any() else density
 
@@ -114,9 +122,11 @@ class Likelihood:
         assert imputation is not None
         (y, errors), bounds = imputation.measurements(frame), imputation.bounds(frame)
         true, best = np.where(np.isnan(y), self.simulate(state, draws, rng), y), np.array(-np.inf)
-        # Among candidates spread over the measurement's error, the largest weight plus Gumbel noise is a fair draw.
+        # The Gumbel-max trick picks one of the candidates, spread over the measurement's error, by its weight.
         shift = (ERROR_GRID[1] - ERROR_GRID[0]) * rng.uniform(-0.5, 0.5, true.shape)
-        for step in ERROR_GRID if errors.any() else ():
+        if not errors.any():
+            return true
+        for step in ERROR_GRID:
             candidate = y + (step + shift) * errors
             with np.errstate(all="ignore"):
                 score = self.pointwise(candidate, state) - (step + shift) ** 2 / 2 + rng.gumbel(size=true.shape)
@@ -128,7 +138,13 @@ class Likelihood:
         """Return random outcomes, with shape (*draws, rows) and then any axis that the outcome has."""
         (response,) = self.responses
         observed = state.observed[response.name]
-        return response.distribution.simulate(response.given(observed, *state[1:]), (*draws, len(observed.frame)), rng)
+        return response.distribution.simulate(
+            response.given(observed, state.linear, state.values), (*draws, len(observed.frame)), rng
+        )
+
+    def simulate_given_others(self, state: State, draws: tuple[int, ...], rng: np.random.Generator) -> Floats:
+        """Return random outcomes as `simulate` does, but each row from the distribution that `pointwise` scores."""
+        return self.simulate(state, draws, rng)
 
     def fill_gaps(self, state: State, draws: tuple[int, ...], rng: np.random.Generator) -> Floats:
         """Return random outcomes as `simulate` does, but given the responses that each row has."""
@@ -140,7 +156,9 @@ class Likelihood:
         observed = state.observed[response.name]
         if response.autoregression is not None:
             return None
-        form = response.distribution.normal_form(self.outcome(state), response.given(observed, *state[1:]))
+        form = response.distribution.normal_form(
+            self.outcome(state), response.given(observed, state.linear, state.values)
+        )
         if form is None or (affine := response.affine_mean(observed, state.linear)) is None:
             return None
         (target, precision), (constant, slopes) = form, affine
@@ -162,7 +180,7 @@ class Serial(Likelihood):
     def simulate(self, state: State, draws: tuple[int, ...], rng: np.random.Generator) -> Floats:
         (response,) = self.responses
         observed = state.observed[response.name]
-        mean = response.given(observed, *state[1:])["mu"]
+        mean = response.given(observed, state.linear, state.values)["mu"]
         return mean + response.carry_forward(observed, super().simulate(state, draws, rng) - mean, state.values)
 
 

@@ -13,7 +13,7 @@ ERRORS = "measurement_error"
 
 @register
 class Missing(Addition):
-    """Leaves the distribution as it is: that is the true values', which an `Imputation` supplies."""
+    """`mi()` leaves the distribution unchanged: it is that of the true values, which an `Imputation` supplies."""
 
     name, signature, order = "mi", ("sdy",), 2
     required, columns, is_needed_to_predict = 0, (), False

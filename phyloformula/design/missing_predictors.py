@@ -26,7 +26,7 @@ from phyloformula.terms.imputation import Imputation, imputed_index, imputed_var
 from phyloformula.terms.products import Products
 
 
-class Elimination(NamedTuple):
+class GapIntegral(NamedTuple):
     """The integral over one variable's shift, for each pattern of rows."""
 
     is_missing: np.ndarray  # (patterns,)
@@ -50,12 +50,14 @@ class MissingPredictors(Likelihood):
         for imputation in self.imputations:
             direction = []
             for response in self.responses:
-                term, encoded = self.readers.get(response.predictors[MAIN].naming, (None, None))
-                slope = 0.0 if term is None else term.slope(encoded, state.values, imputation)
+                slope = 0.0
+                if reader := self.readers.get(response.predictors[MAIN].naming):
+                    term, encoded = reader
+                    slope = term.slope(encoded, state.values, imputation)
                 direction.append(np.array([float(response.imputation is imputation)]) - slope)
             yield direction
 
-    def _integrate(self, state: State) -> tuple[NormalForm, list[Elimination]]:
+    def _integrate(self, state: State) -> tuple[NormalForm, list[GapIntegral]]:
         rows, directions = len(self.imputations[0].y), list(self._directions(state))
         forms: list[Any] = [part.normal_form(state) for part in self.parts]
         is_missing = np.isnan([imputation.y for imputation in self.imputations]).T
@@ -70,7 +72,7 @@ class MissingPredictors(Likelihood):
             pull = (table * direction[..., None, :]).sum(axis=-1)
             precision = ops.where(missing, (pull * direction).sum(axis=-1), 1.0)
             table = table - (pull * (missing * 1.0 / precision)[..., None])[..., None] * pull[..., None, :]
-            steps.append(Elimination(missing, direction, pull, precision))
+            steps.append(GapIntegral(missing, direction, pull, precision))
         target = {naming: target for form in forms for naming, target in form.target.items()}
         return NormalForm.from_matrices(target, matrices._replace(table=table)), steps
 
@@ -154,7 +156,7 @@ def _is_gaussian_in(design: Design, imputations: Sequence[Imputation], gaussian:
             return False
         for name, predictor in response.predictors.items():
             degrees = [term.degree(imputations) for term in predictor.special if isinstance(term, Products)]
-            if max(degrees, default=0) > (name == MAIN):
+            if max(degrees, default=0) > (1 if name == MAIN else 0):
                 return False
     return True
 

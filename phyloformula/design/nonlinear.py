@@ -13,7 +13,7 @@ from phyloformula.priors.distributions import FORMS, Distribution
 from phyloformula.priors.matching import Priors
 from phyloformula.priors.parameter import Parameter
 from phyloformula.rlang.nodes import Call, Name, Node, walk
-from phyloformula.terms.arithmetic import Arithmetic, Covariates
+from phyloformula.terms.arithmetic import Arithmetic, NumericCovariates
 from phyloformula.terms.base import KINDS
 
 
@@ -22,17 +22,18 @@ def read_nonlinear(formulas: Mapping[str, Formula]) -> dict[str, Arithmetic]:
     parameters = {Name(name) for name in formulas if name != MAIN}
     found = {}
     for name, formula in formulas.items():
-        for node in walk(formula.right) if formula.is_nonlinear else ():
+        if not formula.is_nonlinear:
+            continue
+        for node in walk(formula.right):
             if isinstance(node, Call) and (node.name in KINDS or node.name in ("|", "||")):
                 raise node.error(
                     f"{node} cannot be part of a non-linear formula. Put it in the formula of one of its parameters."
                 )
-        if formula.is_nonlinear:
-            found[name] = Arithmetic.read(formula.right, parameters.__contains__)
+        found[name] = Arithmetic.read(formula.right, parameters.__contains__)
     if MAIN in found and not parameters:
         raise formulas[MAIN].right.error("A non-linear formula needs a formula for each parameter, such as `a ~ 1`.")
     try:
-        order = list(TopologicalSorter({name: uses(each) for name, each in found.items()}).static_order())
+        order = list(TopologicalSorter({name: uses(arithmetic) for name, arithmetic in found.items()}).static_order())
     except CycleError as error:
         raise PhyloformulaError(f"The formulas for {listing(error.args[1][1:])} depend on themselves.") from None
     return {name: found[name] for name in order if name in found}
@@ -47,7 +48,7 @@ class Nonlinear:
     """A response's non-linear formulas, by parameter, each after those that it uses."""
 
     formulas: dict[str, Arithmetic]
-    covariates: Covariates
+    covariates: NumericCovariates
 
     def evaluate(self, linear: Mapping[str, Array], covariates: Mapping[Node, Floats], rows: int) -> dict[str, Array]:
         """Return the linear predictors and the non-linear ones, all on the link scale."""
@@ -67,7 +68,9 @@ class Nonlinear:
 
 def guided_by_priors(priors: Priors) -> Priors:
     """Start non-linear parameters where their priors lie, since the response says nothing of their scale."""
-    return replace(priors, parameters=tuple(_guided(each, priors.by_key[each.key]) for each in priors.parameters))
+    return replace(
+        priors, parameters=tuple(_guided(parameter, priors.by_key[parameter.key]) for parameter in priors.parameters)
+    )
 
 
 def _guided(parameter: Parameter, priors: tuple[Distribution, ...]) -> Parameter:
@@ -75,7 +78,7 @@ def _guided(parameter: Parameter, priors: tuple[Distribution, ...]) -> Parameter
     if parameter.kind != "real" or not all(slot.nlpar and slot.class_ in ("b", "Intercept") for slot in slots):
         return parameter
     guess, spread = (
-        np.broadcast_to(each, parameter.shape).astype(float) for each in (parameter.guess, parameter.spread)
+        np.broadcast_to(array, parameter.shape).astype(float) for array in (parameter.guess, parameter.spread)
     )
     for i, prior in enumerate(priors):
         if prior.name in FORMS and prior.is_proper:

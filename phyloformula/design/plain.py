@@ -13,7 +13,7 @@ FACTORISED_LEVELS = 3_000
 
 
 def plain_design(design: Design) -> Design:
-    """Refuses, before any matrix is made, a design whose matrices would not fit in memory."""
+    """Return the design with dense covariances, or refuse it before any is made if they would not fit in memory."""
     for block in design.blocks:
         _refuse_too_large(block.covariance, block.name)
     for term in filter(None, (likelihood.residual_term for likelihood in design.likelihoods)):

@@ -17,7 +17,7 @@ from phyloformula.formula.algebra import Terms, expand
 from phyloformula.formula.binomial import as_successes_of_trials, with_addition
 from phyloformula.formula.groups import GroupSpec, is_group_term, read_group_term
 from phyloformula.formula.spec import MAIN, Formula, ResponseSpec, Spec, response_name
-from phyloformula.rlang.nodes import Call, Name, Node, call, walk
+from phyloformula.rlang.nodes import Call, Name, Node, call, names_in, walk
 from phyloformula.terms.arithmetic import Arithmetic
 from phyloformula.terms.base import KINDS, Term
 from phyloformula.terms.car import is_car_term, read_car_term
@@ -77,23 +77,22 @@ class ResponsePlan:
 
     def calls(self, *names: str) -> list[Call]:
         """Return the special terms that call one of these functions."""
-        terms = [term for each in self.predictors.values() for terms in each.special.values() for term in terms]
+        terms = [
+            term for predictor in self.predictors.values() for terms in predictor.special.values() for term in terms
+        ]
         nodes = [node for variable in variables_of(tuple(terms)) for node in walk(variable)]
         return [node for node in nodes if isinstance(node, Call) and node.name in names]
 
     @property
     def predictor_variables(self) -> list[Node]:
-        covariates = [node for each in self.nonlinear.values() for node in each.variables]
-        return [node for each in self.predictors.values() for node in each.variables] + covariates
+        covariates = [node for formula in self.nonlinear.values() for node in formula.variables]
+        return [node for predictor in self.predictors.values() for node in predictor.variables] + covariates
 
     @property
     def variables(self) -> list[Node]:
         added = [node for addition in self.additions for node in addition.variables]
-        return [self.spec.variable] * (self.missing is None) + [
-            *added,
-            *filter(None, [self.index]),
-            *self.predictor_variables,
-        ]
+        response = [self.spec.variable] if self.missing is None else []
+        return [*response, *added, *filter(None, [self.index]), *self.predictor_variables]
 
 
 def plan_responses(spec: Spec, family: Any, columns: Sequence[str]) -> list[ResponsePlan]:
@@ -132,13 +131,15 @@ def _with_one_column(spec: ResponseSpec, family: Family) -> ResponseSpec:
 
 def _plan_response(name: str, spec: ResponseSpec, family: Family, columns: Sequence[str]) -> ResponsePlan:
     calls = _addition_calls(spec, family)
-    subset, index = (calls.pop(each).bind(["x"], 1)[0]["x"] if each in calls else None for each in ROW_ADDITIONS)
+    subset, index = (
+        calls.pop(addition).bind(["x"], 1)[0]["x"] if addition in calls else None for addition in ROW_ADDITIONS
+    )
     kinds = sorted((ADDITIONS[addition] for addition in calls), key=lambda kind: kind.order)
     additions = [kind(None, calls[kind.name].bind(kind.signature, kind.required)[0]) for kind in kinds]
-    on_the_left = {each.name for each in walk(spec.left) if isinstance(each, Name)}
+    on_the_left = set(names_in(spec.left))
     dot = [column for column in columns if column not in on_the_left]
     nonlinear = read_nonlinear(spec.formulas)
-    nlpars = {used for each in nonlinear.values() for used in uses(each)}
+    nlpars = {used for formula in nonlinear.values() for used in uses(formula)}
     for node in walk(spec.formulas[MAIN].right) if MAIN not in nonlinear else ():
         if isinstance(node, Name) and node.name in spec.formulas and node.name not in columns:
             raise node.error(f"{node} is a parameter and not a column. For a non-linear formula, add nl = TRUE.")
@@ -160,14 +161,15 @@ def _addition_calls(spec: ResponseSpec, family: Family) -> dict[str, Call]:
         if not isinstance(node, Call) or addition not in known:
             raise node.error(f"The addition '{addition}' is not supported. {suggestion(addition, known)}")
         # Any response of one column may have gaps. A family lists mi() if its values can also be parameters.
-        if addition not in (*family.additions, *ROW_ADDITIONS, *["mi"] * (family.kind != "composition")):
+        is_gap_marker = addition == "mi" and family.kind != "composition"
+        if addition not in (*family.additions, *ROW_ADDITIONS) and not is_gap_marker:
             raise node.error(
                 f"{addition}() cannot be used with the family {family.name}, which takes {listing(family.additions)}."
             )
         if calls.setdefault(addition, node) is not node:
             raise node.error(f"{addition}() is given twice. Keep one.")
-    for addition in set(family.required_additions) - set(calls):
-        variable = spec.variable
+    if lacking := set(family.required_additions) - set(calls):
+        addition, variable = min(lacking), spec.variable
         if isinstance(variable, Call) and variable.name == "cbind" and variable.operands:
             total, meaning = reduce(partial(call, "+"), variable.operands), ""
         else:

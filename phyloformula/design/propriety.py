@@ -18,7 +18,6 @@ from phyloformula.design.exact_fit import refuse_exact_fits
 from phyloformula.design.likelihood import State
 from phyloformula.design.response import Predictor, Response, extra_naming
 from phyloformula.design.separation import find_direction, find_sparse_direction
-from phyloformula.design.twins import refuse_decisive_twins
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.families.base import Given
 from phyloformula.families.categorical import Categorical
@@ -96,7 +95,8 @@ def require_posterior(design: Design) -> None:
         if any(_flat_elements(design, each) for each in design.parameters):
             _refuse_free_coefficients(design)
         refuse_exact_fits(design)
-        refuse_decisive_twins(design)
+        for likelihood in design.likelihoods:
+            likelihood.refuse_artefacts(design.rows.observed, design.rows.loadings)
     table = design.priors.table
     if (unseen := unseen_pairs(design.likelihoods)) and "user" not in table.source[table["class"] == "rescor"].tolist():
         raise PhyloformulaError(

@@ -83,7 +83,7 @@ class Fcor(Term):
         return f"Use a group term beside independent residuals: {term}."
 
     def refuse_singular(self, is_exact: np.ndarray) -> None:
-        """Rows with no `se` of their own must each have some variance that no other row shares."""
+        """Refuse a singular covariance: each row with no `se` needs some variance that no other row shares."""
         codes, levels = self.codes[is_exact], np.array(self.covariance.levels, dtype=object)
         if len(repeated := np.flatnonzero(np.bincount(codes) > 1)):
             raise self.node.error(
@@ -112,11 +112,11 @@ def _read(terms: Sequence[algebra.Term]) -> tuple[Call, Node, algebra.Term]:
 
 
 def _index_labels(frame: Frame) -> np.ndarray:
-    return np.array([label(each) for each in frame.scope.data.index[frame.rows]], dtype=object)
+    return np.array([label(row) for row in frame.scope.data.index[frame.rows]], dtype=object)
 
 
 def _row_labels(node: Call, frame: Frame, source: Source | None) -> np.ndarray:
-    """Without `gr`, rows go by position in a matrix with no labels, and else by the data's index."""
+    """Label rows without `gr`: by position if the matrix has no labels, and else by the data's index."""
     if source is None:
         return _index_labels(frame)
     if not source.is_positional:

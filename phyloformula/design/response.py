@@ -93,8 +93,8 @@ class Response:
         positions = subset_rows(self.plan, frame)
         frame = frame.take(positions)
         y = encode_response(self.plan, self.family, frame) if with_response else None
-        additions = [each for each in self.additions if with_response or each.is_needed_to_predict]
-        data = {key: data for each in additions for key, data in each.read(frame, y).items()}
+        additions = [addition for addition in self.additions if with_response or addition.is_needed_to_predict]
+        data = {key: data for addition in additions for key, data in addition.read(frame, y).items()}
         series = self.autoregression.encode(frame) if self.autoregression else None
         return Observed(frame, positions, y, data, self.nonlinear.covariates.encode(frame), series)
 
@@ -151,8 +151,10 @@ class Response:
 
     @cached_property
     def _affine_nlpars(self) -> list[str]:
-        """Those with group effects that the mean is jointly affine in. Terms with a covariance have first choice."""
-        groups = {name: each.plan.groups for name, each in self.predictors.items() if each.naming.nlpar}
+        """Non-linear parameters with group effects that the mean is jointly affine in; those with a covariance come
+        first.
+        """
+        groups = {name: predictor.plan.groups for name, predictor in self.predictors.items() if predictor.naming.nlpar}
         chosen: list[str] = []
         for name in sorted(groups, key=lambda name: not any("cov" in group.options for group in groups[name])):
             if groups[name] and self.nonlinear.is_affine([*chosen, name], [dpar.name for dpar in self.family.dpars]):
@@ -168,14 +170,16 @@ class Response:
         namings = [self.predictors[name].naming for name in self._affine_nlpars]
 
         def mean_at(unit: Naming | None) -> Array:
-            return self.link_scale(observed, {**linear, **{each: np.float64(each == unit) for each in namings}})[MAIN]
+            return self.link_scale(observed, {**linear, **{naming: np.float64(naming == unit) for naming in namings}})[
+                MAIN
+            ]
 
         constant = mean_at(None)
         return (constant, {naming: mean_at(naming) - constant for naming in namings}) if namings else None
 
 
 def extra_naming(resp: str, name: str) -> Naming:
-    """Terms' extras travel with the linear predictors, marked by a `dpar` that starts with a colon."""
+    """Return the key under which a term's extra is kept among the linear predictors: its `dpar` starts with a colon."""
     return Naming(resp, f":{name}")
 
 
@@ -192,9 +196,10 @@ def encode_response(plan: ResponsePlan, family: Family, frame: Frame) -> Floats:
         raise node.error(f"The response {node} does not suit the family {family.name}. {error}") from None
     wrong = (family.support.excludes(y) | np.isinf(y)).reshape(len(y), -1).any(axis=1) if len(y) else np.zeros(0, bool)
     if wrong.any():
+        finite = "finite " if np.isinf(y).any() else ""
         shown = listing(as_text(response[wrong]) if y.ndim == 1 else y[wrong], quote=False)
         raise node.error(
-            f"The family {family.name} needs {'finite ' * bool(np.isinf(y).any())}{family.support.description}, but "
+            f"The family {family.name} needs {finite}{family.support.description}, but "
             f"{node} is {shown} in {frame.describe(wrong)}. Correct the values or choose another family."
         )
     return y

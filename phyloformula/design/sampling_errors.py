@@ -30,7 +30,7 @@ CODES = "se codes"  # each row's cluster, or its position in the matrix
 
 @dataclass(frozen=True)
 class CorrelatedError(StandardError):
-    """Each row by itself has the distribution that `se()` gives it."""
+    """`se()` with correlated errors. Each row's marginal distribution is that of a plain `se()`."""
 
     source: Source | None = None
 
@@ -67,7 +67,7 @@ class CorrelatedError(StandardError):
 def learn_errors(
     addition: StandardError, inner: Any, frame: Frame, sources: Mapping[str, Source], left: Node
 ) -> Addition:
-    """Check which form of `se()` is meant."""
+    """Return the form of `se()` that the arguments describe: independent errors, clusters or a matrix."""
     arguments = addition.arguments
     given = set(arguments) - {"sigma"}
     if given == {"x"}:
@@ -127,6 +127,10 @@ class CorrelatedErrors(Likelihood):
         own, shared = rng.standard_normal((2, *draws, len(errors.levels)))
         return mu + sigma * own + errors.colour({}, shared[..., None])[..., 0]
 
+    def simulate_given_others(self, state: State, draws: tuple[int, ...], rng: np.random.Generator) -> Floats:
+        mean, variance = self.given_others(self.outcome(state), state)
+        return mean + np.sqrt(variance) * rng.standard_normal((*draws, mean.shape[-1]))
+
     def normal_form(self, state: State) -> None:
         return None
 
@@ -138,7 +142,7 @@ def correlated_errors(response: Response, addition: CorrelatedError) -> Likeliho
             "Correlated sampling errors need the family gaussian, with the identity link and a linear formula. "
             "Otherwise use se(s), and a group term for the clusters."
         )
-    if others := [f"{each.name}()" for each in response.additions if each is not addition]:
+    if others := [f"{other.name}()" for other in response.additions if other is not addition]:
         raise left.error(
             f"Correlated sampling errors cannot be combined with {listing(others, quote=False)}. Remove it."
         )

@@ -1,4 +1,4 @@
-"""Looks for a direction `d`, not zero, with `level @ d = 0` and `rising @ d >= 0`."""
+"""Detects separation (Konis 2007): looks for a direction `d`, not zero, with `level @ d = 0` and `rising @ d >= 0`."""
 
 from typing import Any
 
@@ -34,7 +34,7 @@ def find_direction(level: Floats, rising: Floats) -> Floats | None:
 
 
 def find_sparse_direction(rising: Any) -> Floats | None:
-    """Do the same for many rows in a sparse matrix, by solving for a few and adding those that the answer violates."""
+    """Like `find_direction` for many sparse rows: solve for a few, and add those that the answer violates."""
     count, size = rising.shape
     batch = 100 + 10 * size
     active = np.random.default_rng(0).choice(count, min(count, batch), replace=False)

@@ -4,45 +4,50 @@ A branch of length 0 is refused as singular. Replacing it with a token such as 1
 counts for more than all other tips together, and any error in its measurements sets the slopes or sigma.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from phyloformula.covariance.rows import DenseRows, Scales, among_rows
-from phyloformula.design.design import Design
-from phyloformula.design.residual_covariance import CorrelatedRows
+from phyloformula.design.residual_term import Fcor
+from phyloformula.design.response import Observed, Response
 from phyloformula.errors import listing
 from phyloformula.formula.spec import MAIN
 from phyloformula.ops import Floats
+from phyloformula.terms.groups import Loading
 
 NEARLY_SHARED = 1e-3  # the share of a tip's variance that is its own, below which it may be a twin
 DECISIVE_SHIFT = 5.0  # of a coefficient, in standard errors of the fit without the twins
 DECISIVE_RATIO = 2.0  # of sigma
 
 
-def refuse_decisive_twins(design: Design) -> None:
-    for likelihood in design.likelihoods:
-        if isinstance(likelihood, CorrelatedRows) and not likelihood.term.covariance.has_own_variation:
-            _refuse_twins(design, likelihood)
-
-
-def _refuse_twins(design: Design, likelihood: CorrelatedRows) -> None:
-    (response,), term = likelihood.responses, likelihood.term
-    observed, predictor = design.rows.observed[response.name], response.predictors.get(MAIN)
+def refuse_decisive_twins(
+    response: Response, observed: Observed, loadings: Mapping[str, list[Loading]], term: Fcor, rows: DenseRows
+) -> None:
+    """Compare generalised least squares with and without the twins, and refuse a large difference."""
+    if term.covariance.has_own_variation:
+        return
+    predictor = response.predictors.get(MAIN)
     if predictor is None or predictor.context.working is None or np.any(observed.data.get("se", 0)):
         return
     scales = Scales(term.covariance.guesses, np.ones(1), None)
-    own = likelihood.rows.moments(scales, np.zeros(len(term.codes))).variance
+    own = rows.moments(scales, np.zeros(len(term.codes))).variance
     is_twin = _outweighing(1 / own) & (own < NEARLY_SHARED * term.covariance.variances(scales.values)[term.codes])
     # Group effects that tell the twins apart can take up their difference.
-    codes = [each.codes[is_twin] for loadings in design.rows.loadings.values() for each in loadings
-             if each.naming == predictor.naming and len(each.codes) == len(is_twin)]  # fmt: skip
-    if not is_twin.any() or any(len(np.unique(each)) == len(each) for each in codes):
+    codes = [
+        loading.codes[is_twin]
+        for of_block in loadings.values()
+        for loading in of_block
+        if loading.naming == predictor.naming and len(loading.codes) == len(is_twin)
+    ]
+    if not is_twin.any() or any(len(np.unique(own_codes)) == len(own_codes) for own_codes in codes):
         return
     columns = predictor.population.encode(predictor.context.frame)
     table = np.column_stack([np.ones((len(own), int(predictor.population.is_centered))), columns])
     table = np.column_stack([table, predictor.context.working])
     if (~is_twin).sum() < table.shape[1] + 5:
         return
-    slopes, _, sigma = _least_squares(likelihood.rows, scales, table)
+    slopes, _, sigma = _least_squares(rows, scales, table)
     rest = among_rows(term.covariance, term.codes[~is_twin], are_all_exact=True)
     other_slopes, errors, other_sigma = _least_squares(rest, scales, table[~is_twin])
     # A coefficient that only the twins inform has no error without them.

@@ -26,7 +26,7 @@ from phyloformula.formula.spec import MAIN
 from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.parameter import Parameter
 from phyloformula.rlang.nodes import Name
-from phyloformula.terms.groups import Block, Loading, Part
+from phyloformula.terms.groups import Block, BlockPart, Loading
 
 NAME = "sampling errors"
 LARGEST_SPARSE_SET = 200  # rows, beyond which the errors' matrix counts as dense
@@ -124,5 +124,5 @@ def _block(response: Response, errors: KnownErrors, sd: Parameter | None, fixed_
     predictor, intercept = response.predictors[MAIN], Terms(True, ())
     key = predictor.naming.name(f"r_{NAME}")
     spec = GroupSpec(Name(key), intercept, ((Name(key),),), False, None)
-    part = Part(predictor.naming, learn_matrix(intercept, predictor.context.frame))
+    part = BlockPart(predictor.naming, learn_matrix(intercept, predictor.context.frame))
     return ErrorBlock(key, NAME, spec, errors, (part,), sd or Parameter(key, (1,)), (), fixed_sd=fixed_sd)

@@ -15,7 +15,7 @@ from phyloformula.covariance.ou_and_early_burst import read_clock
 from phyloformula.covariance.rows import TreeRows
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import State
-from phyloformula.design.residual_covariance import CorrelatedRows, tail_factor
+from phyloformula.design.residual_covariance import centre_of, tail_factor
 from phyloformula.design.response import Response
 from phyloformula.errors import PhyloformulaError, listing, suggestion
 from phyloformula.families.links import LINKS
@@ -250,9 +250,8 @@ class Ancestry:
 
     def _residuals(self, values: Values, count: int, rng: np.random.Generator) -> Floats:
         likelihood, codes = self.design.likelihood_for(self.response), self.terms[0].codes
-        assert isinstance(likelihood, CorrelatedRows)
         state, rows = self.design.state(self.design.rows, values), TreeRows(self.tree, codes)
-        mu, scales, nu = likelihood.centre(state)
+        mu, scales, nu = centre_of(likelihood, state)
         known, process = np.broadcast_to(likelihood.outcome(state) - mu, (count, len(codes))), rows.steps(scales)
         wanted = np.concatenate([self.inner, self.tree.skeleton.tips]) if self.with_tips else self.inner
         # A tip gets its conditional mean, so that the inner nodes' draws do not depend on `with_tips`.

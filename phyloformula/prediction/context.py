@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from phyloformula.columns.frame import Frame
-from phyloformula.design.design import Design, Rows
+from phyloformula.design.design import Design, EncodedRows
 from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.errors import PhyloformulaError
 from phyloformula.ops import Floats
@@ -42,7 +42,7 @@ class PredictionRequest(NamedTuple):
 @dataclass(frozen=True)
 class PredictionContext:
     design: Design
-    rows: Rows
+    rows: EncodedRows
     likelihoods: list[Likelihood]  # of the wanted responses
     columns: dict[str, np.ndarray]  # by block key: a mask of the effects that are included
     levels: dict[str, Levels] | None = None  # by block key, for new data

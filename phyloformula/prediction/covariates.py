@@ -15,7 +15,7 @@ from phyloformula.errors import PhyloformulaError, suggestion
 from phyloformula.formula import algebra
 from phyloformula.ops import Floats, Indices
 from phyloformula.posterior.posterior import Posterior
-from phyloformula.rlang.nodes import Call, Name, Node, walk
+from phyloformula.rlang.nodes import Call, Name, Node, names_in, walk
 from phyloformula.rlang.values import Dates, as_factor, as_text, is_text, label
 from phyloformula.terms.base import Term, computed_in_r
 
@@ -25,8 +25,7 @@ FEW_VALUES = 12
 
 
 def columns_in(nodes: Iterable[Node], frame: Frame) -> list[str]:
-    names = (inner.name for node in nodes for inner in walk(node) if isinstance(inner, Name))
-    return list(dict.fromkeys(filter(None, map(frame.scope.column_name, names))))
+    return list(dict.fromkeys(filter(None, map(frame.scope.column_name, names_in(*nodes)))))
 
 
 @dataclass(frozen=True, eq=False)

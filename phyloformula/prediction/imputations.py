@@ -16,7 +16,7 @@ from phyloformula.posterior.estimates import PROBS, Estimator, labelled_index
 from phyloformula.posterior.posterior import Posterior, require_same_rows
 from phyloformula.prediction import quantities
 from phyloformula.prediction.posterior_draws import draws_of
-from phyloformula.rlang.nodes import Name, walk
+from phyloformula.rlang.nodes import Name, names_in
 from phyloformula.trees.labels import match_labels
 
 type Cells = tuple[Response, pd.Index, Floats]  # some rows' labels, and their draws
@@ -111,7 +111,7 @@ def _species_without_rows(design: Design) -> pd.DataFrame:
     columns = [name for name in data.columns if data[name].astype(object).equals(species.astype(object))]
     imputed = {_variable(response) for response in design.responses if response.imputation}
     nodes = [node for response in design.responses for node in response.plan.predictor_variables]
-    read = {part.name for node in nodes for part in walk(node) if isinstance(part, Name) and part.name in data.columns}
+    read = {name for name in names_in(*nodes) if name in data.columns}
     if len(tips) and (needed := sorted(read - {*columns, *imputed})):
         raise PhyloformulaError(
             f"A species without a row lacks {listing(needed)}. Give `new_species` a table with those columns and "
@@ -121,10 +121,8 @@ def _species_without_rows(design: Design) -> pd.DataFrame:
 
 
 def _new_cells(fit: Posterior, responses: list[Response], table: pd.DataFrame, seed: Any) -> list[Cells]:
-    names = [
-        part.name for own in fit.design.responses for part in walk(own.plan.spec.variable) if isinstance(part, Name)
-    ]
-    if known := [name for name in dict.fromkeys(names) if name in table.columns and table[name].notna().any()]:
+    names = names_in(*(response.plan.spec.variable for response in fit.design.responses))
+    if known := [name for name in names if name in table.columns and table[name].notna().any()]:
         raise PhyloformulaError(
             f"`new_species` has values of {listing(known)}, which only a fit can learn from. Add those rows to the "
             "data and fit again, or drop those columns."

@@ -15,7 +15,7 @@ from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.formula.groups import GroupSpec
 from phyloformula.posterior.covariances import is_related
 from phyloformula.prediction.new_levels import Placement, are_alike, place_beside, place_by_covariance
-from phyloformula.rlang.nodes import Name, Node, walk
+from phyloformula.rlang.nodes import Node, names_in
 from phyloformula.terms.groups import Block, group_variables
 
 UNNAMED_LEVEL = "(new level)"
@@ -98,8 +98,7 @@ def _belongs(spec: GroupSpec, block: Block, response: Response) -> bool:
 
 
 def _absent(nodes: Iterable[Node], training: pd.DataFrame, data: pd.DataFrame) -> list[str]:
-    names = dict.fromkeys(inner.name for node in nodes for inner in walk(node) if isinstance(inner, Name))
-    return [name for name in names if name in training.columns and name not in data.columns]
+    return [name for name in names_in(*nodes) if name in training.columns and name not in data.columns]
 
 
 def _refuse_missing(frame: Frame, nodes: Sequence[Node]) -> None:

@@ -10,11 +10,12 @@ from phyloformula.covariance.rows import DenseRows, Moments, Scales, among_rows
 from phyloformula.covariance.source import Source
 from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.design.residual_covariance import (
-    CorrelatedRows,
+    centre_of,
     conditional_log_density,
     leave_out,
     tail_factor,
 )
+from phyloformula.design.residual_term import Fcor
 from phyloformula.design.response import Observed, Response
 from phyloformula.families.links import LINKS
 from phyloformula.formula.spec import MAIN
@@ -25,20 +26,20 @@ def at_new_rows(
     likelihood: Likelihood, observed: Mapping[str, Observed], sources: Mapping[str, Source], uses_relatives: bool
 ) -> Likelihood:
     """Return the likelihood for these rows, which is the given one unless it has `fcor()`."""
-    if not isinstance(likelihood, CorrelatedRows):
+    if (term := likelihood.residual_term) is None:
         return likelihood
     if not uses_relatives:
-        return UnrelatedRows(likelihood.responses, likelihood)
-    term = likelihood.term
+        return UnrelatedRows(likelihood.responses, term)
     grouping = term.with_new_rows(observed[likelihood.responses[0].name].frame, sources)
     covariance = term.covariance.extended(grouping)
     together = among_rows(covariance, np.concatenate([term.codes, grouping.codes]), are_all_exact=False)
-    return RelatedRows(likelihood.responses, likelihood, together)
+    return RelatedRows(likelihood.responses, together)
 
 
 def as_unrelated(likelihood: Likelihood, response: Response) -> Likelihood | None:
     """Return the likelihood under `fcor()` of rows that have no place on its tree; None without that term."""
-    return UnrelatedRows((response,), likelihood) if isinstance(likelihood, CorrelatedRows) else None
+    term = likelihood.residual_term
+    return None if term is None else UnrelatedRows((response,), term)
 
 
 def at_fitted_rows(likelihood: Likelihood, observed: Mapping[str, Observed]) -> Likelihood:
@@ -47,22 +48,22 @@ def at_fitted_rows(likelihood: Likelihood, observed: Mapping[str, Observed]) -> 
     With `se()`, a replicate measures the same level again, as under a group term. Without, the same level could only
     repeat the data, so the residuals are drawn afresh, as in brms.
     """
-    if not isinstance(likelihood, CorrelatedRows) or "se" not in observed[likelihood.responses[0].name].data:
+    term = likelihood.residual_term
+    if term is None or "se" not in observed[likelihood.responses[0].name].data:
         return likelihood
-    term = likelihood.term
     together = among_rows(term.covariance, np.tile(term.codes, 2), are_all_exact=False)
-    return RelatedRows(likelihood.responses, likelihood, together, are_replicates=True)
+    return RelatedRows(likelihood.responses, together, are_replicates=True)
 
 
 @dataclass(frozen=True)
 class UnrelatedRows(Likelihood):
     """Independent rows, each with the variance of an average fitted level."""
 
-    fitted: CorrelatedRows
+    term: Fcor
 
     def _moments(self, state: State) -> tuple[Floats, Moments, Floats | None]:
-        mu, (values, sigma, se), nu = self.fitted.centre(state)
-        variance = sigma**2 * self.fitted.term.covariance.variances(values).mean(axis=-1, keepdims=True)
+        mu, (values, sigma, se), nu = centre_of(self, state)
+        variance = sigma**2 * self.term.covariance.variances(values).mean(axis=-1, keepdims=True)
         return mu, Moments(np.zeros(1), variance + (0 if se is None else se**2), np.zeros(1)), nu
 
     def pointwise(self, y: Array, state: State) -> Array:
@@ -81,7 +82,6 @@ class UnrelatedRows(Likelihood):
 class RelatedRows(Likelihood):
     """Rows whose residuals follow the fitted rows of their own level and of its relatives."""
 
-    fitted: CorrelatedRows
     together: DenseRows  # the training rows, then the new ones
     are_replicates: bool = False  # whether the new rows are the training rows again
 
@@ -90,8 +90,8 @@ class RelatedRows(Likelihood):
 
     def given_training(self, state: State, training: State) -> State:
         """Add to mu the conditional mean of the residuals given the fitted ones; store what later steps need."""
-        old, new = self.fitted.centre(training), self.fitted.centre(state)
-        known = self.fitted.outcome(training) - old.mu
+        old, new = centre_of(self, training), centre_of(self, state)
+        known = self.outcome(training) - old.mu
         sigma = ops.concatenate([old.scales.sigma * np.ones_like(known), new.scales.sigma * np.ones(new.mu.shape[-1])])
         kept = {"known": known, "mu": new.mu, "sigma": sigma}
         if old.scales.se is not None and new.scales.se is not None:
@@ -121,7 +121,7 @@ class RelatedRows(Likelihood):
             np.where(is_twin, apart.distance[..., twins], distance),
         )
         residual = y - state.values[self._key("mu")]
-        return conditional_log_density(residual, moments, self.fitted.centre(state).nu, count - is_twin)
+        return conditional_log_density(residual, moments, centre_of(self, state).nu, count - is_twin)
 
     def _twins(self, se: Floats | None, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Return, for each new row, the training row of its level when neither has an `se`, and whether one is."""
@@ -135,7 +135,7 @@ class RelatedRows(Likelihood):
         return twins.clip(0), (twins >= 0) & is_exact[count:]
 
     def simulate(self, state: State, draws: tuple[int, ...], rng: np.random.Generator) -> Floats:
-        known, scales, nu = state.values[self._key("known")], self._scales(state), self.fitted.centre(state).nu
+        known, scales, nu = state.values[self._key("known")], self._scales(state), centre_of(self, state).nu
         count = known.shape[-1]
         # Matheron's rule: a joint draw, less what its own training rows predict of it, has the conditional covariance.
         joint = self.together.draw(scales, draws, rng)

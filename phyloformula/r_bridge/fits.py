@@ -14,7 +14,7 @@ from phyloformula.posterior.covariances import is_related
 from phyloformula.posterior.selection import response_label
 from phyloformula.storage.files import inputs_digest
 from phyloformula.summaries.variables import Catalogue, reported_names
-from phyloformula.terms.gaussian_process import Exact, GaussianProcesses
+from phyloformula.terms.gaussian_process import ExactProcess, GaussianProcesses
 
 # Stan's name -> nutpie's
 STATISTICS = {
@@ -51,9 +51,9 @@ def combine(fits: Sequence[Fit]) -> Fit:
     return assemble(model, [part.sampled for part in parts], fits[0].sampled.settings)
 
 
-def _exact_processes(design: Design) -> list[Exact]:
+def _exact_processes(design: Design) -> list[ExactProcess]:
     terms = [term for each in design.predictors.values() for term in each.terms if isinstance(term, GaussianProcesses)]
-    return [process for term in terms for process in term.processes if isinstance(process, Exact)]
+    return [process for term in terms for process in term.processes if isinstance(process, ExactProcess)]
 
 
 def contents(fit: Fit) -> dict[str, Any]:
@@ -116,7 +116,7 @@ def reference(fit: Fit, count: int, with_log_lik: bool) -> dict[str, Any]:
     return {"draws": (draws + 1).tolist(), "zgp": coefficients, "values": [each.to_numpy()[0] for each in results]}
 
 
-def _coefficients_for_brms(process: Exact, values: Mapping[str, np.ndarray]) -> np.ndarray:
+def _coefficients_for_brms(process: ExactProcess, values: Mapping[str, np.ndarray]) -> np.ndarray:
     root = process.root(process.sites, values)
     return np.linalg.solve(np.linalg.cholesky(root @ root.T + NUGGET * np.eye(len(root))), values[process.curve])
 

@@ -198,6 +198,11 @@ def split(node: Node, operator: str) -> list[Node]:
     return [first, *(link.operands[1] for link in links)]
 
 
+def names_in(*nodes: Node) -> list[str]:
+    """Return the distinct variables that some expressions name, in the order written."""
+    return list(dict.fromkeys(inner.name for node in nodes for inner in walk(node) if isinstance(inner, Name)))
+
+
 def walk(node: Node) -> Iterator[Node]:
     """Yield a node and all its arguments' nodes, in the order written."""
     pending = [node]

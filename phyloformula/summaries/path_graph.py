@@ -14,8 +14,7 @@ from phyloformula.errors import PhyloformulaError
 from phyloformula.formula.spec import MAIN
 from phyloformula.ops import Floats
 from phyloformula.posterior.posterior import Posterior
-from phyloformula.rlang.nodes import Call, Name, Node, walk
-from phyloformula.terms.products import Products
+from phyloformula.rlang.nodes import Node, names_in
 
 
 class Equation(NamedTuple):
@@ -75,7 +74,7 @@ def causal_order(paths: Iterable[tuple[str, str]], where: str = "The equations")
 
 
 def columns_of(nodes: Iterable[Node], known: Iterable[str]) -> frozenset[str]:
-    return frozenset(part.name for node in nodes for part in walk(node) if isinstance(part, Name)).intersection(known)
+    return frozenset(names_in(*nodes)).intersection(known)
 
 
 def read_graph(equations: Sequence[Equation]) -> Graph:
@@ -131,7 +130,7 @@ def _contrasts_beside(column: PathVariable, variables: Mapping[str, PathVariable
 
 
 def _coefficients(predictor: Predictor) -> Iterator[tuple[tuple[Node, ...], PathVariable, str]]:
-    """Yield the term, the column and the parameter's name of each slope, also of a plain `mi(x)` or `me(x, se)`."""
+    """Yield the term, the column and the parameter's name of each slope, those of special terms included."""
     frame, naming = predictor.context.frame, predictor.naming
 
     def variable(label: str, nodes: Iterable[Node], values: Floats, **kind: Any) -> PathVariable:
@@ -144,11 +143,9 @@ def _coefficients(predictor: Predictor) -> Iterator[tuple[tuple[Node, ...], Path
         for name, values in zip(matrix.names, matrix.encode(frame).T, strict=True):
             label = _label(term[0]) if len(matrix.names) == len(term) == 1 and not has_levels else name
             yield term, variable(label, term, values, **kind), naming.name("b", name)
-    for products in (term for term in predictor.special if isinstance(term, Products)):
-        for codings in products.matrix.terms:
-            if len(codings) == 1 and isinstance(call := codings[0].node, Call) and call.name in ("mi", "me"):
-                inner, (name,) = dict(call.arguments).get("x", call.operands[0]), ModelMatrix(False, (codings,)).names
-                yield (call,), variable(_label(inner), [inner], frame.numbers(inner)), naming.name("bsp", name)
+    for special in predictor.special:
+        for written, inner, name in special.plain_slopes():
+            yield written, variable(_label(inner), [inner], frame.numbers(inner)), name
 
 
 def _label(node: Node) -> str:

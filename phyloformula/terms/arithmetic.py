@@ -14,7 +14,7 @@ from phyloformula.errors import suggestion
 from phyloformula.families.links import LINKS
 from phyloformula.formula.algebra import Terms
 from phyloformula.ops import Array, Floats
-from phyloformula.rlang.nodes import Call, Name, Node, Number, chain, walk
+from phyloformula.rlang.nodes import Call, Node, Number, chain, names_in, walk
 from phyloformula.rlang.registry import FUNCTIONS as DATA_FUNCTIONS
 
 NOT_AFFINE = 2
@@ -103,7 +103,7 @@ class Arithmetic:
 
     @property
     def variables(self) -> list[Node]:
-        return [node for node in self.covariates if any(isinstance(each, Name) for each in walk(node))]
+        return [node for node in self.covariates if names_in(node)]
 
     def evaluate(self, leaves: Mapping[Node, Array]) -> Array:
         def apply(node: Call, operands: list[Array]) -> Array:
@@ -133,7 +133,7 @@ def _fold[T](node: Node, leaves: Mapping[Node, T], number: Callable[[float], T],
         return number(node.value)
     assert isinstance(node, Call)
     if not node.is_binary:
-        return apply(node, [_fold(each, leaves, number, apply) for each in node.operands])
+        return apply(node, [_fold(operand, leaves, number, apply) for operand in node.operands])
     # A long sum is walked in a loop, from the last link that is itself a leaf.
     first, links = chain(node)
     start = max((position + 1 for position, link in enumerate(links) if link in leaves), default=0)
@@ -162,19 +162,20 @@ def _check_call(node: Call) -> None:
     if node.name not in FUNCTIONS:
         raise node.error(f"{node.name}() cannot be applied to a parameter. {suggestion(node.name, FUNCTIONS)}")
     signature = inspect.signature(FUNCTIONS[node.name])
-    required = sum(each.default is each.empty for each in signature.parameters.values())
+    required = sum(parameter.default is parameter.empty for parameter in signature.parameters.values())
     if any(name for name, _ in node.arguments) or not required <= len(node.operands) <= len(signature.parameters):
-        raise node.error(f"{node.name}() takes {required} unnamed argument{'s' * (required != 1)} here.")
+        noun = "argument" if required == 1 else "arguments"
+        raise node.error(f"{node.name}() takes {required} unnamed {noun} here.")
 
 
 @dataclass(frozen=True)
-class Covariates:
+class NumericCovariates:
     """The covariates of an expression as numbers. As in brms, a factor with two levels counts as 0 and 1."""
 
     matrices: dict[Node, ModelMatrix]
 
     @classmethod
-    def learn(cls, nodes: tuple[Node, ...], frame: Frame) -> "Covariates":
+    def learn(cls, nodes: tuple[Node, ...], frame: Frame) -> "NumericCovariates":
         matrices = {node: learn_matrix(Terms(True, ((node,),)), frame) for node in nodes}
         for node, matrix in matrices.items():
             if len(matrix.names) != 2:

@@ -47,7 +47,7 @@ def _grouping(arguments: dict[str, Node]) -> algebra.Term:
 @register
 @dataclass(frozen=True)
 class Autoregression(Term):
-    """It adds nothing to the linear predictor, since it acts after the link: see `Response.given`."""
+    """An `ar()` term. It adds nothing to the linear predictor, since it acts after the link: see `Response.given`."""
 
     functions = ("ar",)
     has_effects, relates_rows = False, True
@@ -109,7 +109,9 @@ class Autoregression(Term):
         )
 
     def variance_ratio(self, values: Values) -> Floats:
-        """The stationary variance over that of the innovations, from the partial correlations; infinite if none."""
+        """Return the stationary variance over that of the innovations, by the Durbin-Levinson recursion; infinite if
+        none.
+        """
         coefficients = values[self.parameters[0].key]
         ratio = np.ones((len(coefficients), 1))
         while coefficients.size:

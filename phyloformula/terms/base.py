@@ -83,12 +83,12 @@ class Term:
 
     @staticmethod
     def auxiliary_variables(terms: Sequence[algebra.Term]) -> list[Node]:
-        """Return those that only say how a predictor was measured, such as its standard error."""
+        """Return the variables that only say how a predictor was measured, such as its standard error."""
         return []
 
     @staticmethod
     def stepped_variables(terms: Sequence[algebra.Term]) -> list[Node]:
-        """Return those that have no value between their steps."""
+        """Return the variables that take only whole steps, and have no value between them."""
         return []
 
     @classmethod
@@ -115,6 +115,10 @@ class Term:
     def contribute(self, encoded: Any, values: Values) -> Array:
         """Return this term's share of the predictor, of shape (*draws, rows). Use `phyloformula.ops`."""
         return 0.0
+
+    def plain_slopes(self) -> list[tuple[algebra.Term, Node, str]]:
+        """List (term, variable, parameter's name) for each term that is just a coefficient times one variable."""
+        return []
 
     def extras(self, encoded: Any, values: Values) -> dict[str, Array]:
         """Return arrays that do not add to the predictor, by the names that the family's `Given` holds them under."""

@@ -21,7 +21,7 @@ from phyloformula.rlang.evaluate import constant, option
 from phyloformula.rlang.nodes import Call, Node
 from phyloformula.terms.base import Context, Term, register
 from phyloformula.terms.curves import Multiplier, curve_variables, learn_multipliers, points, read_curve
-from phyloformula.terms.kernels import KERNELS, Kernel, diameter, length_prior
+from phyloformula.terms.kernels import KERNELS, StationaryKernel, diameter, length_prior
 from phyloformula.terms.latent import Randomness, indexed
 from phyloformula.terms.preconditioning import Guide
 
@@ -32,14 +32,14 @@ MOST_POINTS = 3000  # of an exact process, whose every gradient costs their cube
 
 
 @dataclass(frozen=True, eq=False)
-class Process:
+class GaussianProcess:
     """One process, at one level of its `by`."""
 
     term: Call
     variables: tuple[Node, ...]
     multiplier: Multiplier
     unit: float  # distances are divided by it
-    kernel: Kernel
+    kernel: StationaryKernel
     sd: Parameter
     length: Parameter
     sites: Floats  # the distinct training points
@@ -74,8 +74,8 @@ class Places(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Exact(Process):
-    """Its values at the training points are stored, since each draw of them costs a Cholesky factor."""
+class ExactProcess(GaussianProcess):
+    """An exact process. Its values at the training points are stored, as each draw costs a Cholesky factor."""
 
     @property
     def curve(self) -> str:
@@ -136,8 +136,8 @@ class Exact(Process):
 
 
 @dataclass(frozen=True, eq=False)
-class Approximate(Process):
-    """Riutort-Mayol et al. (2023), Practical Hilbert space approximate Bayesian Gaussian processes."""
+class HilbertSpaceProcess(GaussianProcess):
+    """The Hilbert-space approximation of Riutort-Mayol et al. (2023), on a basis of sines."""
 
     size: int  # of the basis along each axis
     centre: Floats
@@ -182,7 +182,7 @@ class Approximate(Process):
 class GaussianProcesses(Term):
     functions = ("gp",)
 
-    processes: list[Process]
+    processes: list[GaussianProcess]
     parameters: Sequence[Parameter] = ()
 
     @staticmethod
@@ -192,20 +192,20 @@ class GaussianProcesses(Term):
     @classmethod
     def learn(cls, terms: Sequence[algebra.Term], context: Context) -> Term:
         processes = []
-        for term, variables, options in (read_curve(each, SIGNATURE) for each in terms):
+        for term, variables, options in (read_curve(term, SIGNATURE) for term in terms):
             if not option(options, "cmc", True):
                 raise options["cmc"].error("cmc = FALSE is not supported. Give `by` the dummy column that you want.")
             multipliers = learn_multipliers(options.get("by"), context.frame)
-            processes += [_learn_process(term, variables, options, each, context) for each in multipliers]
-        scales = [*(each.sd for each in processes), *(each.length for each in processes)]
-        return cls(processes, [*scales, *(parameter for each in processes for parameter in each.learn(context))])
+            processes += [_learn_process(term, variables, options, multiplier, context) for multiplier in multipliers]
+        scales = [*(process.sd for process in processes), *(process.length for process in processes)]
+        return cls(processes, [*scales, *(parameter for process in processes for parameter in process.learn(context))])
 
     def encode(self, frame: Frame) -> list[Any]:
-        return [each.encode(frame) for each in self.processes]
+        return [process.encode(frame) for process in self.processes]
 
     @property
     def is_drawn_at_new_rows(self) -> bool:
-        return any(isinstance(process, Exact) for process in self.processes)
+        return any(isinstance(process, ExactProcess) for process in self.processes)
 
     def draw_for_new_rows(self, encoded: list[Any], randomness: Randomness) -> dict[str, Floats]:
         pairs = zip(self.processes, encoded, strict=True)
@@ -214,7 +214,7 @@ class GaussianProcesses(Term):
         }
 
     def contribute(self, encoded: list[Any], values: Values) -> Array:
-        return sum(each.contribute(data, values) for each, data in zip(self.processes, encoded, strict=True))
+        return sum(process.contribute(data, values) for process, data in zip(self.processes, encoded, strict=True))
 
 
 def _distinct(at: Floats) -> tuple[Indices, Floats]:
@@ -225,11 +225,11 @@ def _distinct(at: Floats) -> tuple[Indices, Floats]:
 
 def _learn_process(
     term: Call, variables: tuple[Node, ...], options: dict[str, Node], multiplier: Multiplier, context: Context
-) -> Process:
+) -> GaussianProcess:
     at = points(variables, context.frame)
     at = at[multiplier.encode(context.frame) > 0] if multiplier.levels else at
     if not np.ptp(at, axis=0).all():
-        where = f" at the level {multiplier.level}" * bool(multiplier.levels)
+        where = f" at the level {multiplier.level}" if multiplier.levels else ""
         raise term.error(f"A variable of {term} has only one value{where}. Remove it, or merge levels.")
     if (kernel := option(options, "cov", "exp_quad")) not in KERNELS:
         raise options["cov"].error(f"The kernel '{kernel}' is not supported. {suggestion(kernel, KERNELS)}")
@@ -240,12 +240,12 @@ def _learn_process(
     common = term, variables, multiplier, unit, KERNELS[kernel], *scales, sites
     is_grouped = option(options, "gr", True)
     if "k" not in options:
-        return Exact(*common)
+        return ExactProcess(*common)
     if (size := option(options, "k", 1)) < 1:
         raise options["k"].error("'k' must be at least 1.")
     centre = (sites if is_grouped else at / unit).mean(axis=0)
     reach = _boundary_factors(options.get("c"), len(variables)) * max(1.0, np.ptp(sites - centre))
-    return Approximate(*common, size, centre, reach)
+    return HilbertSpaceProcess(*common, size, centre, reach)
 
 
 def _boundary_factors(node: Node | None, dimension: int) -> Floats:

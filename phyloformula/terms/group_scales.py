@@ -63,7 +63,7 @@ class Strata:
         if len(wrong := np.union1d(rows[codes[rows] != found], np.flatnonzero(codes < 0))):
             raise by.error(
                 f"Each level of {self.spec.name} needs exactly one value of {by}, but "
-                f"{listing(levels[each] for each in wrong)} have none or several. Correct them."
+                f"{listing(levels[level] for level in wrong)} have none or several. Correct them."
             )
         return replace(self, codes=codes)
 

@@ -20,10 +20,10 @@ from phyloformula.rlang.values import sort_text
 from phyloformula.terms.base import KINDS, Context
 from phyloformula.terms.car import is_car_term, with_car_names
 from phyloformula.terms.group_scales import SECTION, Strata, Tails
-from phyloformula.terms.groups import Block, Part
+from phyloformula.terms.groups import Block, BlockPart
 from phyloformula.terms.levels import learn_levels, member_codes
 from phyloformula.terms.low_rank import learn_factors, read_rank
-from phyloformula.terms.placeholder_columns import learn_with_stand_ins
+from phyloformula.terms.placeholder_columns import learn_with_placeholders
 
 type Written = tuple[GroupSpec, Context]
 type Member = tuple[GroupSpec, Context, ModelMatrix]
@@ -37,7 +37,7 @@ def require_supported(spec: GroupSpec) -> GroupSpec:
     if len(spec.members) > 1 and covariance_variables(spec.options.get("cov")):
         raise spec.options["cov"].error("Under mm(), a covariance cannot read the data. Name a matrix in data2.")
     for variable in variables_of(spec.effects.terms):
-        for node in (each for each in walk(variable) if isinstance(each, Call)):
+        for node in (inner for inner in walk(variable) if isinstance(inner, Call)):
             if node.name in KINDS:
                 raise node.error(f"{node.name}() is not supported inside a group term. Use the variable itself there.")
             if node.name == "mmc" and (len(spec.members) == 1 or len(node.operands) != len(spec.members)):
@@ -53,7 +53,7 @@ def learn_blocks(terms: Sequence[Written], frame: Frame, sources: Mapping[str, S
     names = _group_names(groups, sources)
     rank = {name: position for position, name in enumerate(sort_text(set(names)))}
     modelled = Counter(
-        name for name, each in zip(names, groups, strict=True) if isinstance(each[0][0].options.get("cov"), Call)
+        name for name, members in zip(names, groups, strict=True) if isinstance(members[0][0].options.get("cov"), Call)
     )
     keys: Counter[str] = Counter()
     tails: dict[str, Tails] = {}
@@ -82,13 +82,13 @@ def _join_by_id(terms: Sequence[Written]) -> list[list[Member]]:
             raise spec.node.error(
                 f"The terms with the ID '{spec.id}' differ in grouping or covariance. Give them different IDs."
             )
-        matrix = learn_with_stand_ins(spec.effects, context.frame, lambda node: is_call(node, "mmc"))
+        matrix = learn_with_placeholders(spec.effects, context.frame, lambda node: is_call(node, "mmc"))
         members.append((spec, context, matrix))
     return list(joined.values())
 
 
 def _group_names(groups: list[list[Member]], sources: Mapping[str, Source]) -> list[str]:
-    """Where terms give the same effect to one column, those with a covariance take its name."""
+    """Name each block's group. Where terms give one column the same effect, those with a covariance add its name."""
 
     def repeats(names: list[str]) -> dict[tuple[str, Naming, str], GroupSpec]:
         effects = [
@@ -108,7 +108,8 @@ def _group_names(groups: list[list[Member]], sources: Mapping[str, Source]) -> l
         else spec.name
         for spec in specs
     ]
-    for (name, _, coef), spec in repeats(names).items():
+    if repeated := repeats(names):
+        (name, _, coef), spec = next(iter(repeated.items()))
         raise spec.node.error(f"The effect {coef} is given to {name} twice. Remove one, as in (0 + x|{spec.name}).")
     return names
 
@@ -126,7 +127,9 @@ def _learn_block(stem: str, members: list[Member], grouping: Grouping, tails: Ta
         [np.sqrt(np.mean(matrix.encode(context.frame) ** 2, axis=0)) for _, context, matrix in members]
     )
     guess = np.array([context.spread for context, _ in columns]) / 2 / np.where(sizes > 0, sizes, 1)
-    elements = tuple(Element(each.naming.slot("sd", coef, name), each.scale_prior, lb=0) for each, coef in columns)
+    elements = tuple(
+        Element(context.naming.slot("sd", coef, name), context.scale_prior, lb=0) for context, coef in columns
+    )
     sd = Parameter(
         f"sd_{stem}",
         (len(labels) * len(columns),),
@@ -136,7 +139,9 @@ def _learn_block(stem: str, members: list[Member], grouping: Grouping, tails: Ta
         guess=np.tile(guess / np.sqrt(covariance.typical_variance), len(labels)),
     )
     cors = tuple(
-        correlation(f"L_{stem}" + f"_{number}" * bool(strata), Slot("cor", group=name), f"cor_{name}", stratum, SECTION)
+        correlation(
+            f"L_{stem}_{number}" if strata else f"L_{stem}", Slot("cor", group=name), f"cor_{name}", stratum, SECTION
+        )
         for number, stratum in enumerate(labels if spec.is_correlated and len(columns) > 1 else [], start=1)
     )
     factors = None
@@ -144,7 +149,7 @@ def _learn_block(stem: str, members: list[Member], grouping: Grouping, tails: Ta
         rank = read_rank(spec, len(columns))
         factors = learn_factors(stem, name, labels[0], rank, _rough_effects(members, grouping.levels))
         cors = (factors.implied(cors[0]),)
-    parts = tuple(Part(context.naming, matrix) for _, context, matrix in members)
+    parts = tuple(BlockPart(context.naming, matrix) for _, context, matrix in members)
     block = Block(f"r_{stem}", name, spec, covariance, parts, sd, cors, strata, tails, factors)
     return with_car_names(block) if is_car_term(spec.node) else block
 

@@ -27,7 +27,7 @@ from phyloformula.rlang.nodes import Call, Node
 from phyloformula.terms.group_scales import Strata, Tails, strata_variables
 from phyloformula.terms.levels import level_labels, member_codes
 from phyloformula.terms.low_rank import MOST_WHOLE, Factors
-from phyloformula.terms.placeholder_columns import StandIn, recode
+from phyloformula.terms.placeholder_columns import Placeholder, recode
 
 
 class Membership(Coding):
@@ -37,7 +37,7 @@ class Membership(Coding):
         return one_column(self.node, frame)[:, None]
 
 
-class Part(NamedTuple):
+class BlockPart(NamedTuple):
     """One group term's columns in a block."""
 
     naming: Naming
@@ -47,7 +47,7 @@ class Part(NamedTuple):
         """Return the columns for one membership, in which each `mmc()` is its variable for that membership."""
 
         def own(coding: Coding) -> Coding:
-            if isinstance(coding, StandIn) and isinstance(coding.node, Call):
+            if isinstance(coding, Placeholder) and isinstance(coding.node, Call):
                 return Membership(coding.node.operands[member], coding.suffixes)
             return coding
 
@@ -72,13 +72,13 @@ class Loading(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Its effects are `values[key]`, of shape (*draws, levels, columns)."""
+    """Effects that share a grouping and may be correlated: `values[key]`, of shape (*draws, levels, columns)."""
 
     key: str
     name: str  # the group in draws and priors
     spec: GroupSpec
     covariance: Covariance
-    parts: tuple[Part, ...]
+    parts: tuple[BlockPart, ...]
     sd: Parameter
     cors: tuple[Parameter, ...]  # none, or one for each stratum
     strata: Strata | None = None  # under by=; `sd` then lists the columns of one stratum after another
@@ -156,7 +156,9 @@ class Block:
             effects = standard @ self.factor(values).mT
         else:
             masks = self.strata.codes == np.arange(len(self.strata.suffixes))[:, None]
-            effects = sum(standard @ self.factor(values, i).mT * mask[:, None] for i, mask in enumerate(masks * 1.0))
+            effects = sum(
+                standard @ self.factor(values, i).mT * mask[:, None] for i, mask in enumerate(masks.astype(float))
+            )
         return effects if self.tails is None else effects * values[self.tails.key][..., None]
 
     def effects_from(self, values: Values, noise: Array) -> Array:
@@ -205,10 +207,11 @@ class Block:
         return replace(self, covariance=covariance, strata=self.strata and self.strata.extended(levels, frame))
 
     def encode(self, frames: Mapping[str, Frame]) -> list[Loading]:
-        """`frames` has the rows of each response that is wanted."""
+        """Return the loadings in `frames`, which has the rows of each response that is wanted."""
         loadings, start = [], 0
         for part in self.parts:
-            columns = range(start, start := start + len(part.matrix.names))
+            columns = range(start, start + len(part.matrix.names))
+            start = columns.stop
             if (frame := frames.get(part.naming.resp)) is None:
                 continue
             weights = _membership_weights(self.spec, frame)

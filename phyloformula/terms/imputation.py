@@ -76,7 +76,7 @@ def read_errors(node: Node | None, frame: Frame, y: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Imputation(Latent):
-    """The vector has one true value for each of the response's rows.
+    """The true values of a response under `mi()`, one for each of its rows.
 
     Attributes
     ----------

@@ -16,15 +16,15 @@ TAIL = 0.01  # the default prior's mass beyond the shortest distance, and beyond
 CHUNK_ROWS = 1000
 
 
-class Kernel(NamedTuple):
-    """Both functions take squares, with each axis in units of its length-scale."""
+class StationaryKernel(NamedTuple):
+    """A correlation and its spectral density. Both take squares, with each axis in units of its length-scale."""
 
     correlation: Callable[[Array], Array]
     log_spectrum: Callable[[Array, int], Array]  # of the frequency, in so many dimensions
 
 
-def _matern(nu: float, polynomial: Callable[[Array], Array]) -> Kernel:
-    """Rasmussen & Williams (2006), equations 4.15 and 4.17."""
+def _matern(nu: float, polynomial: Callable[[Array], Array]) -> StationaryKernel:
+    """Return a Matérn kernel: Rasmussen & Williams (2006), equations 4.15 and 4.17."""
 
     def correlation(square: Array) -> Array:
         # The floor keeps the gradient finite on the diagonal.
@@ -36,11 +36,13 @@ def _matern(nu: float, polynomial: Callable[[Array], Array]) -> Kernel:
         constant = dimension / 2 * math.log(4 * np.pi) + math.lgamma(power) - math.lgamma(nu) + nu * math.log(2 * nu)
         return constant - power * ops.log(2 * nu + square)
 
-    return Kernel(correlation, log_spectrum)
+    return StationaryKernel(correlation, log_spectrum)
 
 
 KERNELS = {
-    "exp_quad": Kernel(lambda square: ops.exp(-0.5 * square), lambda square, d: (d * math.log(2 * np.pi) - square) / 2),
+    "exp_quad": StationaryKernel(
+        lambda square: ops.exp(-0.5 * square), lambda square, d: (d * math.log(2 * np.pi) - square) / 2
+    ),
     "matern52": _matern(2.5, lambda distance: 1 + distance + ops.square(distance) / 3),
     "matern32": _matern(1.5, lambda distance: 1 + distance),
     **dict.fromkeys(["exponential", "matern12"], _matern(0.5, lambda _: 1.0)),

@@ -46,7 +46,7 @@ class Latent:
 
     @property
     def unit_variables(self) -> tuple[list[Node], list[Node]]:
-        """Return any that label the rows with a true value of their own, and any that select those rows."""
+        """The variables that label the rows with a true value of their own, and those that select such rows."""
         return [], []
 
     def fitted(self, values: Values) -> Array:

@@ -57,16 +57,17 @@ def read_rank(spec: GroupSpec, effects: int) -> int:
     if not spec.is_correlated or "by" in spec.options:
         raise node.error("'rank' needs one matrix of correlations. Remove it, or remove ||, cor = FALSE and by.")
     if node.value > effects or effects == 1:
+        noun = "effects" if effects > 1 else "effect"
         cure = f"Lower it to at most {effects}" if effects > 1 else "Join several responses' effects with an ID"
         raise node.error(
-            f"rank = {node.value:g} asks for factors behind {effects} effect{'s' * (effects > 1)} of {spec.name}. "
+            f"rank = {node.value:g} asks for factors behind {effects} {noun} of {spec.name}. "
             f"{cure}, as in (1|p|gr({spec.name}, rank = {min(3, max(1, effects - 1))}))."
         )
     return int(node.value)
 
 
 def learn_factors(stem: str, name: str, labels: Sequence[str], rank: int, scores: Floats) -> Factors:
-    """`scores`, (levels, effects), are rough estimates of the effects. They only guide the sampler."""
+    """Return the factors' parameters. `scores`, (levels, effects), are rough effects that only guide the sampler."""
     size, key = len(labels), f"zloading_{stem}"
     centred = scores - scores.mean(axis=0)
     centred /= np.linalg.norm(centred, axis=0).clip(1e-300)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -113,24 +114,24 @@ def draw_true_values(
     A noisy measurement is shrunk towards the fitted mean of the true values. A fitted level keeps its fitted value.
     """
     found = {}
-    for population in dict.fromkeys(each.population for each in variables):
-        members = [each for each in variables if each.population == population]
-        rows, first = _complete(frame, [node for each in members for node in each.variables]), members[0]
+    for population in dict.fromkeys(variable.population for variable in variables):
+        members = [variable for variable in variables if variable.population == population]
+        rows, first = _complete(frame, [node for member in members for node in member.variables]), members[0]
         labels, codes = first.units(rows)
-        measured, errors = np.array([each.measurements(rows) for each in members]).transpose(1, 2, 0)
+        measured, errors = np.array([member.measurements(rows) for member in members]).transpose(1, 2, 0)
         true = measured + errors * randomness.normal(*measured.shape)
         if population is not None and {population.mean, population.sd} <= set(values):
             # Matheron's rule: a draw from the population, moved by what its own measurement would miss.
-            mean, factor = population.moments([each.coef for each in members], values)
+            mean, factor = population.moments([member.coef for member in members], values)
             prior = mean[..., None, :] + randomness.normal(len(labels), factor.shape[-1]) @ factor.mT
             covariance = (factor @ factor.mT)[..., None, :, :]
             total = covariance + errors[..., None] ** 2 * np.eye(len(members))
             true = prior + (covariance @ np.linalg.solve(total, (true - prior)[..., None]))[..., 0]
-        for each, own in zip(members, np.moveaxis(true, -1, 0), strict=True):
-            if each.group is not None:
-                known = each.units(each.frame)[0].get_indexer(labels)
-                own = np.where(known >= 0, values[each.key][..., known], own)
-            found[each.new_key] = spread_over(rows, own[..., codes])
+        for member, own in zip(members, np.moveaxis(true, -1, 0), strict=True):
+            if member.group is not None:
+                known = member.units(member.frame)[0].get_indexer(labels)
+                own = np.where(known >= 0, values[member.key][..., known], own)
+            found[member.new_key] = spread_over(rows, own[..., codes])
     return found
 
 
@@ -142,15 +143,15 @@ def learn_measured(terms: Sequence[Call], frame: Frame, are_correlated: bool) ->
         found = Measured(arguments["x"], arguments["sdx"], arguments.get("gr"), frame)
         if variables.setdefault(found.variable, found).variables != found.variables:
             raise term.error(f"{found.variable} is in me() with different arguments. Write it the same way each time.")
-    for group in dict.fromkeys(each.group for each in variables.values()):
-        members = [each for each in variables.values() if each.group == group]
+    for group in dict.fromkeys(variable.group for variable in variables.values()):
+        members = [variable for variable in variables.values() if variable.group == group]
         # Under subset(), rows that no me() term reads may lack measurements.
-        rows = _complete(frame, [node for each in members for node in each.variables])
+        rows = _complete(frame, [node for member in members for node in member.variables])
         keys = (class_ + _suffix(group) for class_ in ("meanme", "sdme", "Lme"))
-        population = TrueValues(tuple(each.coef for each in members), *keys)
-        members = [replace(each, frame=rows, population=population) for each in members]
+        population = TrueValues(tuple(member.coef for member in members), *keys)
+        members = [replace(member, frame=rows, population=population) for member in members]
         members[0] = replace(members[0], parameters=_parameters(members, are_correlated))
-        variables |= {each.variable: each for each in members}
+        variables |= {member.variable: member for member in members}
     return {term: variables[read_measurement(term)["x"]] for term in terms}
 
 
@@ -159,10 +160,10 @@ def _suffix(group: Node | None) -> str:
 
 
 def _parameters(members: list[Measured], are_correlated: bool) -> list[Parameter]:
-    first, coefs = members[0], [each.coef for each in members]
+    first, coefs = members[0], [member.coef for member in members]
     group = "" if first.group is None else first.group.text
     suffix = _suffix(first.group)
-    measured, errors = np.array([each.measurements(each.frame) for each in members]).transpose(1, 0, 2)
+    measured, errors = np.array([member.measurements(member.frame) for member in members]).transpose(1, 0, 2)
     spread = np.where(measured.std(axis=1) > 0, measured.std(axis=1), 1.0)
 
     def vector(class_: str, lb: float, guess: Floats) -> Parameter:
@@ -179,19 +180,22 @@ def _parameters(members: list[Measured], are_correlated: bool) -> list[Parameter
         factor = values[sd.key][..., None] * (values[cor.key] if cor else np.eye(len(members)))
         return _given_measurements(measured, errors, values[mean.key], factor, values[f"zme{suffix}"])
 
+    def true_values(position: int, values: Values) -> Array:
+        return condition(values)[0][position]
+
     labels = list(first.units(first.frame)[0])
     true = [
         Parameter(
-            each.key,
+            member.key,
             (len(labels),),
             "derived",
-            names=indexed(each.key, labels),
-            derive=lambda values, position=position: condition(values)[0][position],  # type: ignore[misc]
+            names=indexed(member.key, labels),
+            derive=partial(true_values, position),
         )
-        for position, each in enumerate(members)
+        for position, member in enumerate(members)
     ]
     noise = standard_normals(f"zme{suffix}", measured.shape, lambda values: condition(values)[1])
-    return [*(replace(each, is_needed=False) for each in (mean, sd, cor) if each), noise, *true]
+    return [*(replace(parameter, is_needed=False) for parameter in (mean, sd, cor) if parameter), noise, *true]
 
 
 def _given_measurements(

@@ -30,10 +30,11 @@ class Population(Term):
     @property
     def names(self) -> list[str]:
         """The columns that class `b` covers."""
-        return self.matrix.names[self.is_centered :]
+        return self.matrix.names[1:] if self.is_centered else self.matrix.names
 
     def encode(self, frame: Frame) -> Floats:
-        return np.asfortranarray(self.matrix.encode(frame)[:, self.is_centered :])
+        columns = self.matrix.encode(frame)
+        return np.asfortranarray(columns[:, 1:] if self.is_centered else columns)
 
     def shift(self, values: Values) -> Array:
         """Return how far centring moves the intercept, with shape (*draws, 1)."""
@@ -49,17 +50,20 @@ class Population(Term):
 
 
 def learn_population(terms: Terms, context: Context, is_centered: bool, intercept_prior: str | None) -> Population:
-    """`intercept_prior` is None when the family has thresholds in the intercept's place."""
+    """Return the population-level term. `intercept_prior` is None if the family has thresholds in the intercept's
+    place.
+    """
     naming, matrix = context.naming, learn_matrix(terms, context.frame)
     if intercept_prior is None and terms.intercept_position:
         raise PhyloformulaError("Thresholds take the place of this model's intercept. Remove `0 + Intercept`.")
-    has_means = is_centered
+    has_means = is_centered or intercept_prior is not None
     is_centered = terms.has_intercept and (is_centered or intercept_prior is None)
-    columns = matrix.encode(context.frame)[:, is_centered:]
-    bare = Population(naming, matrix, is_centered, columns.mean(axis=0) * (has_means or intercept_prior is not None))
+    columns = matrix.encode(context.frame)
+    columns = columns[:, 1:] if is_centered else columns
+    bare = Population(naming, matrix, is_centered, columns.mean(axis=0) if has_means else np.zeros(columns.shape[1]))
     parameters = []
     if bare.names:
-        size = np.sqrt(np.mean((columns - is_centered * bare.means) ** 2, axis=0))
+        size = np.sqrt(np.mean((columns - bare.means if is_centered else columns) ** 2, axis=0))
         parameters.append(
             Parameter(
                 naming.name("b"),

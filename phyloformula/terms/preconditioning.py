@@ -82,12 +82,12 @@ class Guide:
 
     @classmethod
     def of(cls, context: Context, smooth_part: Floats) -> "Guide":
-        """The columns of `smooth_part` can follow the curves."""
+        """Guess the precision from a regression on `smooth_part`, whose columns can follow the curves."""
         population, working = context.population, context.working
         assert isinstance(population, Population)
         columns = population.encode(context.frame)
         if working is None:
-            precision = VAGUE_PRECISION * (not context.naming.nlpar)
+            precision = 0.0 if context.naming.nlpar else VAGUE_PRECISION
             return cls(population, columns, np.full(len(columns), context.guess), precision)
         return cls(population, columns, working, _residual_precision(working, np.hstack([columns, smooth_part])))
 

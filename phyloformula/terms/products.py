@@ -17,12 +17,12 @@ from phyloformula.priors.parameter import Element, Naming, Parameter
 from phyloformula.rlang.nodes import Call, Name, Node, is_call, walk
 from phyloformula.rlang.values import as_factor, is_factor, is_labelled
 from phyloformula.terms import population
-from phyloformula.terms.arithmetic import Arithmetic, Covariates
+from phyloformula.terms.arithmetic import Arithmetic, NumericCovariates
 from phyloformula.terms.base import Context, Term, register
 from phyloformula.terms.imputation import imputed_index, imputed_variable
 from phyloformula.terms.latent import Latent, indexed
 from phyloformula.terms.measurement import read_measurement
-from phyloformula.terms.placeholder_columns import StandIn, by_first_mention, learn_with_stand_ins
+from phyloformula.terms.placeholder_columns import Placeholder, by_first_mention, learn_with_placeholders
 
 SECTION = "Monotonic Simplex Parameters"
 SPECIAL = ("mo", "me", "mi")
@@ -80,7 +80,7 @@ class Ladder:
 
 
 class Monotonic(NamedTuple):
-    """A simplex that shares the whole rise of a ladder among its steps."""
+    """A simplex that shares a monotonic effect among the predictor's steps (Bürkner & Charpentier 2020)."""
 
     simplex: Parameter
 
@@ -89,14 +89,14 @@ class Monotonic(NamedTuple):
         return steps * ops.concatenate([np.zeros(1), ops.cumsum(values[self.simplex.key], axis=-1)])
 
 
-class Column(NamedTuple):
+class ProductColumn(NamedTuple):
     """What multiplies one coefficient, besides its column of the matrix."""
 
     factors: list[Arithmetic]
     vectors: dict[Node, Monotonic | Latent]  # by the call that stands for it
 
 
-class Encoded(NamedTuple):
+class EncodedProducts(NamedTuple):
     matrix: Floats
     positions: dict[Node, Indices]
     covariates: dict[Node, Floats]
@@ -110,9 +110,9 @@ class Products(Term):
 
     naming: Naming
     matrix: ModelMatrix
-    columns: list[Column]
+    columns: list[ProductColumn]
     readers: dict[Call, Ladder | Latent]
-    covariates: Covariates
+    covariates: NumericCovariates
     parameters: Sequence[Parameter] = ()
 
     @staticmethod
@@ -131,7 +131,12 @@ class Products(Term):
 
     @staticmethod
     def auxiliary_variables(terms: Sequence[algebra.Term]) -> list[Node]:
-        return [operand for call in _calls_of(terms, "me", "mi") for operand in call.operands[1:]]
+        measured = [read_measurement(call) for call in _calls_of(terms, "me")]
+        indices = [imputed_index(call) for call in _calls_of(terms, "mi")]
+        return [
+            *(node for arguments in measured for name, node in arguments.items() if name != "x"),
+            *filter(None, indices),
+        ]
 
     @staticmethod
     def stepped_variables(terms: Sequence[algebra.Term]) -> list[Node]:
@@ -140,10 +145,10 @@ class Products(Term):
     @classmethod
     def learn(cls, terms: Sequence[algebra.Term], context: Context) -> Term:
         naming, frame = context.naming, context.frame
-        with_intercept = learn_with_stand_ins(algebra.Terms(True, by_first_mention(terms)), frame, _has_special)
+        with_intercept = learn_with_placeholders(algebra.Terms(True, by_first_mention(terms)), frame, _has_special)
         matrix = ModelMatrix(False, with_intercept.terms)
         factors = [
-            [Arithmetic.read(coding.node, _is_special) for coding in term if isinstance(coding, StandIn)]
+            [Arithmetic.read(coding.node, _is_special) for coding in term if isinstance(coding, Placeholder)]
             for term in matrix.terms
             for _ in range(math.prod(len(coding.suffixes) for coding in term))
         ]
@@ -151,7 +156,7 @@ class Products(Term):
         readers = {term: _reader(term, context) for factor in everything for term in _calls(factor)}
         simplexes: dict[str, Parameter] = {}
         columns = [
-            Column(column, _vectors(naming, coef, column, readers, simplexes))
+            ProductColumn(column, _vectors(naming, coef, column, readers, simplexes))
             for coef, column in zip(matrix.names, factors, strict=True)
         ]
         slopes = Parameter(
@@ -162,14 +167,16 @@ class Products(Term):
             section=population.SECTION,
             spread=context.spread / _sizes(matrix.encode(frame), factors, readers),
         )
-        covariates = Covariates.learn(tuple(node for factor in everything for node in factor.covariates), frame)
+        covariates = NumericCovariates.learn(tuple(node for factor in everything for node in factor.covariates), frame)
         return cls(naming, matrix, columns, readers, covariates, (slopes, *simplexes.values()))
 
-    def encode(self, frame: Frame) -> Encoded:
-        positions: dict[Node, Indices] = {term: each.positions(term, frame) for term, each in self.readers.items()}
-        return Encoded(np.asfortranarray(self.matrix.encode(frame)), positions, self.covariates.encode(frame))
+    def encode(self, frame: Frame) -> EncodedProducts:
+        positions: dict[Node, Indices] = {term: reader.positions(term, frame) for term, reader in self.readers.items()}
+        return EncodedProducts(np.asfortranarray(self.matrix.encode(frame)), positions, self.covariates.encode(frame))
 
-    def _product(self, column: Column, encoded: Encoded, values: Values, fixed: Mapping[Latent, float]) -> Array:
+    def _product(
+        self, column: ProductColumn, encoded: EncodedProducts, values: Values, fixed: Mapping[Latent, float]
+    ) -> Array:
         """Return a column's product of factors, with some latent variables `fixed` at one number."""
         leaves = {
             term: np.float64(fixed[source])
@@ -179,19 +186,28 @@ class Products(Term):
         }
         return math.prod(factor.evaluate(leaves | encoded.covariates) for factor in column.factors)
 
-    def contribute(self, encoded: Encoded, values: Values) -> Array:
+    def contribute(self, encoded: EncodedProducts, values: Values) -> Array:
         total, slopes = 0.0, values[self.naming.name("bsp")]
         for position, column in enumerate(self.columns):
             product = self._product(column, encoded, values, {})
             total = total + slopes[..., position, None] * encoded.matrix[:, position] * product
         return total
 
+    def plain_slopes(self) -> list[tuple[algebra.Term, Node, str]]:
+        found: list[tuple[algebra.Term, Node, str]] = []
+        for codings in self.matrix.terms:
+            call = codings[0].node
+            if len(codings) == 1 and isinstance(call, Call) and isinstance(latent := self.readers.get(call), Latent):
+                (coef,) = ModelMatrix(False, (codings,)).names
+                found.append(((call,), latent.variable, self.naming.name("bsp", coef)))
+        return found
+
     def degree(self, latents: Sequence[Latent]) -> int:
         """Return 0 if the terms are free of these variables, 1 if they are jointly affine in them, and else more."""
         degrees: dict[Node, int] = {term: 1 for term, reader in self.readers.items() if reader in latents}
         return max(sum(factor.degree(degrees) for factor in column.factors) for column in self.columns)
 
-    def slope(self, encoded: Encoded, values: Values, latent: Latent) -> Array:
+    def slope(self, encoded: EncodedProducts, values: Values, latent: Latent) -> Array:
         """Return the derivative in a variable that the terms are affine in. It has one value if all rows share it."""
         total, slopes = 0.0, values[self.naming.name("bsp")]
         for position, column in enumerate(self.columns):
@@ -227,7 +243,9 @@ def _vectors(
     readers: dict[Call, Ladder | Latent],
     simplexes: dict[str, Parameter],
 ) -> dict[Node, Monotonic | Latent]:
-    """Each `mo()` of each column has its own simplex, unless an `id` ties it to an earlier one in `simplexes`."""
+    """Return what each call stands for. Each `mo()` of each column has its own simplex, unless an `id` ties it to one
+    in `simplexes`.
+    """
     vectors: dict[Node, Monotonic | Latent] = {}
     count = 0
     for term in dict.fromkeys(term for factor in factors for term in _calls(factor)):
@@ -261,6 +279,6 @@ def _sizes(matrix: Floats, factors: list[list[Arithmetic]], readers: dict[Call, 
             return reader.steps
         return float(np.nanstd(one_column(reader.variable, reader.frame)))
 
-    special = [math.prod(size(readers[term]) for each in column for term in _calls(each)) for column in factors]
+    special = [math.prod(size(readers[term]) for factor in column for term in _calls(factor)) for column in factors]
     sizes = np.sqrt(np.mean(matrix**2, axis=0)) * special
     return np.where(sizes > 0, sizes, 1)

@@ -51,16 +51,16 @@ class Curve(NamedTuple):
 
 
 def _blocks(curves: Sequence[Curve], frame: Frame) -> list[list[Floats]]:
-    """The levels of a `by` share one basis, which is evaluated once."""
+    """Return each curve's blocks of columns. The levels of a `by` share one basis, which is evaluated once."""
     shared = {basis: basis(frame) for basis in dict.fromkeys(curve.basis for curve in curves)}
-    weights = [1 if isinstance(each.basis, MgcvBasis) else each.multiplier.encode(frame)[:, None] for each in curves]
+    weights = [1 if isinstance(curve.basis, MgcvBasis) else curve.multiplier.encode(frame)[:, None] for curve in curves]
     return [
         [np.asfortranarray(block * weight) for block in shared[curve.basis]]
         for curve, weight in zip(curves, weights, strict=True)
     ]
 
 
-class Encoded(NamedTuple):
+class EncodedSmooths(NamedTuple):
     free: Floats
     curved: dict[str, Floats]  # by the key of their coefficients
 
@@ -84,8 +84,8 @@ class Smooth(Term):
         for term in terms:
             curves += _mgcv_curves(term, len(curves), context) if has_mgcv_bases(context) else _curves(term, context)
         blocks = _blocks(curves, context.frame)
-        free = np.hstack([each[0] for each in blocks])
-        coefs = [coef for curve, each in zip(curves, blocks, strict=True) for coef in curve.coefs(each[0].shape[1])]
+        free = np.hstack([own[0] for own in blocks])
+        coefs = [coef for curve, own in zip(curves, blocks, strict=True) for coef in curve.coefs(own[0].shape[1])]
         sizes = np.sqrt(np.mean(free**2, axis=0))
         slopes = Parameter(
             naming.name("bs"),
@@ -96,22 +96,22 @@ class Smooth(Term):
             spread=context.spread / np.where(sizes > 0, sizes, 1),
         )
         parameters = [slopes] if coefs else []
-        guide = Guide.of(context, np.hstack([free, *(block for each in blocks for block in each[1:])]))
+        guide = Guide.of(context, np.hstack([free, *(block for own in blocks for block in own[1:])]))
         for curve, (_, *curved) in zip(curves, blocks, strict=True):
             evidence = guide.evidence(np.hstack(curved), {slopes.key: free} if coefs else {})
             parameters += _penalised(curve, curved, evidence, context)
         return cls(naming, curves, parameters)
 
-    def encode(self, frame: Frame) -> Encoded:
+    def encode(self, frame: Frame) -> EncodedSmooths:
         blocks = _blocks(self.curves, frame)
         curved = {
             self.naming.name("s", f"{curve.label}_{number}"): block
-            for curve, each in zip(self.curves, blocks, strict=True)
-            for number, block in enumerate(each[1:], start=1)
+            for curve, own in zip(self.curves, blocks, strict=True)
+            for number, block in enumerate(own[1:], start=1)
         }
-        return Encoded(np.hstack([each[0] for each in blocks]), curved)
+        return EncodedSmooths(np.hstack([own[0] for own in blocks]), curved)
 
-    def contribute(self, encoded: Encoded, values: Values) -> Array:
+    def contribute(self, encoded: EncodedSmooths, values: Values) -> Array:
         parts = [ops.apply_matrix(block, values[key]) for key, block in encoded.curved.items()]
         return sum(
             parts, ops.apply_matrix(encoded.free, values[self.naming.name("bs")]) if encoded.free.shape[1] else 0.0
@@ -156,7 +156,9 @@ def _keeper(term: Call, context: Context) -> Keep:
 
 def _multipliers(by: Node | None, frame: Frame) -> list[Multiplier]:
     """As in mgcv, an ordered factor has no smooth at its first level."""
-    return learn_multipliers(by, frame)[int(by is not None and is_factor(frame[by]) and frame[by].ordered) :]
+    multipliers = learn_multipliers(by, frame)
+    is_ordered = by is not None and is_factor(frame[by]) and frame[by].ordered
+    return multipliers[1:] if is_ordered else multipliers
 
 
 def _stem(term: Call, variables: Sequence[Node]) -> str:
@@ -202,17 +204,21 @@ def _curves(written: algebra.Term, context: Context) -> list[Curve]:
         def basis(rows: Frame) -> list[Floats]:
             return on_points(points(variables, rows))
 
-    return [Curve(term, basis, each, _stem(term, variables), is_centred) for each in _multipliers(by, frame)]
+    return [
+        Curve(term, basis, multiplier, _stem(term, variables), is_centred) for multiplier in _multipliers(by, frame)
+    ]
 
 
 def _for_each_margin(options: dict[str, Node], name: str, count: int, default: Any, kind: type) -> list[Any]:
     given = constant(options[name]) if name in options else None
     items = given if isinstance(given, list) else [given] * count
-    items = [default if each in (None, -1) else each for each in items]
-    items = [int(each) if isinstance(each, float) and each.is_integer() and each > 0 else each for each in items]
-    if len(items) != count or not all(each is None or type(each) is kind for each in items):
+    items = [default if item in (None, -1) else item for item in items]
+    items = [int(item) if isinstance(item, float) and item.is_integer() and item > 0 else item for item in items]
+    if len(items) != count or not all(item is None or type(item) is kind for item in items):
         wanted = "a whole number" if kind is int else "text in quotes"
-        raise options[name].error(f"'{name}' must be {wanted}{', or one for each variable' * (count > 1)}.")
+        if count > 1:
+            wanted += ", or one for each variable"
+        raise options[name].error(f"'{name}' must be {wanted}.")
     return items
 
 

@@ -49,8 +49,9 @@ def _row_norm(columns: Floats) -> float:
 def single(spline: Spline, points: Floats, is_centred: bool, keep: Keep) -> Basis:
     columns = spline.columns(points)
     penalty = spline.penalty * _row_norm(columns) ** 2 / _row_norm(spline.penalty)
-    allowed = np.linalg.qr(columns.mean(axis=0)[:, None], mode="complete").Q[:, int(is_centred) :]
-    free, curved = (allowed @ each for each in _split(allowed.T @ penalty @ allowed, spline.unpenalised - is_centred))
+    constraints = 1 if is_centred else 0  # the curve sums to zero over the rows
+    allowed = np.linalg.qr(columns.mean(axis=0)[:, None], mode="complete").Q[:, constraints:]
+    free, curved = (allowed @ part for part in _split(allowed.T @ penalty @ allowed, spline.unpenalised - constraints))
     # Unpenalised columns are orthogonal, follow the variables, and are as large as the average penalised one.
     free = free @ np.linalg.inv(np.linalg.qr(columns @ free, mode="r"))
     free = _settled(columns, free, points - points.mean(axis=0)) * np.sqrt(len(points) * _mean_square(columns @ curved))
@@ -66,7 +67,7 @@ def _margin(spline: Spline, points: Floats, keep: Keep) -> Split:
     free = free @ np.linalg.eigh(centred.T @ centred)[1][:, ::-1]
     trends = np.column_stack([*[points[:, 0] - points[:, 0].mean()] * (spline.unpenalised - 1), np.ones(len(points))])
     free = free * np.where(np.sum(columns @ free * trends, axis=0) < 0, -1, 1)
-    return Split(*(keep(each / np.sqrt(_mean_square(columns @ each))) for each in (free, curved)))
+    return Split(*(keep(part / np.sqrt(_mean_square(columns @ part))) for part in (free, curved)))
 
 
 def _row_products(parts: Sequence[Floats]) -> Floats:

@@ -60,9 +60,9 @@ def thin_plate(points: Floats, size: int | None, order: int | None, keep: Keep) 
     if not dimension < 2 * order <= 20:
         raise PhyloformulaError("'m' must be more than half the number of variables, and at most 10.")
     powers = [
-        list(each)
+        list(axes)
         for degree in range(order)
-        for each in itertools.combinations_with_replacement(range(dimension), degree)
+        for axes in itertools.combinations_with_replacement(range(dimension), degree)
     ]
     size = size or len(powers) + (8, 27, 100)[min(dimension, 3) - 1]
     _require_points(points, size, len(powers) + 1)
@@ -70,7 +70,7 @@ def thin_plate(points: Floats, size: int | None, order: int | None, keep: Keep) 
     knots = knots[np.linspace(0, len(knots) - 1, min(len(knots), max(MOST_KNOTS, size))).astype(int)]
 
     def polynomials(centred: Floats) -> Floats:
-        return np.column_stack([centred[:, each].prod(axis=1) for each in powers])
+        return np.column_stack([centred[:, axes].prod(axis=1) for axes in powers])
 
     values, vectors = _leading_eigenpairs(_radial(knots, knots, order, dimension), size)
     free = np.linalg.qr(vectors.T @ polynomials(knots), mode="complete").Q[:, len(powers) :]
@@ -78,7 +78,7 @@ def thin_plate(points: Floats, size: int | None, order: int | None, keep: Keep) 
 
     def unscaled(new: Floats) -> Floats:
         chunks = np.array_split(new - centre, len(new) * len(knots) // CHUNK_CELLS + 1)
-        curved = np.vstack([_radial(each, knots, order, dimension) @ weights for each in chunks])
+        curved = np.vstack([_radial(chunk, knots, order, dimension) @ weights for chunk in chunks])
         return np.hstack([curved, polynomials(new - centre)])
 
     training = unscaled(points)
