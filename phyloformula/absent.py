@@ -52,7 +52,7 @@ ADVICE = {name: advice for names, advice in _PAIRS.items() for name in names.spl
 
 
 class AbsentMethodError(PhyloformulaError, AttributeError):
-    """It is also an AttributeError, so that `hasattr` answers False."""
+    """A brms method that a fit lacks. It is also an AttributeError, so that `hasattr` answers False."""
 
 
 def refuse_brms_method(name: str) -> None:

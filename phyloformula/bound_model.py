@@ -80,7 +80,7 @@ class BoundModel:
         predictors = self.design.predictors
         naming = Naming(str(resp or ""), "" if dpar == "mu" else str(dpar or ""), str(nlpar or ""))
         if naming not in predictors:
-            known = suggestion(naming.prefix, (each.prefix or "mu" for each in predictors))
+            known = suggestion(naming.prefix, (other.prefix or "mu" for other in predictors))
             raise PhyloformulaError(
                 f"No predictor is '{naming.prefix or 'mu'}'; choose with dpar=, resp= and nlpar=. {known}"
             )

@@ -205,7 +205,7 @@ def from_saved(model: BoundModel, saved: SavedFit) -> Fit:
 
 
 def save_or_warn(fit: Fit, path: Path) -> None:
-    """A full disk must not cost the fit that has just been sampled."""
+    """Save a fit, but only warn if that fails, so that a full disk does not lose the draws."""
     try:
         fit.save(path)
     except PhyloformulaError as error:
@@ -214,5 +214,5 @@ def save_or_warn(fit: Fit, path: Path) -> None:
 
 def _unpack(model: BoundModel, packed: Sequence[Packed], settings: Settings | None) -> Fit:
     return assemble(
-        model, [each.unpack(part.design) for each, part in zip(packed, parts_of(model), strict=True)], settings
+        model, [draws.unpack(part.design) for draws, part in zip(packed, parts_of(model), strict=True)], settings
     )

@@ -6,7 +6,7 @@ from dataclasses import fields
 from phyloformula.errors import PhyloformulaError, suggestion
 from phyloformula.inference.settings import Settings
 
-SETTINGS = [each.name for each in fields(Settings)]
+SETTINGS = [field.name for field in fields(Settings)]
 FIT_ARGUMENTS = [*SETTINGS, "cores", "file", "progress", "executor"]
 # For the mistakes that are no misspellings.
 HINTS = {

@@ -58,15 +58,16 @@ def report(
         *(markup.paragraph([f"Warning: {problem}"]) for problem in problems),
         markup.table(caption, header, rows),
         markup.paragraph(methods_paragraph(fit, table, _pooled_over(fit))),
-        *[markup.paragraph(["Notes: ", " ".join(notes)])] * bool(notes),
     ]
+    if notes:
+        blocks.append(markup.paragraph(["Notes: ", " ".join(notes)]))
     result = Report("\n\n".join(blocks) + "\n")
     result.format_name = format
     return result
 
 
 def _words(page: Page) -> list[str]:
-    return [each.words for each in page if isinstance(each, Remark)]
+    return [element.words for element in page if isinstance(element, Remark)]
 
 
 def _rows(section: Table) -> list[list[str]]:
@@ -82,4 +83,6 @@ def _pooled_over(fit: FittedModel) -> list[str]:
     data, data2 = inputs_of(parts_of(fit.model))
     samples = [value[0] for value in data2.values() if isinstance(value, list)]
     kinds = ["trees" if source.vcv is not None and source.matrix is None else "matrices" for source in samples]
-    return list(dict.fromkeys(["data sets"] * isinstance(data, list) + kinds)) or ["copies of its inputs"]
+    if isinstance(data, list):
+        kinds.insert(0, "data sets")
+    return list(dict.fromkeys(kinds)) or ["copies of its inputs"]

@@ -13,7 +13,7 @@ from phyloformula.formula.groups import is_group_term
 from phyloformula.formula.spec import MAIN, Formula, ResponseSpec, Spec, as_spec
 from phyloformula.pooling.parts import ModelPart, as_data2, bind_parts, inputs_of
 from phyloformula.priors.user import Prior, as_priors
-from phyloformula.rlang.nodes import Argument, Call, Name, Node, Number, call, is_call, walk
+from phyloformula.rlang.nodes import Argument, Call, Name, Node, Number, call, is_call, names_in, walk
 from phyloformula.rlang.parser import parse
 
 DOT = Name(".")
@@ -63,40 +63,45 @@ def updated_formula(old: Spec, change: Any, columns: Sequence[str]) -> Spec:
     if len(changes) == 1 and _has_dot(changes[0].left):
         changes *= len(old.responses)
     if len(changes) == len(old.responses):
-        by_variable = {each.variable.text: each for each in old.responses}
-        if sorted(each.variable.text for each in changes) == sorted(by_variable):
-            old = replace(old, responses=tuple(by_variable[each.variable.text] for each in changes))
+        by_variable = {response.variable.text: response for response in old.responses}
+        if sorted(response.variable.text for response in changes) == sorted(by_variable):
+            old = replace(old, responses=tuple(by_variable[response.variable.text] for response in changes))
         responses = tuple(_updated_response(*pair, columns) for pair in zip(old.responses, changes, strict=True))
         return replace(old, responses=responses) + replace(new, responses=())
-    if any(_has_dot(side) for each in changes for side in (each.left, *(one.right for one in each.formulas.values()))):
+    if any(
+        _has_dot(side)
+        for response in changes
+        for side in (response.left, *(one.right for one in response.formulas.values()))
+    ):
         raise PhyloformulaError(
             f"The model has {len(old.responses)} responses and the new formula {len(changes)}, so it is not clear "
             "what '.' stands for. Write the new formula out in full."
         )
     # Responses keep a family that the old formula gave to all of its own.
-    family = old.responses[0].family if len({str(each.family) for each in old.responses}) == 1 else None
-    return replace(new, responses=tuple(replace(each, family=each.family or family) for each in changes))
+    family = old.responses[0].family if len({str(response.family) for response in old.responses}) == 1 else None
+    return replace(new, responses=tuple(replace(response, family=response.family or family) for response in changes))
 
 
 def _without_families(spec: Spec) -> Spec:
-    return replace(spec, responses=tuple(replace(each, family=None) for each in spec.responses))
+    return replace(spec, responses=tuple(replace(response, family=None) for response in spec.responses))
 
 
 def inherited_priors(old: Sequence[Prior], new: Sequence[Prior], design: Design) -> list[Prior]:
     """Return the old priors that still match a parameter of `design`, and that no new one replaces."""
-    slots = {slot for each in design.parameters for element in each.elements for slot in element.slot.lineage()}
-    slots -= {each.slot for each in new}
-    return [each for each in old if each.slot in slots]
+    slots = design.prior_slots - {prior.slot for prior in new}
+    return [prior for prior in old if prior.slot in slots]
 
 
 def _has_dot(node: Node) -> bool:
-    return any(each == DOT for each in walk(node))
+    return any(inner == DOT for inner in walk(node))
 
 
 def _substitute(node: Node, value: Node) -> Node:
     if not isinstance(node, Call):
         return value if node == DOT else node
-    return replace(node, arguments=tuple(Argument(name, _substitute(each, value)) for name, each in node.arguments))
+    return replace(
+        node, arguments=tuple(Argument(name, _substitute(argument, value)) for name, argument in node.arguments)
+    )
 
 
 def _enclosed(node: Node) -> Node:
@@ -104,27 +109,31 @@ def _enclosed(node: Node) -> Node:
 
 
 def _updated_left(old: ResponseSpec, new: ResponseSpec) -> Node:
-    """A response that is written with `.` keeps its additions, but for those that are given anew."""
+    """Return the left side. A response written with `.` keeps its additions, except those that are given anew."""
     if not _has_dot(new.variable):
         return new.left
     needs_parentheses = isinstance(new.variable, Call) and is_call(new.variable, *OPERATORS)
     variable = _substitute(new.variable, _enclosed(old.variable) if needs_parentheses else old.variable)
-    additions = {getattr(each, "name", each): each for each in (*old.additions, *new.additions) if each != DOT}
+    additions = {
+        getattr(addition, "name", addition): addition
+        for addition in (*old.additions, *new.additions)
+        if addition != DOT
+    }
     return parse(f"{variable} | {' + '.join(map(str, additions.values()))}") if additions else variable
 
 
 def _updated_response(old: ResponseSpec, new: ResponseSpec, columns: Sequence[str]) -> ResponseSpec:
-    on_the_left = {each.name for each in walk(old.left) if isinstance(each, Name)}
+    on_the_left = set(names_in(old.left))
     others = [column for column in columns if column not in on_the_left]
     formulas = {
-        name: _updated_right(old.formulas.get(name, Formula(Number(1.0))), each, others, name == MAIN)
-        for name, each in new.formulas.items()
+        name: _updated_right(old.formulas.get(name, Formula(Number(1.0))), formula, others, name == MAIN)
+        for name, formula in new.formulas.items()
     }
 
     def merged(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
-        """A parameter has a formula, a value or a twin, and a new one of any kind replaces the old."""
+        """Merge formulas, fixed values or equated parameters. A new one of any kind replaces the old."""
         elsewhere = {*new.formulas, *new.fixed, *new.equated} - set(later)
-        return {name: each for name, each in earlier.items() if name not in elsewhere} | later
+        return {name: setting for name, setting in earlier.items() if name not in elsewhere} | later
 
     return replace(
         old,
@@ -148,5 +157,5 @@ def _updated_right(old: Formula, new: Formula, columns: Sequence[str], is_main: 
 def _simplified(right: Node, columns: Sequence[str]) -> Node:
     """Write the terms out, as R's update() does, so that one that was subtracted is gone."""
     expanded = expand(right, columns)
-    terms = [":".join(f"({each})" if is_group_term(each) else each.text for each in term) for term in expanded.terms]
-    return parse(" + ".join(["0"] * (not expanded.has_intercept) + terms) or "1")
+    terms = [":".join(f"({node})" if is_group_term(node) else node.text for node in term) for term in expanded.terms]
+    return parse(" + ".join(terms if expanded.has_intercept else ["0", *terms]) or "1")

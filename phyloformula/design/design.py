@@ -24,7 +24,7 @@ from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.formula.spec import Spec
 from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.matching import Priors, match_priors
-from phyloformula.priors.parameter import Naming, Parameter
+from phyloformula.priors.parameter import Naming, Parameter, Slot
 from phyloformula.priors.user import Prior
 from phyloformula.rlang.nodes import Node
 from phyloformula.terms.grouping import learn_blocks
@@ -62,6 +62,12 @@ class Design:
         return {
             predictor.naming: predictor for response in self.responses for predictor in response.predictors.values()
         }
+
+    @property
+    def prior_slots(self) -> set[Slot]:
+        """Every address at which a prior would match some parameter."""
+        elements = [element for parameter in self.parameters for element in parameter.elements]
+        return {slot for element in elements for slot in element.slot.lineage()}
 
     def likelihood_for(self, response: Response) -> Likelihood:
         return next(

@@ -66,7 +66,11 @@ def _vanishing_sigmas(design: Design, response: Response) -> Iterator[tuple[np.n
             yield everywhere, max(_power_at_zero(prior), 1e-6)
     elif "sigma" in response.predictors and response.family.link("sigma") == "log":
         predictor = response.predictors["sigma"]
-        priors = [prior for each in predictor.population.parameters for prior in design.priors.by_key.get(each.key, ())]
+        priors = [
+            prior
+            for parameter in predictor.population.parameters
+            for prior in design.priors.by_key.get(parameter.key, ())
+        ]
         if priors and all(prior.name in HEAVY_TAILED and np.isinf([prior.lb, prior.ub]).all() for prior in priors):
             columns = design.rows.terms[predictor.naming][0]
             cells = np.unique(columns, axis=0, return_inverse=True)[1].ravel()
@@ -89,27 +93,27 @@ def _exact_rows(design: Design, response: Response, is_used: np.ndarray) -> _Row
     encoded = design.rows.terms[predictor.naming]
     y = y - sum(data for term, data in zip(predictor.terms, encoded, strict=True) if isinstance(term, Offset))
     slopes = design.priors.by_key.get(predictor.naming.name("b"), ())
-    columns = encoded[0][:, [k for k, prior in enumerate(slopes) if _is_unbounded(prior)]]
-    if any(map(_is_unbounded, design.priors.by_key.get(predictor.naming.name("Intercept"), ()))):
+    columns = encoded[0][:, [k for k, prior in enumerate(slopes) if _has_no_bounds(prior)]]
+    if any(map(_has_no_bounds, design.priors.by_key.get(predictor.naming.name("Intercept"), ()))):
         columns = np.column_stack([np.ones(len(y)), columns - columns.mean(axis=0)])
     places = np.flatnonzero(is_used)
     return _Rows(places, y[places], weights[places], columns[places]) if len(places) else None
 
 
-def _is_unbounded(prior: Distribution) -> bool:
+def _has_no_bounds(prior: Distribution) -> bool:
     return prior.name != CONSTANT and bool(np.isinf([prior.lb, prior.ub]).all())
 
 
 def _refuse_spike(design: Design, response: Response, rows: _Rows, tolerated: float) -> None:
     predictor = response.predictors[MAIN]
-    blocks = [each for each in design.blocks if any(naming == predictor.naming for naming, _ in each.columns)]
-    for block in [None, *(each for each in blocks if len(each.spec.members) == 1)]:
+    blocks = [block for block in design.blocks if any(naming == predictor.naming for naming, _ in block.columns)]
+    for block in [None, *(block for block in blocks if len(block.spec.members) == 1)]:
         rank = _rank_if_exact(design, response, rows, block)
         if rank is None:
             continue
         # The other terms must vanish with sigma, or fit rows too. Either takes up to one power of it each.
-        others = sum(len(each.columns) for each in blocks if each is not block)
-        others += sum(len(each.elements) for term in predictor.special for each in term.parameters)
+        others = sum(len(other.columns) for other in blocks if other is not block)
+        others += sum(len(parameter.elements) for term in predictor.special for parameter in term.parameters)
         others += len(predictor.population.names) + predictor.population.is_centered - rows.columns.shape[1]
         if rows.weights.sum() - min(rank + others, len(rows.y)) >= tolerated * (1 - 1e-9):
             raise _spike_refusal(response, block, rows, is_saturated=rank == len(rows.y))
@@ -122,9 +126,11 @@ def _rank_if_exact(design: Design, response: Response, rows: _Rows, block: Block
     if block is not None:
         if any(prior.arguments == (0,) for prior in design.priors.by_key[block.sd.key]):
             return None
-        loadings = [each for each in design.rows.loadings[block.key] if each.naming == response.predictors[MAIN].naming]
+        loadings = [
+            loading for loading in design.rows.loadings[block.key] if loading.naming == response.predictors[MAIN].naming
+        ]
         codes = shared_anchors(block.covariance)[loadings[0].codes[rows.places]]
-        effects = np.hstack([each.matrix[rows.places] for each in loadings]) * (codes > 0)[:, None]
+        effects = np.hstack([loading.matrix[rows.places] for loading in loadings]) * (codes > 0)[:, None]
     # Some rows of the fullest levels nearly always settle it.
     few = np.lexsort((codes, -np.bincount(codes)[codes]))[: 500 + 2 * table.shape[1]]
     if len(few) < len(table) and _exact_rank(table[few], effects[few], codes[few], table) is None:
@@ -173,26 +179,28 @@ def _spike_refusal(response: Response, block: Block | None, rows: _Rows, is_satu
             "one row for each."
         )
     cause = "is constant" if np.ptp(rows.y) == 0 else "is an exact function of its predictors"
-    where = f" in {len(rows.y):,} rows that share a sigma" * ("sigma" in response.predictors)
+    where = f" in {len(rows.y):,} rows that share a sigma" if "sigma" in response.predictors else ""
     return PhyloformulaError(
         f"{y} {cause}{where}, {fault}. Check the data, and remove any predictor that was computed from {y}."
     )
 
 
 def _refuse_dependent_responses(design: Design, likelihood: Correlated) -> None:
-    """Shares that sum to 1, say, have a spike where the residuals' correlation matrix is singular."""
-    observed = [design.rows.observed[each.name] for each in likelihood.responses]
-    predictors = [each.predictors.get(MAIN) for each in likelihood.responses]
-    if any(np.any(each.data.get("measurement_error", 0)) for each in observed) or not all(
-        each is not None and each.population.is_centered for each in predictors
+    """Refuse responses such as shares that sum to 1, whose posterior has a spike at singular correlations."""
+    observed = [design.rows.observed[response.name] for response in likelihood.responses]
+    predictors = [response.predictors.get(MAIN) for response in likelihood.responses]
+    if any(np.any(rows.data.get("measurement_error", 0)) for rows in observed) or not all(
+        predictor is not None and predictor.population.is_centered for predictor in predictors
     ):
         return
-    y = np.column_stack([np.asarray(each.y) for each in observed])
-    used = sum(len(each.population.names) for each in predictors if each is not None)
+    y = np.column_stack([np.asarray(rows.y) for rows in observed])
+    used = sum(len(predictor.population.names) for predictor in predictors if predictor is not None)
     if np.isnan(y).any() or len(y) <= 2 * y.shape[1] + used:
         return
     dependent = null_space((y - y.mean(axis=0)) / y.std(axis=0).clip(1e-300))
-    if names := [each.name for each, row in zip(likelihood.responses, dependent, strict=True) if abs(row).sum() > 1e-6]:
+    if names := [
+        response.name for response, row in zip(likelihood.responses, dependent, strict=True) if abs(row).sum() > 1e-6
+    ]:
         raise PhyloformulaError(
             f"The responses {listing(names)} are exact linear functions of each other, as shares that sum to 1 are, "
             "so with correlated residuals the posterior does not exist. Leave one of them out."

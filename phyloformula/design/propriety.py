@@ -55,7 +55,7 @@ type ByThreshold = Mapping[tuple[str, int], list[Column]]  # by the name of a te
 
 @dataclass(frozen=True)
 class Cone:
-    """The moves that lower no row's likelihood and break no bound, for columns scaled to unit size."""
+    """The recession cone: moves that lower no row's likelihood and break no bound, for columns of unit size."""
 
     columns: list[Column]
     level: Floats  # rows that must not move
@@ -63,7 +63,7 @@ class Cone:
 
     def direction(self, used: list[int]) -> Floats | None:
         priors = [self.columns[position].prior for position in used]
-        signs = np.array([np.isfinite(prior.lb) * 1.0 - np.isfinite(prior.ub) for prior in priors])
+        signs = np.array([float(np.isfinite(prior.lb)) - float(np.isfinite(prior.ub)) for prior in priors])
         bounds = np.diag(signs)[signs != 0]
         if isinstance(self.one_sided, np.ndarray):
             return find_direction(self.level[:, used], np.vstack([self.one_sided[:, used], bounds]))
@@ -80,8 +80,8 @@ class Cone:
         used = by_size[np.abs(direction[by_size]) > 1e-7 * np.abs(direction).max()].tolist()
         direction = direction[used]
         largest = used[:SHORTLIST]
-        for dropped in [used[SHORTLIST:], *([each] for each in reversed(largest))]:
-            rest = [each for each in used if each not in dropped]
+        for dropped in [used[SHORTLIST:], *([position] for position in reversed(largest))]:
+            rest = [position for position in used if position not in dropped]
             is_worth_trying = len(rest) <= min(SHORTLIST, len(used) - 1) and any(self.columns[i].is_flat for i in rest)
             if is_worth_trying and (shorter := self.direction(rest)) is not None:
                 used, direction = rest, shorter
@@ -92,7 +92,7 @@ class Cone:
 def require_posterior(design: Design) -> None:
     """Refuse collinear columns and separating predictors under flat priors, exact fits, and decisive twins."""
     with np.errstate(all="ignore"):
-        if any(_flat_elements(design, each) for each in design.parameters):
+        if any(_flat_elements(design, parameter) for parameter in design.parameters):
             _refuse_free_coefficients(design)
         refuse_exact_fits(design)
         for likelihood in design.likelihoods:
@@ -111,20 +111,20 @@ def _refuse_free_coefficients(design: Design) -> None:
             if found := _cone(columns, *sides).culprits():
                 raise _refusal(response, found[0], f"{found[1]:,} rows" if found[1] else "")
         cone = _cone_of_categories(design, response, state)
-        if cone and (found := cone.culprits()) and any(each.is_flat for each in found[0]):
+        if cone and (found := cone.culprits()) and any(column.is_flat for column in found[0]):
             raise _refusal(response, found[0], "some rows" if found[1] else "")
 
 
 def _generic_values(design: Design) -> Values:
     """Return ordinary values without coincidences: with equal steps, `mo(x)` would seem collinear with `x`."""
     rng, values = np.random.default_rng(0), dict[str, Array]()
-    for each in design.parameters:
-        if each.derive:
-            values[each.key] = each.derive(values)
-        elif each.kind in ("simplex", "normal"):
-            values[each.key] = draw_parameter(each, design.priors, 1, rng)[0]
+    for parameter in design.parameters:
+        if parameter.derive:
+            values[parameter.key] = parameter.derive(values)
+        elif parameter.kind in ("simplex", "normal"):
+            values[parameter.key] = draw_parameter(parameter, design.priors, 1, rng)[0]
         else:
-            values[each.key] = starting_value(each, design.priors.by_key[each.key])
+            values[parameter.key] = starting_value(parameter, design.priors.by_key[parameter.key])
     return values
 
 
@@ -146,14 +146,14 @@ def _flat_elements(design: Design, parameter: Parameter) -> dict[int, Distributi
 
 def _unit_effects(design: Design, predictor: Predictor, values: Values) -> Iterator[tuple[Column, dict[str, Floats]]]:
     """Yield the flat coefficients of the special terms, each with what it adds to the term's `extras`."""
-    parameters = {each.key: each for each in design.parameters}
+    parameters = {parameter.key: parameter for parameter in design.parameters}
     for term, data in zip(predictor.special, design.rows.terms[predictor.naming][1:], strict=True):
-        for parameter in (parameters.get(each.key, each) for each in term.parameters):
+        for parameter in (parameters.get(parameter.key, parameter) for parameter in term.parameters):
             for position, prior in _flat_elements(design, parameter).items():
-                unit = np.reshape(np.arange(len(parameter.elements)) == position, parameter.shape) * 1.0
+                unit = np.reshape(np.arange(len(parameter.elements)) == position, parameter.shape).astype(float)
                 on, off = ({**values, parameter.key: unit * size} for size in (1, 0))
                 added, without = term.contribute(data, on) - term.contribute(data, off), term.extras(data, off)
-                extras = {name: each - without[name] for name, each in term.extras(data, on).items()}
+                extras = {name: extra - without[name] for name, extra in term.extras(data, on).items()}
                 yield Column(parameter.elements[position].slot, added, prior), extras
 
 
@@ -161,12 +161,13 @@ def _columns(design: Design, predictor: Predictor, values: Values) -> tuple[list
     """Return the columns that move the whole predictor, and those that move it at one threshold."""
     naming, population, encoded = predictor.naming, predictor.population, design.rows.terms[predictor.naming][0]
     columns, by_threshold = [], defaultdict(list)
-    if slopes := next((each for each in design.parameters if each.key == naming.name("b")), None):
+    if slopes := next((parameter for parameter in design.parameters if parameter.key == naming.name("b")), None):
         for position, prior in _flat_elements(design, slopes).items():
-            column = encoded[:, position] - population.is_centered * population.means[position]
+            column = encoded[:, position] - (population.means[position] if population.is_centered else 0)
             columns.append(Column(naming.slot("b", population.names[position]), column, prior))
     for column, extras in _unit_effects(design, predictor, values):
-        columns += [column] * bool(np.any(column.values))
+        if np.any(column.values):
+            columns.append(column)
         for name, table in extras.items():
             for k in np.flatnonzero(table.any(axis=0)):
                 by_threshold[name, int(k)].append(column._replace(values=table[:, k].copy()))
@@ -183,13 +184,13 @@ def _columns(design: Design, predictor: Predictor, values: Values) -> tuple[list
 
 
 def _common(lists: Sequence[list[Column]]) -> list[Column]:
-    keys = [{(each.name, each.prior) for each in columns} for columns in lists]
-    return [each for each in lists[0] if all((each.name, each.prior) in own for own in keys)] if lists else []
+    keys = [{(column.name, column.prior) for column in columns} for columns in lists]
+    return [column for column in lists[0] if all((column.name, column.prior) in own for own in keys)] if lists else []
 
 
 def _main_predictors(response: Response) -> list[Predictor]:
     mains = [dpar.name for dpar in response.family.dpars if dpar.is_main]
-    return [each for name, each in response.predictors.items() if name in mains or each.naming.nlpar]
+    return [predictor for name, predictor in response.predictors.items() if name in mains or predictor.naming.nlpar]
 
 
 def _moves(design: Design, response: Response, state: State) -> Iterator[Move]:
@@ -201,10 +202,10 @@ def _moves(design: Design, response: Response, state: State) -> Iterator[Move]:
         if columns:
             yield columns, _open_sides(response, [predictor], state)
         yield from _threshold_moves(response, by_threshold, columns, state)
-    mains = [each for each in _main_predictors(response) if not each.naming.nlpar]
+    mains = [predictor for predictor in _main_predictors(response) if not predictor.naming.nlpar]
     # Moving all categories at once moves the reference one.
     common = _common([found[main.naming] for main in mains])
-    if len(mains) > 1 and any(each.is_flat for each in common):
+    if len(mains) > 1 and any(column.is_flat for column in common):
         yield common, _open_sides(response, mains, state)
     if MAIN in response.nonlinear.formulas:
         yield from _affine_moves(response, found, state)
@@ -212,8 +213,8 @@ def _moves(design: Design, response: Response, state: State) -> Iterator[Move]:
 
 def _threshold_moves(response: Response, found: ByThreshold, whole: list[Column], state: State) -> Iterator[Move]:
     # A threshold cannot move alone if they are ordered or evenly spaced.
-    is_free = any(each.kind == "real" and each.shape == (len(found),) for each in response.own.values())
-    intercept = [each for each in whole if is_free and each.slot.class_ == "Intercept"]
+    is_free = any(parameter.kind == "real" and parameter.shape == (len(found),) for parameter in response.own.values())
+    intercept = [column for column in whole if is_free and column.slot.class_ == "Intercept"]
     for (name, k), columns in found.items():
         naming = extra_naming(response.name, name)
         unit = np.arange(state.linear[naming].shape[-1]) == k
@@ -259,12 +260,16 @@ def _ordinal_moves(
     columns, by_threshold = _columns(design, predictor, state.values)
     units, common = np.eye(len(kept)), _common(list(by_threshold.values()))
     for column in columns:
-        if column.slot.class_ != "Intercept" and not any(column is each for each in common):
+        if column.slot.class_ != "Intercept" and not any(column is shared for shared in common):
             yield column, -np.ones(len(kept))
     for (_, k), own in by_threshold.items():
         yield from ((column, -units[kept == k][0]) for column in own if k in kept)
-    owners = [each for each in response.own.values() if each.elements and each.elements[0].slot.class_ == "Intercept"]
-    priors = [prior for each in owners for prior in design.priors.by_key[each.key]]
+    owners = [
+        parameter
+        for parameter in response.own.values()
+        if parameter.elements and parameter.elements[0].slot.class_ == "Intercept"
+    ]
+    priors = [prior for parameter in owners for prior in design.priors.by_key[parameter.key]]
     if all(map(_is_unbounded, priors)):
         shapes = {"equidistant": np.vander(kept, 2).T, "sum_to_zero": (units - 1 / len(kept))[1:]}
         free = Column(predictor.naming.slot("Intercept"), np.ones(len(state.linear[predictor.naming])), FREE, False)
@@ -278,26 +283,28 @@ def _categorical_moves(
     assert isinstance(response.family, Categorical)
     names = [name for name, is_in in zip(response.family.category_dpars, is_kept, strict=True) if is_in]
     for k, (name, unit) in enumerate(zip(names, np.eye(len(names)), strict=True)):
-        for column in _columns(design, response.predictors[name], state.values)[0] if name else ():
+        if not name:
+            continue
+        for column in _columns(design, response.predictors[name], state.values)[0]:
             # Without a reference, the first category's intercept stands in for it.
             if k or None in names or column.is_flat:
                 yield column, unit
 
 
 def _affine_moves(response: Response, found: Mapping[Naming, list[Column]], state: State) -> Iterator[Move]:
-    """Non-linear parameters that are only multiplied by data, as in `a + b * x`, are a linear predictor in disguise."""
+    """Yield the moves of non-linear parameters that are only multiplied by data, as in `a + b * x`."""
     observed, dpars = state.observed[response.name], [dpar.name for dpar in response.family.dpars]
     nlpars = [naming for naming in found if naming.nlpar]
 
     def slope(naming: Naming, offset: float) -> Floats:
-        others = {each: state.linear[each] + offset * np.sqrt(i) for i, each in enumerate(nlpars, start=2)}
+        others = {nlpar: state.linear[nlpar] + offset * np.sqrt(i) for i, nlpar in enumerate(nlpars, start=2)}
         means = [response.link_scale(observed, {**state.linear, **others, naming: np.float64(at)}) for at in (0, 1)]
         return means[1][MAIN] - means[0][MAIN]
 
     columns = []
-    for naming in (each for each in nlpars if response.nonlinear.is_affine([each.nlpar], dpars)):
+    for naming in (nlpar for nlpar in nlpars if response.nonlinear.is_affine([nlpar.nlpar], dpars)):
         if np.allclose(own := slope(naming, 0), slope(naming, 1), rtol=1e-9, atol=0) and np.isfinite(own).all():
-            columns += [each._replace(values=each.values * own) for each in found[naming] if own.any()]
+            columns += [column._replace(values=column.values * own) for column in found[naming] if own.any()]
     if columns:
         assert observed.y is not None
         scale, given = Scale.of(response.family, observed.y), _given(response, state, {})
@@ -322,15 +329,21 @@ def _open_sides(response: Response, predictors: list[Predictor], state: State) -
 
     sides = sides_at({})
     # The verdict must not hang on where the other predictors stand, as it would for a skewness or a mixture's share.
-    others = [each for each in _main_predictors(response) if all(each is not moved for moved in predictors)]
-    for step in (-10, 10) if others and sides.any() and not response.family.categories else ():
-        sides &= sides_at(_placed(others, step, rows))
+    others = [
+        predictor for predictor in _main_predictors(response) if all(predictor is not moved for moved in predictors)
+    ]
+    if others and sides.any() and not response.family.categories:
+        for step in (-10, 10):
+            sides &= sides_at(_placed(others, step, rows))
     # Other non-linear parameters may happen to cancel this one, as in (a - b) * c.
     return sides & ~(is_nlpar & sides.all(axis=0))
 
 
 def _placed(predictors: Sequence[Predictor], step: float, rows: int) -> dict[Naming, Floats]:
-    return {each.naming: np.full(rows, each.context.guess + step * max(each.context.spread, 1)) for each in predictors}
+    return {
+        predictor.naming: np.full(rows, predictor.context.guess + step * max(predictor.context.spread, 1))
+        for predictor in predictors
+    }
 
 
 def _given(response: Response, state: State, changed: Mapping[Naming, Floats]) -> Given:
@@ -350,15 +363,16 @@ def _sides(response: Response, state: State, given_at: Callable[[float], Given])
     far, limit = (np.array([log_density(-step), log_density(step)]) for step in FAR_STEPS)
     round_off = 1e-9 * (1 + np.abs(limit))
     has_limit = np.isfinite(limit) & (limit >= far - round_off) & (limit - far <= np.abs(far - middle) / 20 + round_off)
-    for step in NEAR_STEPS if has_limit.any() else ():
-        highest = np.fmax.reduce([highest, log_density(-step), log_density(step)])
+    if has_limit.any():
+        for step in NEAR_STEPS:
+            highest = np.fmax.reduce([highest, log_density(-step), log_density(step)])
     sides = has_limit & (limit >= np.fmax.reduce([highest, *limit]) - round_off)
     # A row whose response is integrated out fits any predictor equally well.
     return sides | np.isnan(y) if response.imputation and response.imputation.is_integrated else sides
 
 
 def _cone(columns: list[Column], may_fall: np.ndarray, may_rise: np.ndarray) -> Cone:
-    matrix = np.column_stack([each.values for each in columns])
+    matrix = np.column_stack([column.values for column in columns])
     matrix /= np.abs(matrix).max(axis=0).clip(1e-300)
     matrix /= np.sqrt(np.mean(matrix**2, axis=0)).clip(1e-300)
     is_one_sided = may_fall != may_rise
@@ -368,13 +382,14 @@ def _cone(columns: list[Column], may_fall: np.ndarray, may_rise: np.ndarray) -> 
 
 
 def _refusal(response: Response, columns: list[Column], improved: str) -> PhyloformulaError:
-    slot = next((each.slot for each in columns if each.is_flat), columns[0].slot)
-    namings = [Naming(each.slot.resp, each.slot.dpar, each.slot.nlpar) for each in columns]
+    slot = next((column.slot for column in columns if column.is_flat), columns[0].slot)
+    namings = [Naming(column.slot.resp, column.slot.dpar, column.slot.nlpar) for column in columns]
     is_one_formula = len(set(namings)) == 1
     labels = [
-        each.name if is_one_formula else own.name(coef=each.name) for each, own in zip(columns, namings, strict=True)
+        column.name if is_one_formula else own.name(coef=column.name)
+        for column, own in zip(columns, namings, strict=True)
     ]
-    names = [label for label, each in zip(labels, columns, strict=True) if each.is_flat]
+    names = [label for label, column in zip(labels, columns, strict=True) if column.is_flat]
     where = f" in the formula for {namings[0].prefix}" if is_one_formula and namings[0].prefix else ""
     class_ = "Intercept" if len(names) == 1 and slot.class_ == "Intercept" else "b"
     address = "".join(f', {key}="{value}"' for key in ("resp", "dpar", "nlpar") if (value := getattr(slot, key)))

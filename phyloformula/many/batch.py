@@ -62,7 +62,7 @@ class _Task:
     def receive(self, number: int, result: Packed) -> None:
         self.draws[number] = result.unpack(parts_of(self.model)[number].design)
         if len(self.draws) == len(self.jobs):
-            self.fit = assemble(self.model, [self.draws.pop(each) for each in range(len(self.jobs))], self.settings)
+            self.fit = assemble(self.model, [self.draws.pop(part) for part in range(len(self.jobs))], self.settings)
             if self.path:
                 save_or_warn(self.fit, self.path)
 
@@ -127,11 +127,13 @@ def _keyed(models: Any) -> dict[Hashable, Model]:
 
 
 def _paths(folder: Path, keys: Sequence[Hashable]) -> dict[Hashable, Path]:
-    """A file's name shows its key, and a digest keeps apart keys that look alike or that no file system allows."""
+    """Name a file for each key. A digest keeps apart keys that look alike or that no file system allows."""
     paths = {}
     for key in keys:
         text = json.dumps(
-            key, ensure_ascii=False, default=lambda each: each.item() if isinstance(each, np.generic) else repr(each)
+            key,
+            ensure_ascii=False,
+            default=lambda value: value.item() if isinstance(value, np.generic) else repr(value),
         )
         shown = "-".join(re.findall(r"[A-Za-z0-9_]+", text))[:60] or "fit"
         paths[key] = folder / f"{shown}-{hashlib.sha256(ascii(text).encode()).hexdigest()[:12]}{SUFFIX}"

@@ -22,7 +22,7 @@ type Equations = dict[Node, ResponseSpec]  # by the response's variable
 def complete_graphs(
     graphs: Mapping[Hashable, Any], common: Any, terms: str | None, columns: Sequence[str]
 ) -> dict[Hashable, Equations]:
-    """Every graph must explain the same variables, so one that it leaves without causes gets an equation without."""
+    """Give every graph an equation for each response of any graph, without causes if it has none there."""
     shared = _read("`common`", common)
     written = {name: _merged([*shared, *_read(f"The graph {name!r}", graph)]) for name, graph in graphs.items()}
     examples = {variable: equation for graph in reversed(written.values()) for variable, equation in graph.items()}
@@ -62,7 +62,11 @@ def _read(what: str, formulas: Any) -> list[ResponseSpec]:
         raise PhyloformulaError(f'{what} must be a list of formulas, such as ["m ~ x", "y ~ m"], not {formulas!r}.')
     specs = [as_spec(formula) for formula in formulas]
     for spec in specs:
-        if spec.rescor or not spec.responses or any(each.formulas[MAIN].is_nonlinear for each in spec.responses):
+        if (
+            spec.rescor
+            or not spec.responses
+            or any(response.formulas[MAIN].is_nonlinear for response in spec.responses)
+        ):
             raise PhyloformulaError(
                 f"{what} has {spec}. Each equation is fitted alone, as a linear formula; write it so."
             )

@@ -48,8 +48,8 @@ class Fits(Mapping[Any, Fit]):
     def __init__(self, outcomes: Mapping[Hashable, Fit | Exception | None], names: Sequence[str]) -> None:
         self.names = list(names)
         self._keys = list(outcomes)
-        self._fits = {key: each for key, each in outcomes.items() if isinstance(each, Fit)}
-        self.errors = {key: each for key, each in outcomes.items() if isinstance(each, Exception)}
+        self._fits = {key: outcome for key, outcome in outcomes.items() if isinstance(outcome, Fit)}
+        self.errors = {key: outcome for key, outcome in outcomes.items() if isinstance(outcome, Exception)}
 
     def __getitem__(self, key: Any) -> Fit:
         if key in self.errors:

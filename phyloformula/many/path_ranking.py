@@ -117,10 +117,12 @@ def compare_paths(
     graphs = complete_graphs(named, common, terms, list(tables[0].columns))
     equations = {str(equation): equation for graph in graphs.values() for equation in graph.values()}
     built = _build(equations, tables, family, as_priors(prior), data2)
-    for model in built.values() if criterion == "marginal_likelihood" else ():
-        require_proper_priors(model.design, "prior=[{}]")
+    if criterion == "marginal_likelihood":
+        for model in built.values():
+            require_proper_priors(model.design, "prior=[{}]")
     fits = fit_many(built, **settings)
-    for text, error in fits.errors.items():
+    if fits.errors:
+        text, error = next(iter(fits.errors.items()))
         raise PhyloformulaError(f"The equation {text} could not be fitted. {error}") from error
     scores = {text: _score(text, fit, criterion) for text, fit in fits.items()}
     # Each graph is a sum of some equations' scores.
@@ -129,7 +131,9 @@ def compare_paths(
     table = pd.DataFrame(rank(np.array([*scores.values()]), uses), pd.Index(list(graphs)))
     table.insert(0, "n_paths", [count_paths(graph) for graph in graphs.values()])
     ranking = PathRanking(table.sort_values(table.columns[1], ascending=False, kind="stable"))
-    ranking.fits = {name: {key.text: fits[str(each)] for key, each in graphs[name].items()} for name in ranking.index}
+    ranking.fits = {
+        name: {key.text: fits[str(equation)] for key, equation in graphs[name].items()} for name in ranking.index
+    }
     return ranking
 
 
@@ -139,21 +143,24 @@ def _build(
     """Return the equations' models, all of the same rows."""
     variables = {equation.variable.text for equation in equations.values()}
     families = family if isinstance(family, Mapping) else dict.fromkeys(variables, family)
-    for name in sorted(set(families) - variables, key=str):
+    if unknown := set(families) - variables:
+        name = min(unknown, key=str)
         raise PhyloformulaError(f"`family` names {name!r}, which is no response. {suggestion(str(name), variables)}")
     rows, inputs, used = np.arange(len(tables[0])), {}, set()
     for text, equation in equations.items():
         formula, own_family = Spec((equation,)), families.get(equation.variable.text, "gaussian")
         parts = bind_parts(formula, tables if len(tables) > 1 else tables[0], own_family, [], data2)
         design, data2 = parts[0].design, inputs_of(parts)[1]
-        slots = {slot for each in design.parameters for element in each.elements for slot in element.slot.lineage()}
+        slots = design.prior_slots
         # A prior for this response comes later, and so replaces one for all.
-        meant = [each for resp in ("", response_name(equation.variable)) for each in priors if each.slot.resp == resp]
-        own = {slot: each for each in meant if (slot := replace(each.slot, resp="")) in slots}
-        inputs[text] = formula, own_family, [replace(each, slot=slot) for slot, each in own.items()]
+        meant = [
+            prior for resp in ("", response_name(equation.variable)) for prior in priors if prior.slot.resp == resp
+        ]
+        own = {slot: prior for prior in meant if (slot := replace(prior.slot, resp="")) in slots}
+        inputs[text] = formula, own_family, [replace(prior, slot=slot) for slot, prior in own.items()]
         rows = np.intersect1d(rows, design.frame.rows)
-        used |= {each for each in meant if replace(each.slot, resp="") in own}
-    if unused := [f"({each.slot})" for each in priors if each not in used]:
+        used |= {prior for prior in meant if replace(prior.slot, resp="") in own}
+    if unused := [f"({prior.slot})" for prior in priors if prior not in used]:
         raise PhyloformulaError(f"The priors for {listing(unused, quote=False)} match no equation. Correct them.")
     complete = [table.iloc[rows] for table in tables] if len(tables) > 1 else tables[0].iloc[rows]
     return {text: Model(formula, complete, kind, own, data2) for text, (formula, kind, own) in inputs.items()}
@@ -173,7 +180,7 @@ def _by_prediction(pointwise: Floats, uses: Floats) -> dict[str, Floats]:
     by_graph = pointwise.T @ uses
     elpd = by_graph.sum(axis=0)
     differences = by_graph - by_graph[:, [elpd.argmax()]]
-    errors = np.array([standard_error(each) for each in differences.T])
+    errors = np.array([standard_error(column) for column in differences.T])
     return {"elpd": elpd, "elpd_diff": elpd - elpd.max(), "se_diff": errors, "weight": bootstrapped_weights(by_graph)}
 
 

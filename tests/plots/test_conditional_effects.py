@@ -114,7 +114,12 @@ def test_categories_have_a_panel_each():
 
 @pytest.mark.parametrize(
     ("terms", "slope"),
-    [("x + ar(time, gr = species)", "b_x"), ("me(x, xse)", "bsp_mexxse"), ("x + fcor(A, gr = phylo)", "b_x")],
+    [
+        ("x + ar(time, gr = species)", "b_x"),
+        ("me(x, xse)", "bsp_mexxse"),
+        ("me(sdx = xse, x = x)", "bsp_mesdxEQxsexEQx"),
+        ("x + fcor(A, gr = phylo)", "b_x"),
+    ],
 )
 def test_residual_structure_and_measurement_error_stay_out_of_the_line(terms, slope):
     objects = conformance_objects()
