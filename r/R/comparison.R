@@ -2,6 +2,8 @@
 
 # Arguments of brms's that say how to compute a criterion, and not what it is.
 HOW_TO_COMPUTE <- c("pointwise", "moment_match", "moment_match_args", "reloo_args", "recompile", "future_args", "cores")
+# With these, brms scores what log_lik() gives, which already predicts new species from their relatives.
+LOG_LIK_ARGUMENTS <- c("newdata", "ndraws", "draw_ids", "re_formula")
 
 loo.phyloformula_fit <- function(x, ..., compare = TRUE, model_names = NULL) {
   cross_validate("loo", from_brms("split_dots")(x, ..., model_names = model_names), compare)
@@ -26,15 +28,14 @@ loo_moment_match.phyloformula_fit <- function(x, loo = NULL, ...) {
 
 cross_validate <- function(criterion, arguments, compare) {
   fits <- arguments[["models"]]
-  arguments$models <- NULL
+  arguments <- Filter(Negate(is.null), arguments[names(arguments) != "models"])
   in_brms <- function(fit, name) {
     do_call(from_brms(paste0(criterion, ".brmsfit")), c(list(fit), arguments, list(model_names = name)))
   }
   for (i in seq_along(fits)) {
     fit <- fits[[i]]
     if (!is.null(fit$criteria[[criterion]]) && !length(arguments)) next
-    # Scoring new data needs only log_lik(), which already predicts new species from their relatives.
-    is_plain <- !is_ours(fit) || (!is.null(arguments[["newdata"]]) && criterion != "kfold")
+    is_plain <- !is_ours(fit) || (criterion != "kfold" && any(LOG_LIK_ARGUMENTS %in% names(arguments)))
     fits[[i]]$criteria[[criterion]] <- if (is_plain) in_brms(fit, names(fits)[i]) else python_criterion(fit, criterion, arguments)
   }
   # brms names the stored results, and compares them.

@@ -20,6 +20,7 @@ test_that("brms's methods work on it", {
   expect_equal(hypothesis(fit, "x > 0")$hypothesis$Estimate, fixef(fit)["x", 1])
   expect_s3_class(plot(fit, plot = FALSE)[[1]], "bayesplot_grid")
   expect_s3_class(pp_check(fit, ndraws = 3), "ggplot")
+  expect_s3_class(suppressWarnings(suppressMessages(pp_check(fit, "loo_pit_qq"))), "ggplot")
   line <- conditional_effects(fit, "x", robust = FALSE)$x
   expect_equal(line$estimate__, fixef(fit)[1, 1] + fixef(fit)["x", 1] * line$x)
   expect_equal(estimates(fitted(fit)), call_method(fit, "fitted")$Estimate)
