@@ -16,9 +16,9 @@ RESULTS = WORK / "results"
 
 def measure(name, reuse_peers):
     print("Measuring", name, flush=True)
-    result = throughput.measure(CASES[name], reuse_peers) if name in CASES else list(PARTS[name].measure())
     RESULTS.mkdir(parents=True, exist_ok=True)
-    (RESULTS / f"{name}.json").write_text(json.dumps(result))
+    for result in throughput.measure(CASES[name], reuse_peers) if name in CASES else [list(PARTS[name].measure())]:
+        (RESULTS / f"{name}.json").write_text(json.dumps(result))
 
 
 def saved(names):

@@ -46,7 +46,7 @@ def speeds(results):
     for name, result in results.items():
         ours, case = result["ours"], CASES[name]
         row = {"Case": case.title, "Seconds": ours["seconds"], "ESS/s": marked(speed(ours), ours)}
-        samplers = [peer for peer in case.peers if "table" in result["peers"][peer.name]]
+        samplers = [peer for peer in case.peers if "table" in result["peers"].get(peer.name, {})]
         if not samplers:
             yield row
         for peer in samplers:

@@ -25,7 +25,12 @@ def run_any_peer(peer, case, reuse):
 
 
 def measure(case, reuse_peers):
+    """Yield the result so far after each program, so that a peer that fails or is stopped loses nothing."""
     ours = in_new_process("ours", "run_with_memory", case.name) if case.measures_memory else run_ours(case)
     if any(peer.name in LAPLACE for peer in case.peers):
         ours["seconds to enough draws"] = seconds_to_reach(ENOUGH_DRAWS, case, ours)
-    return {"ours": ours, "peers": {peer.name: run_any_peer(peer, case, reuse_peers) for peer in case.peers}}
+    result = {"ours": ours, "peers": {}}
+    yield result
+    for peer in case.peers:
+        result["peers"][peer.name] = run_any_peer(peer, case, reuse_peers)
+        yield result
