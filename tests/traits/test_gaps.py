@@ -149,9 +149,15 @@ def test_of_two_missing_predictors_in_a_product_one_is_integrated():
     [
         (f"mvbind(a, b, c) | mi() ~ x + {SHARED}", 3),
         (f"mvbind(y, y2, ynl) ~ {SHARED}", 2),
-        ("bf(mvbind(a, b) | mi() ~ (x|p|gr(phylo, cov = ou(A)))) + set_rescor(FALSE)", 4),
-        (f"bf(a | mi() ~ {SHARED} + (1|q|species), sigma ~ z) + bf(b | mi() ~ {SHARED} + (1|q|species))", 4),
-        (f"{CHAIN} + set_rescor(FALSE)", 4),
+        pytest.param(
+            "bf(mvbind(a, b) | mi() ~ (x|p|gr(phylo, cov = ou(A)))) + set_rescor(FALSE)", 4, marks=pytest.mark.long
+        ),
+        pytest.param(
+            f"bf(a | mi() ~ {SHARED} + (1|q|species), sigma ~ z) + bf(b | mi() ~ {SHARED} + (1|q|species))",
+            4,
+            marks=pytest.mark.long,
+        ),
+        pytest.param(f"{CHAIN} + set_rescor(FALSE)", 4, marks=pytest.mark.long),
     ],
 )
 def test_only_the_parameters_are_sampled_and_they_have_the_plain_models_density(formula, step):

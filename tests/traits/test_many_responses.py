@@ -17,7 +17,7 @@ def traits(tips, count, missing=0.0, term="(1|p|gr(phylo, cov = A))", **argument
     return pf.Model(formula, d, data2={"A": pf.read_tree(tree)}, **arguments)
 
 
-@pytest.mark.parametrize("missing", [0, 0.3])
+@pytest.mark.parametrize("missing", [pytest.param(0, marks=pytest.mark.long), 0.3])
 def test_thirteen_responses_are_integrated_out_like_twelve(missing):
     target, (field,), _ = prepare(traits(30, 13, missing).design, "auto")
     assert field.role == "integrated"

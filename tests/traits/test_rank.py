@@ -55,6 +55,7 @@ def test_the_factors_give_the_plain_models_density(formula, monkeypatch):
     exactness.assert_gradient_is_right(built)
 
 
+@pytest.mark.long
 def test_few_gaussian_effects_of_low_rank_are_integrated_out():
     built = model(f"mvbind(y, y2, ynl) ~ {TREE}", d=data().head(18))
     assert [field.role for field in prepare(built.design, "auto")[1]] == ["integrated"]
