@@ -101,7 +101,7 @@ class Plan:
 
     def calls_for_search(self, outcome: Outcome) -> bool:
         """Tell whether the pilot seems to have misjudged where the posterior lies."""
-        return not self.is_last and (outcome.frozen.any() or (self._most_stretch > 1 and outcome.rhat > APART))
+        return not self.is_last and (bool(outcome.frozen.any()) or (self._most_stretch > 1 and outcome.rhat > APART))
 
     def repeated(self) -> "Plan":
         return replace(self, number=self.number + 1)

@@ -85,7 +85,7 @@ class Starts:
         for _ in range(4):
             if fitter is not None:
                 fit_sites(search.target, fitter, search.whitening.centre, trust_effects=False)
-            search.reshape(min(self.target.parameters, self.target.non_latent.max() + 1) if search.is_dense else 0)
+            search.reshape(self.target.parameters if search.is_dense else 0)
             if search.climb(self.latents) < 1:
                 break
         return search.head
