@@ -36,6 +36,10 @@ class BoundModel:
         pooling = describe_pooling(self._parts)
         return model_html(self.design) + (f"<p>{html.escape(pooling)}</p>" if pooling else "")
 
+    def __dir__(self) -> list[str]:
+        """Offer for completion what users may call, and not what the package itself reads."""
+        return [name for name in super().__dir__() if name not in ("design", "fit_defaults")]
+
     @property
     def parts(self) -> tuple[Self, ...]:
         """The model for each tree or data set; for an ordinary model, just itself."""
@@ -60,7 +64,7 @@ class BoundModel:
 
     @property
     def design(self) -> Design:
-        """All that was learned from the data, for those who extend the package."""
+        """All that was learned from the data."""
         return self._parts[0].design
 
     @property

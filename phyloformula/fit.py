@@ -111,7 +111,7 @@ class Fit(Plots, FittedModel):
             return object.__getattribute__(self, name)
 
     def __dir__(self) -> list[str]:
-        """Completion offers what users may call, and not the fields that results are computed from."""
+        """Offer for completion what users may call, and not the fields that results are computed from."""
         return [name for name in super().__dir__() if name not in ("columns", "design", "pooled", "sampled")]
 
     def __reduce__(self) -> tuple[Any, ...]:

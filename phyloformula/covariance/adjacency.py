@@ -15,6 +15,7 @@ NO_COVARIANCE = "says which areas are neighbours, and is no covariance. Use it i
 
 @dataclass(frozen=True, eq=False)
 class Adjacency:
+    description = "the matrix"
     cure_for_absent = (
         "Correct the labels. An area without neighbours needs a row of zeros in a matrix, "
         "or a row with a missing neighbour in a table."

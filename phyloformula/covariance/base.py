@@ -48,6 +48,11 @@ class Covariance:
         return {parameter.key: np.full(parameter.shape, parameter.guess) for parameter in self.parameters}
 
     @property
+    def approximation(self) -> str:
+        """The approximation that sampling uses, as a methods paragraph names it; blank if it is exact."""
+        return ""
+
+    @property
     def notes(self) -> tuple[str, ...]:
         """What the printed model should say, such as which labels were respelled."""
         return ()

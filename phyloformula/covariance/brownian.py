@@ -11,6 +11,8 @@ from phyloformula.ops import Array, Floats, Values
 
 @dataclass(frozen=True, eq=False)
 class Brownian(MatchedCovariance):
+    model_of_evolution = "Brownian motion"
+
     @property
     def loading(self) -> Floats:
         """What each node of the skeleton is multiplied by; 1 but at the tips."""

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -70,6 +70,8 @@ def _members(grouping: Grouping, variable: int | None, start: int = 0) -> Member
 @dataclass(frozen=True, eq=False)
 class MatchedCovariance(Covariance):
     """A covariance whose levels are matched by label to a value of `data2`."""
+
+    model_of_evolution: ClassVar[str] = ""  # as a methods paragraph names it
 
     source: Source
     members: Members

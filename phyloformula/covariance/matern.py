@@ -50,6 +50,10 @@ class Matern(Covariance):
         return self.is_plain or len(self.levels) <= EXACT_PLACES
 
     @property
+    def approximation(self) -> str:
+        return "" if self.is_exact else f"Vecchia's approximation, with {NEIGHBOURS} neighbours"
+
+    @property
     def relation(self) -> Hashable:
         return self.lon, self.lat
 

@@ -134,6 +134,8 @@ class Timed(MatchedCovariance):
 class OrnsteinUhlenbeck(Timed):
     """A pull of strength alpha towards one optimum, at which the root lies (phylolm's `OUfixedRoot`)."""
 
+    model_of_evolution = "an Ornstein-Uhlenbeck process"
+
     def spread(self, rate: Array, start: Floats, length: Floats) -> Array:
         return ops.sqrt(_relative_growth(rate * (-2 * length)))
 
@@ -143,6 +145,8 @@ class OrnsteinUhlenbeck(Timed):
 
 class EarlyBurst(Timed):
     """A variance per unit of time that decays as `exp(rate * time)`."""
+
+    model_of_evolution = "an early burst"
 
     def spread(self, rate: Array, start: Floats, length: Floats) -> Array:
         return ops.exp(rate * (start / 2)) * ops.sqrt(_relative_growth(rate * length))

@@ -19,6 +19,7 @@ from phyloformula.rlang.nodes import Call
 
 @dataclass(frozen=True, eq=False)
 class Pagel(Brownian):
+    model_of_evolution = "Brownian motion with Pagel's lambda"
     has_own_variation = True
 
     share: Parameter

@@ -84,6 +84,7 @@ class Pedigree:
         Of shape (animals, 2): the position of each one's dam and sire, or -1 for one that is unknown.
     """
 
+    description = "the additive relationships in the pedigree"
     cure_for_absent = "Correct the labels, or add a row to the pedigree for each, with unknown parents."
 
     labels: list[str]

@@ -23,6 +23,7 @@ MOST_INFLATION = 1e11  # of a variance over that given all other levels, beyond 
 class Precision:
     """The inverse of a covariance, as `precision` returns it: the entries of its lower triangle."""
 
+    description = "the inverse of the precision matrix"
     cure_for_absent = "Correct the labels, or drop those rows."
 
     labels: list[str]

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from phyloformula.covariance.matched import MatchedCovariance
-from phyloformula.covariance.matern import NEIGHBOURS, Matern
 from phyloformula.design.design import Design
 from phyloformula.errors import listing
 from phyloformula.formula.spec import MAIN
@@ -20,14 +19,7 @@ from phyloformula.summaries.display import counted
 from phyloformula.summaries.markup import Code
 
 MOST_NAMED = 8
-# By the name of the covariance's class. Any other is described by the formula alone.
-EVOLUTION = {
-    "Brownian": "Brownian motion",
-    "Pagel": "Brownian motion with Pagel's lambda",
-    "OrnsteinUhlenbeck": "an Ornstein-Uhlenbeck process",
-    "EarlyBurst": "an early burst",
-}
-GIVEN = {"Pedigree": "the additive relationships in the pedigree", "Precision": "the inverse of the precision matrix"}
+
 
 type Pieces = Iterator[str]
 
@@ -88,18 +80,18 @@ def _data(fit: Posterior) -> Pieces:
 
 def _relation(term: RelatedTerm, is_pooled: bool) -> Pieces:
     covariance = term.covariance
-    if isinstance(covariance, Matern) and term.block and not covariance.is_exact:
+    if term.block and covariance.approximation:
         yield from ("The spatial effects of ", Code(term.grouping))
-        yield f" used Vecchia's approximation, with {NEIGHBOURS} neighbours. "
+        yield f" used {covariance.approximation}. "
     if not isinstance(covariance, MatchedCovariance):
         return
-    source, process = covariance.source, EVOLUTION.get(type(covariance).__name__)
+    source, process = covariance.source, covariance.model_of_evolution
     is_tree = source.vcv is not None and source.matrix is None
     yield from ("The effects of ", Code(term.grouping)) if term.block else ["The residuals"]
     if process and (is_tree or covariance.parameters):
         yield f" followed {process} along the tree{'' if is_tree else ' of the matrix'} "
     else:
-        yield f" covaried according to {GIVEN.get(type(source.graph).__name__, 'the matrix')} "
+        yield f" covaried according to {'the matrix' if source.graph is None else source.graph.description} "
     yield Code(source.name)
     facts = [counted(len(source.labels), "tip" if is_tree else "level")]
     if is_tree:
