@@ -62,7 +62,7 @@ def plot_correlations(
         mean, is_clear = mean[np.ix_(order, order)], (lower * upper > 0)[np.ix_(order, order)]
         is_shown = np.tri(len(order), k=-1, dtype=bool) | np.triu(is_clear, 1)
         image = _heat_map(own, np.where(is_shown, mean, np.nan), [labels[place] for place in order])
-        caption(own, x=f"Above the diagonal: only where the {100 * prob:g}% interval excludes 0", title=name)
+        caption(own, x=f"Above the diagonal: only where\nthe {100 * prob:g}% interval excludes 0", title=name)
     bar = figure.colorbar(image, ax=axes, shrink=0.6, ticks=[-1, -0.5, 0, 0.5, 1])
     bar.set_label("Correlation", fontsize=9)
     bar.ax.tick_params(labelsize=8)

@@ -137,6 +137,17 @@ def _y_label(curves: Curves, method: str, options: ConditionalOptions) -> str:
     return "Probability" if response.family.kind == "category" and not parameter else name
 
 
+def _use_log_axis(ax: "Axes") -> None:
+    """Label a log axis with a few plain numbers. matplotlib's own labels overlap on a span of a decade or two."""
+    from matplotlib.ticker import LogLocator, NullFormatter
+
+    low, high = ax.dataLim.intervalx
+    ax.set_xscale("log")
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=9) if high < 300 * low else LogLocator(numticks=6))
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_formatter(NullFormatter())
+
+
 def _share_axes(axes: list["Axes"], columns: int) -> None:
     """Give the panels of one effect the same scales, and label only the outer ones."""
     for name in "xy":
@@ -197,11 +208,11 @@ def conditional_effects(
     for panels, own in zip(groups, axes, strict=True):
         curves = panels[0].curves
         for panel, panel_ax in zip(panels, own, strict=True):
-            if options.get("log") and curves.covariates[curves.effect[0]].levels is None:
-                panel_ax.set_xscale("log")
             _draw_curves(panel_ax, panel, spaghetti)
             if points and is_response and curves.covariates.response.family.kind != "category":
                 _draw_points(panel_ax, panel)
+            if options.get("log") and curves.covariates[curves.effect[0]].levels is None:
+                _use_log_axis(panel_ax)
             canvas.caption(panel_ax, curves.effect[0], _y_label(curves, method, options), panel.title)
         if ax is None:
             _share_axes(own, columns)

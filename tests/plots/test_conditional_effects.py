@@ -160,6 +160,15 @@ def test_refusals(options, message):
         fit_of(FORMULA).conditional_effects(**options)
 
 
+@pytest.mark.parametrize(("low", "high"), [(2000, 2008), (20, 800), (0.3, 3), (0.5, 140), (1, 400), (0.001, 1e7)])
+def test_a_log_axis_has_a_few_labels_whatever_its_span(low, high):
+    figure = fit_of(FORMULA).conditional_effects("w", log=True, points=False, int_conditions={"w": [low, high]})
+    figure.draw_without_rendering()
+    (ax,) = figure.axes
+    labels = [label for label in ax.get_xticklabels(which="both") if label.get_text()]
+    assert 2 <= sum(low <= label.get_position()[0] <= high for label in labels) <= 9
+
+
 def test_a_log_axis_has_evenly_spaced_values():
     (ax,) = fit_of(FORMULA).conditional_effects("w", log=True).axes
     assert ax.get_xscale() == "log"
