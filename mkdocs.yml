@@ -1,12 +1,20 @@
 site_name: phyloformula
 strict: true
+use_directory_urls: false
 theme:
   name: readthedocs
+  highlightjs: false
+  navigation_depth: 2
+extra_css: [manual.css]
+validation: { anchors: warn, omitted_files: warn }
 markdown_extensions:
-  - pymdownx.highlight
+  - attr_list
+  - pymdownx.highlight: { noclasses: true, pygments_style: friendly }
   - pymdownx.superfences
 hooks:
   - docs/.hooks/notebooks.py
+  - docs/.hooks/outputs.py
+  - docs/.hooks/tables.py
 plugins:
   - search
   - mkdocstrings:
@@ -21,7 +29,18 @@ plugins:
             show_root_full_path: false
             show_source: false
 nav:
-  - index.md
+  - Home: index.md
+  - tutorial.md
+  - which-model.md
+  - warnings.md
+  - Worked examples:
+      - animal-model.md
+      - meta-analysis.md
+      - many-traits.md
+      - hosts-and-parasites.md
+      - paths.md
+      - tutorial-r.md
+      - case-studies.md
   - Models:
       - formulas.md
       - families.md
@@ -41,8 +60,6 @@ nav:
       - residuals.md
       - comparison.md
       - signal.md
-      - meta-analysis.md
-      - paths.md
       - plots.md
       - reporting.md
       - saving.md
@@ -50,10 +67,10 @@ nav:
       - r.md
       - coming-from-brms.md
       - brms-features.md
-  - Examples:
-      - case-studies.md
-      - datasets.md
+      - Other packages: other-packages.md
   - Reference:
+      - glossary.md
+      - datasets.md
       - api.md
       - extending.md
       - inference.md

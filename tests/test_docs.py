@@ -13,14 +13,70 @@ from tests.support import ROOT
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 CODE = {page.name: "\n".join(BLOCK.findall(page.read_text(encoding="utf-8"))) for page in PAGES}
+# The site's build runs these pages too.
+SLOW = {"hosts-and-parasites.md"}
 
 
-@pytest.mark.parametrize("page", [name for name, code in CODE.items() if code])
-def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
+def near(value, tolerance):
+    return pytest.approx(value, abs=tolerance)
+
+
+def tutorial(fit, no_tree, size_only, **_):
+    assert list(fit.fixef()["Estimate"])[1:] == near([0.65, -0.18], 0.01)
+    assert no_tree.fixef().loc["polyandrousyes", "Estimate"] < 2 * -0.18
+    assert list(pf.loo_compare(fit, size_only, no_tree)["elpd_diff"]) == near([0, -4, -43], 1)
+    assert list(fit.signal().iloc[0][["Estimate", "Q2.5"]]) == near([0.96, 0.89], 0.015)
+    assert fit.check_residuals()["ok"].all()
+
+
+def animal_model(heritability, **_):
+    assert heritability["with (1|dam)"].mean() == near(0.3, 0.03)
+    assert heritability["without"].quantile(0.025) > 0.4
+
+
+def meta_analysis(fit, **_):
+    assert list(fit.marginal_means("design")["Estimate"]) == near([0.2, 0.5], 0.05)
+    assert fit.heterogeneity().loc["total", "Estimate"] == near(0.7, 0.03)
+    assert fit.prediction_interval("design").loc["field", "P(<0)"] == near(0.2, 0.03)
+
+
+def many_traits(fit, covered, **_):
+    assert fit.correlations("species", "Q2.5").loc["size", "lifespan"] > 0
+    assert fit.correlations("species", "Q97.5").loc["size", "growth"] < 0
+    assert covered.mean() > 0.9
+
+
+def hosts_and_parasites(fit, **_):
+    assert fit.signal().loc["host:louse", "Q2.5"] > 0.45
+
+
+def paths(fit, **_):
+    _, indirect, total = fit.paths().loc["polyandry", "egg"]["Estimate"]
+    assert indirect / total == near(1 / 3, 0.05)
+
+
+# What a page's prose says of its results. Each check is given the page's variables.
+CLAIMS = {
+    "tutorial.md": tutorial,
+    "animal-model.md": animal_model,
+    "meta-analysis.md": meta_analysis,
+    "many-traits.md": many_traits,
+    "hosts-and-parasites.md": hosts_and_parasites,
+    "paths.md": paths,
+}
+
+
+@pytest.mark.parametrize(
+    "page", [pytest.param(name, marks=[pytest.mark.long] if name in SLOW else []) for name in CODE if CODE[name]]
+)
+def test_the_code_on_a_page_runs_and_gives_what_the_page_says(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     script = tmp_path / "page.py"
     script.write_text(CODE[page], encoding="utf-8")
-    assert runpy.run_path(str(script))["pf"] is pf
+    variables = runpy.run_path(str(script))
+    assert variables["pf"] is pf
+    if page in CLAIMS:
+        CLAIMS[page](**variables)
 
 
 def test_the_quickstart_prints_a_converged_fit():
