@@ -19,6 +19,7 @@ def _pointer_to(element: Any) -> Any:
     return at
 
 
+# `NativeKernel` names these in the source that it generates.
 float64_at = _pointer_to(types.float64)
 int64_at = _pointer_to(types.int64)
 
