@@ -25,7 +25,7 @@ from phyloformula.priors.parameter import Naming
 NOISE_SHARE = 0.5
 
 
-class Prior(NamedTuple):
+class FactorPrior(NamedTuple):
     loadings: Array  # (effects, factors), for the factors of all layers
     factor_steps: Array  # (nodes, factors)
     own_steps: Array  # (nodes, effects)
@@ -84,7 +84,7 @@ class FactorField(TreeField):
         weights = {naming: rows.precision[naming, naming] for naming in self.attachments}
         return self._diagonals(weights), self.gather_information(rows.information)
 
-    def _prior(self, values: Values) -> Prior:
+    def _prior(self, values: Values) -> FactorPrior:
         process, loadings, owns, variance = self.process(values), [], [], 0.0
         for block in self.blocks:
             assert block.factors is not None
@@ -98,9 +98,9 @@ class FactorField(TreeField):
         is_own_factor = layer_of[:, None] == np.repeat(range(len(self.layers)), self._ranks)
         own_steps = steps * ops.take(ops.stack(owns, 0), layer_of, 0)
         carry = ops.concatenate([process.carry, *below])
-        return Prior(ops.concatenate(loadings), steps * (1.0 * is_own_factor), own_steps, carry, variance)
+        return FactorPrior(ops.concatenate(loadings), steps * (1.0 * is_own_factor), own_steps, carry, variance)
 
-    def _factors(self, prior: Prior, precision: Array, information: Array) -> passes.TreeGaussian:
+    def _factors(self, prior: FactorPrior, precision: Array, information: Array) -> passes.TreeGaussian:
         rank, loadings, size = sum(self._ranks), prior.loadings, len(self.parent)
         precision, information = ops.take(precision, self._seen, 0), ops.take(information, self._seen, 0)
         shape = len(self._seen), len(self.slots)
@@ -114,11 +114,11 @@ class FactorField(TreeField):
             self.parent, prior.factor_steps[:, :, None] * np.eye(rank), prior.carry, matrices, vectors
         )
 
-    def _own(self, prior: Prior, precision: Array, information: Array, shared: Array) -> passes.Columns:
+    def _own(self, prior: FactorPrior, precision: Array, information: Array, shared: Array) -> passes.Columns:
         left = information - precision * shared
         return passes.Columns(self.parent, prior.own_steps, prior.carry, precision, left, len(self.slots))
 
-    def _draw(self, prior: Prior, precision: Array, information: Array, noise: Array) -> tuple[Effects, Array]:
+    def _draw(self, prior: FactorPrior, precision: Array, information: Array, noise: Array) -> tuple[Effects, Array]:
         rank = sum(self._ranks)
         factors, density = passes.transport(self._factors(prior, precision, information), noise[:, :rank])
         shared = product(factors, prior.loadings.T, (len(self.parent), rank, len(self.slots)))
