@@ -105,7 +105,9 @@ def exact_integrals(design: Design, wanted: list[Likelihood], training: np.ndarr
         else holding_out(rewritten, training, [response.name for response in design.responses])
     )
     found = []
-    for field in (field for field in plan_fields(seen) if field.role == "integrated"):
+    for field in plan_fields(seen):
+        if field.role != "integrated":
+            continue
         own = [number for number, likelihood in enumerate(seen.likelihoods) if id(likelihood) in map(id, field.exact)]
         left_out = [
             rewritten.likelihoods[number] for number in own if id(design.likelihoods[number]) in map(id, wanted)

@@ -75,7 +75,7 @@ def loo(
     (elpd, influence, lppd), (method, note) = _estimate(fit, responses, rows, integrate)
     is_bad = influence > threshold
     if is_bad.any() and reloo:
-        elpd[is_bad] = np.concatenate(refitter.score(rows[is_bad, None], responses))  # type: ignore[arg-type]
+        elpd[is_bad] = np.concatenate(refitter.score(list(rows[is_bad, None]), responses))
         note = f"{note} Rows that were refitted: {is_bad.sum():,}.".strip()
     elif is_bad.any():
         warn(

@@ -97,7 +97,9 @@ def quantile_residuals(fit: Posterior, names: list[str], ndraws: int, rng: np.ra
     for group in groups:
         responses = [response for likelihood in group.likelihoods for response in likelihood.responses]
         complete = scored_rows(fit, [response.name for response in responses])
-        for response in (response for response in responses if response.name in names):
+        for response in responses:
+            if response.name not in names:
+                continue
             observed = design.rows.observed[response.name]
             kept = np.isin(observed.positions, complete) & (observed.weights > 0)
             rows, units = observed.positions[kept], group.units(len(design.frame))

@@ -50,7 +50,9 @@ class Refit:
     def check(self) -> None:
         """Refuse a refit whose rows leave a coefficient with a flat prior unknown."""
         design = self.part.design
-        require_plain_series([each for each in design.likelihoods if each.responses[0].name in self.responses])
+        require_plain_series(
+            [likelihood for likelihood in design.likelihoods if likelihood.responses[0].name in self.responses]
+        )
         try:
             require_posterior(replace(design, frame=design.frame.take(self.training)))
         except PhyloformulaError as error:
@@ -61,7 +63,7 @@ class Refit:
         from phyloformula.inference.sampling import sample
 
         design = self.part.design
-        if any(each.residual_term for each in design.likelihoods):
+        if any(likelihood.residual_term for likelihood in design.likelihoods):
             return self._run_on_fewer_rows()
         design = with_error_effects(design)
         held_out = with_series_held_out(design, self.training, self.responses)
@@ -71,7 +73,7 @@ class Refit:
         return log_mean_density(refit, integration, self.rows), convergence_problems(refit)
 
     def _run_on_fewer_rows(self) -> tuple[Floats, list[str]]:
-        """Rows whose residuals are correlated cannot be switched off one by one, so they become new data."""
+        """Refit without the held-out rows and predict them as new data: correlated rows cannot be switched off."""
         from phyloformula.inference.sampling import sample
 
         whole, data = self.part.design, self.part.data

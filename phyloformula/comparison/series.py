@@ -133,8 +133,9 @@ class HeldOutSeries(Likelihood):
         for row in reversed(order):
             if previous[row] >= 0 and (is_followed[row] or not is_held_out[row]):
                 is_followed[previous[row]] = True
-        for row in (row for row in order if is_held_out[row]):
-            guess[row] = guess[previous[row]] if previous[row] >= 0 else seen.mean()
+        for row in order:
+            if is_held_out[row]:
+                guess[row] = guess[previous[row]] if previous[row] >= 0 else seen.mean()
         is_gap, key = is_held_out & is_followed, Naming(response.name).name("Yheld")
         names = tuple(f"{key}[{row + 1}]" for row in np.flatnonzero(is_gap))
         spread = np.std((guess - guess[previous])[previous >= 0]) or seen.std() or 1.0

@@ -70,7 +70,9 @@ def has_rescor(plans: Sequence[ResponsePlan], choice: bool | None) -> bool:
 
 def unseen_pairs(likelihoods: Sequence[Likelihood]) -> str:
     """Describe the responses with correlated residuals that no row has together; blank if there are none."""
-    for likelihood in (own for own in likelihoods if isinstance(own, Correlated)):
+    for likelihood in likelihoods:
+        if not isinstance(likelihood, Correlated):
+            continue
         gappy = {own.name: own.imputation for own in likelihood.responses if own.imputation}
         pairs = [
             f"{one} and {other}"

@@ -128,7 +128,9 @@ def _group_variances(design: Design) -> Iterator[Variance]:
 
 def _residual_variances(design: Design) -> Iterator[Variance]:
     for likelihood in design.likelihoods:
-        for response in (response for response in likelihood.responses if MAIN in response.predictors):
+        for response in likelihood.responses:
+            if MAIN not in response.predictors:
+                continue
             effect = response.predictors[MAIN].naming, INTERCEPT
             rows = np.arange(len(design.rows.observed[response.name].frame))
             sigma = _additive_sigma(design, response)

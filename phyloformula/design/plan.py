@@ -140,9 +140,10 @@ def _plan_response(name: str, spec: ResponseSpec, family: Family, columns: Seque
     dot = [column for column in columns if column not in on_the_left]
     nonlinear = read_nonlinear(spec.formulas)
     nlpars = {used for formula in nonlinear.values() for used in uses(formula)}
-    for node in walk(spec.formulas[MAIN].right) if MAIN not in nonlinear else ():
-        if isinstance(node, Name) and node.name in spec.formulas and node.name not in columns:
-            raise node.error(f"{node} is a parameter and not a column. For a non-linear formula, add nl = TRUE.")
+    if MAIN not in nonlinear:
+        for node in walk(spec.formulas[MAIN].right):
+            if isinstance(node, Name) and node.name in spec.formulas and node.name not in columns:
+                raise node.error(f"{node} is a parameter and not a column. For a non-linear formula, add nl = TRUE.")
     predictors = {
         parameter: _plan_predictor(formula, dot, parameter in nlpars)
         for parameter, formula in spec.formulas.items()
@@ -182,7 +183,9 @@ def _addition_calls(spec: ResponseSpec, family: Family) -> dict[str, Call]:
 def _kinds_of(term: algebra.Term) -> set[type[Term]]:
     kinds = set()
     for variable in term:
-        for node in () if is_group_term(variable) else walk(variable):
+        if is_group_term(variable):
+            continue
+        for node in walk(variable):
             if isinstance(node, Call) and node.name in ABSENT:
                 raise node.error(f"{node.name}() is not supported here. {ABSENT[node.name]}")
             if isinstance(node, Call) and node.name in KINDS and (node is variable or KINDS[node.name].may_be_nested):

@@ -302,7 +302,9 @@ def _affine_moves(response: Response, found: Mapping[Naming, list[Column]], stat
         return means[1][MAIN] - means[0][MAIN]
 
     columns = []
-    for naming in (nlpar for nlpar in nlpars if response.nonlinear.is_affine([nlpar.nlpar], dpars)):
+    for naming in nlpars:
+        if not response.nonlinear.is_affine([naming.nlpar], dpars):
+            continue
         if np.allclose(own := slope(naming, 0), slope(naming, 1), rtol=1e-9, atol=0) and np.isfinite(own).all():
             columns += [column._replace(values=column.values * own) for column in found[naming] if own.any()]
     if columns:

@@ -185,7 +185,9 @@ class Ancestry:
             found[block.key] = np.array(
                 [[at == (naming, coef) for at in block.columns] for naming in self.namings], float
             )
-            for loading in self.design.rows.loadings[block.key] if coef is None else ():
+            if coef is not None:
+                continue
+            for loading in self.design.rows.loadings[block.key]:
                 if loading.naming in self.namings:
                     means = self._row_shares @ loading.matrix
                     found[block.key][self.namings.index(loading.naming), loading.columns] += means

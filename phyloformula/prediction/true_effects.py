@@ -38,8 +38,12 @@ def sampling_variances(part: Posterior, response: Response) -> Floats:
     design, observed = part.design, part.design.rows.observed[response.name]
     constants = part.sampled.at(np.arange(1), with_effects=False)
     variances = np.zeros(len(observed.frame)) + observed.data.get("se", 0) ** 2 + observed.data.get(ERRORS, 0) ** 2
-    for block in (block for block in design.blocks if is_sampling_error(design, block)):
-        for loading in (loading for loading in design.rows.loadings[block.key] if loading.naming.resp == response.name):
+    for block in design.blocks:
+        if not is_sampling_error(design, block):
+            continue
+        for loading in design.rows.loadings[block.key]:
+            if loading.naming.resp != response.name:
+                continue
             scaled = loading.matrix @ block.factor(constants)[0, list(loading.columns)]
             variances += (scaled**2).sum(axis=1) * block.covariance.variances({})[loading.codes]
     if has_known_residuals(design, response) and (term := design.likelihood_for(response).residual_term):

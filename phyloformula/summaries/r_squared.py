@@ -119,7 +119,7 @@ class VaryingCoefficient(NamedTuple):
         terms, encoded = chunk.context.design.predictors[self.naming].terms, chunk.context.rows.terms[self.naming]
         predicted = terms[0].contribute(self.predictors, values)
         predicted = predicted + sum(terms[i].contribute(encoded[i], values)[..., self.rows] for i in self.special)
-        return predicted + above + errors, errors  # type: ignore[return-value]
+        return predicted + above + errors, np.asarray(errors)
 
 
 def r2_levels(fit: Posterior, *, resp: Any = None, ndraws: int | None = None) -> pd.DataFrame:
@@ -175,7 +175,9 @@ def _levels(chunk: Chunk, request: PredictionRequest) -> dict[str, VaryingCoeffi
     design, levels = chunk.context.design, {}
     blocks = [block for block in design.blocks if len(block.spec.members) == 1]
     for block in blocks:
-        for effect in (column for column in block.columns if column[0].resp in request.responses):
+        for effect in block.columns:
+            if effect[0].resp not in request.responses:
+                continue
             peers = [peer for peer in blocks if effect in peer.columns]
             alike = [peer for peer in peers if peer is block or are_alike(block, peer, design.frame)]
             if alike[0] is block:

@@ -37,7 +37,9 @@ def require_supported(spec: GroupSpec) -> GroupSpec:
     if len(spec.members) > 1 and covariance_variables(spec.options.get("cov")):
         raise spec.options["cov"].error("Under mm(), a covariance cannot read the data. Name a matrix in data2.")
     for variable in variables_of(spec.effects.terms):
-        for node in (inner for inner in walk(variable) if isinstance(inner, Call)):
+        for node in walk(variable):
+            if not isinstance(node, Call):
+                continue
             if node.name in KINDS:
                 raise node.error(f"{node.name}() is not supported inside a group term. Use the variable itself there.")
             if node.name == "mmc" and (len(spec.members) == 1 or len(node.operands) != len(spec.members)):

@@ -119,9 +119,12 @@ class Products(Term):
     def variables(terms: Sequence[algebra.Term]) -> list[Node]:
         found: list[Node] = []
         for node in variables_of(tuple(terms)):
-            arithmetic = Arithmetic.read(node, _is_special) if _has_special(node) else None
-            found += [node] if arithmetic is None else arithmetic.variables
-            for term in _calls(arithmetic) if arithmetic else ():
+            if not _has_special(node):
+                found.append(node)
+                continue
+            arithmetic = Arithmetic.read(node, _is_special)
+            found += arithmetic.variables
+            for term in _calls(arithmetic):
                 found += _variables_of_call(term)
         return found
 
