@@ -15,4 +15,4 @@ formula = pf.bf(f"mvbind({', '.join(traits)}) | mi() ~ 1 + (1|p|gr(species, cov 
 fit = pf.brm(formula, data, data2={"A": pf.vcv(tree, corr=True)}, seed=1)
 correlations = fit.var_corr().loc["species", "cor"]
 print(correlations, fit.signal().head(2 * len(traits)), sep="\n\n")
-fit.plot_estimates("^cor_", regex=True).savefig("mammals.png", dpi=200)
+fit.plot_correlations().savefig("mammals.png", dpi=200)

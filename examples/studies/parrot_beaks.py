@@ -13,4 +13,4 @@ right = "cmass + (1|p|gr(Phylo, cov = A))"
 formula = pf.bf(f"mvbind(cbeak_width, cbeak_depth) ~ {right}", f"sigma ~ {right}") + pf.set_rescor(True)
 fit = pf.brm(formula, data, data2={"A": pf.vcv(tree, corr=True)}, seed=1)
 print(fit.report())
-fit.plot_estimates("cor_", regex=True).savefig("parrot_beaks.png", dpi=200)
+fit.plot_correlations().savefig("parrot_beaks.png", dpi=200)

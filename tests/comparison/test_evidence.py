@@ -200,6 +200,7 @@ def birds(scale=1.0):
     return model, matrix, np.log(integrate.trapezoid(integrate.trapezoid(joint, sigmas), sds))
 
 
+@long
 def test_a_loaded_tree_sample_gives_the_mean_of_the_quadratures(tmp_path):
     (model, one, first), (_, other, second) = birds(), birds(0.3)
     pooled = pf.Model(model.formula, model.data, prior=model.priors, data2={"A": [one, other]})

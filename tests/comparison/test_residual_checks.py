@@ -85,6 +85,7 @@ def test_checks_are_calibrated_under_a_true_model(formula, family, repeats):
     assert stats.kstest(np.concatenate(residuals), "uniform").pvalue > 0.01
 
 
+@pytest.mark.long
 def test_the_tree_test_is_calibrated_without_signal():
     from phyloformula.comparison.quantile_residuals import Residuals
     from phyloformula.comparison.residual_tests import along_tree
