@@ -25,9 +25,9 @@ def tips(count, repeats=1):
     return load
 
 
-def brms(target=100, iter=2000):
-    """One chain. Where brms's default length would take minutes, `iter` is less."""
-    return Peer("brms", target, {"iter": iter})
+def brms(target=100, iter=2000, chains=1):
+    """Where brms's default length would take minutes, `iter` is less."""
+    return Peer("brms", target, {"iter": iter, "chains": chains})
 
 
 def mixed(fixed, *terms, family="gaussian"):
@@ -165,7 +165,7 @@ STRUCTURES = [
         data.lip_cancer,
         "observed ~ scale(outdoor) + offset(log(expected)) + car(W, gr = district)",
         "family = poisson",
-        (brms(20),),
+        (brms(20, chains=4),),
     ),
     Case(
         "correlated_errors",

@@ -6,7 +6,7 @@ import phyloformula as pf
 from benchmarks import data, simulate
 from benchmarks.cases import PHYLO
 from benchmarks.ours import SEED, load_modules, timed
-from benchmarks.processes import in_new_process, released_package, watch_memory
+from benchmarks.processes import in_new_process, in_release, watch_memory
 
 SETTINGS = {"seed": SEED, "chains": 2, "iter": 1000, "cores": 1, "progress": False}
 
@@ -54,7 +54,7 @@ def run(job, count):
 def measure():
     for job, (title, count, count_before) in JOBS.items():
         seconds, peak = in_new_process("many_fits", "run", job.__name__, count)
-        before, _ = in_new_process("many_fits", "run", job.__name__, count_before, package=released_package())
+        before, _ = in_release("many_fits", "run", job.__name__, count_before)
         yield {
             "Job": title,
             "Seconds a fit": seconds,

@@ -37,6 +37,12 @@ def in_new_process(module, function, *arguments, package=ROOT, **environment):
     return json.loads(subprocess.check_output(command, env=os.environ | ONE_THREAD | paths | environment))
 
 
+def in_release(module, function, *arguments):
+    """As `in_new_process`, on version 0.2.0. It needs a cache of its own, since it cannot read our kernels."""
+    flags = f"base_compiledir={WORK / 'release-cache'}"
+    return in_new_process(module, function, *arguments, package=released_package(), PYTENSOR_FLAGS=flags)
+
+
 def watch_memory():
     """Return a list that fills with this process's sizes in GB. The system's own peak would count the parent's."""
     sizes, process = [], psutil.Process()

@@ -6,7 +6,7 @@ from scipy.linalg import eigh
 
 from benchmarks.ours import SEED, run_ours, seconds_to_reach, timed
 from benchmarks.peers import run_peer
-from benchmarks.processes import in_new_process, released_package
+from benchmarks.processes import in_new_process, in_release
 
 LAPLACE = ("TMB", "glmmTMB")
 ENOUGH_DRAWS = 1000
@@ -15,7 +15,7 @@ ENOUGH_DRAWS = 1000
 def run_any_peer(peer, case, reuse):
     match peer.name:
         case "version 0.2.0":
-            return in_new_process("ours", "run_short_chains", case.name, peer.options, package=released_package())
+            return in_release("ours", "run_short_chains", case.name, peer.options)
         case "one term alone":
             return run_ours(replace(case, **peer.options))
         case "eigendecomposition":

@@ -1,4 +1,4 @@
-# One chain of brms through CmdStan. Only Stan's own process is timed, and not R's writing or reading.
+# brms through CmdStan. Only Stan's own process is timed, and not R's writing or reading.
 job <- jsonlite::fromJSON("job.json")
 source(file.path(job$scripts, "job.R"))
 library(brms)
@@ -13,9 +13,8 @@ if (job$iter == 0) {
   write_record(compiling = compiling)
   quit()
 }
-chains <- if (is.null(job$chains)) 1 else job$chains
 seconds <- child_seconds(
-  fit <- brm(fit = compiled, chains = chains, cores = 1, iter = job$iter, seed = job$seed, refresh = 0)
+  fit <- brm(fit = compiled, chains = job$chains, cores = 1, iter = job$iter, seed = job$seed, refresh = 0)
 )
 # What brms's summary() reports.
 unreported <- "^(r_|s_|z|rcar|Ymi|Xme|Intercept|lp__|lprior|sdb_|hs_local)"
