@@ -64,7 +64,8 @@ class FactorField(TreeField):
 
     def no_sites(self) -> Sites:
         """A node's precision is only a diagonal here."""
-        return Sites(*np.zeros((2, len(self.parent), len(self.slots))), {})
+        zeros = np.zeros((len(self.parent), len(self.slots)))
+        return Sites(zeros, zeros, {})
 
     def _diagonals(self, weights: Mapping[Naming, Array]) -> Array:
         """Sum the rows' precisions into each effect's own at each node: (nodes, effects)."""

@@ -141,7 +141,9 @@ class Settable(NamedTuple):
         owners, rows = scale_owners(design), {}
         for naming in (naming for field in fields if field.role == "leading" for naming in field.site_namings):
             size, scales = len(design.rows.observed[naming.resp].frame), len(followed_scales(owners, naming))
-            rows[naming] = MovingSites(*np.zeros((3, size)), np.ones(size), np.zeros((scales, size)))
+            rows[naming] = MovingSites(
+                np.zeros(size), np.zeros(size), np.zeros(size), np.ones(size), np.zeros((scales, size))
+            )
         trailing = {each.key: each.no_sites() for each in fields if each.role == "trailing"}
         return cls(Motion(*np.zeros((2, max(1, len(owners))))), rows, trailing)
 

@@ -130,7 +130,7 @@ class TreeField(Field):
 
     def _row_classes(self, state: State) -> tuple[list[RowClasses], Array]:
         """Return the classes of the rows, and the nodes' information."""
-        classes, slopes = [], {}
+        classes, slopes = list[RowClasses](), dict[Naming, Array]()
         for form in filter(None, (likelihood.normal_form(state) for likelihood in self.exact)):
             classes.append(RowClasses.of(form, self.attachments, len(self.parent)))
             slopes |= form.slopes(state.linear, len(classes[-1].matrices.patterns))
