@@ -17,6 +17,10 @@ CODE = {page.name: "\n".join(BLOCK.findall(page.read_text(encoding="utf-8"))) fo
 SLOW = {"hosts-and-parasites.md"}
 
 
+def text_of(page):
+    return (ROOT / "docs" / page).read_text(encoding="utf-8")
+
+
 def near(value, tolerance):
     return pytest.approx(value, abs=tolerance)
 
@@ -86,5 +90,20 @@ def test_the_quickstart_prints_a_converged_fit():
 
 
 def test_every_public_name_is_in_the_reference():
-    listed = re.findall(r"^::: \S+\.(\w+)$", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), re.MULTILINE)
+    listed = re.findall(r"^::: \S+\.(\w+)$", text_of("api.md"), re.MULTILINE)
     assert sorted(listed) == sorted(pf.__all__)
+
+
+def test_the_words_that_the_manual_quotes_are_in_the_warnings():
+    sources = [path.read_text(encoding="utf-8") for path in (ROOT / "phyloformula").rglob("*.py")]
+    quoted = re.findall(r'"([^"`]+ [^"`]+)"', re.sub(r"`.*?`", "", text_of("warnings.md")))
+    phrases = {part.strip() for quote in quoted for part in quote.split("...")}
+    joined = re.sub(r'"\n +f?"', "", "".join(sources))  # a long message is several literals
+    assert len(phrases) > 30
+    assert [phrase for phrase in phrases if phrase not in joined] == []
+
+
+def test_the_files_that_hold_the_methods_exist():
+    named = re.findall(r"`([\w/]+\.py)`", text_of("inference.md"))
+    assert len(named) > 30
+    assert [name for name in named if not any((ROOT / "phyloformula").rglob(name))] == []

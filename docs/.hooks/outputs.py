@@ -6,6 +6,7 @@ import html
 import io
 import re
 import tempfile
+import textwrap
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,6 +20,7 @@ from mkdocs.structure.pages import Page
 BLOCK = re.compile(r"^```python\n(.*?)^```\n", re.MULTILINE | re.DOTALL)
 SCREEN_DPI = 100
 MOST_ROWS = 14
+LONGEST_TABLE_LINE = 200  # anything longer is prose
 
 
 def run_block(code: str, namespace: dict[str, Any]) -> tuple[str, Any]:
@@ -50,12 +52,12 @@ def on_page_markdown(markdown: str, page: Page, config: MkDocsConfig, files: Fil
         printed, value = run_block(block[1], namespace)
         is_picture = isinstance(value, Figure)
         if text := (printed + ("" if is_picture else as_text(value))).rstrip():
-            yield f'<pre class="output"><code>{html.escape(text)}</code></pre>'
+            lines = [textwrap.fill(line, 110) if len(line) > LONGEST_TABLE_LINE else line for line in text.split("\n")]
+            yield f'<pre class="output"><code>{html.escape("\n".join(lines))}</code></pre>'
         if is_picture:
             picture = io.BytesIO()
             value.savefig(picture, format="png", dpi=1.5 * SCREEN_DPI)
-            line = markdown.count("\n", 0, block.start()) + 1
-            path = f"pictures/{page.file.name}-{line}.png"
+            path = f"pictures/{page.file.name}-{markdown.count('\n', 0, block.start()) + 1}.png"
             files.append(File.generated(config, path, content=picture.getvalue()))
             width = round(value.get_figwidth() * SCREEN_DPI)
             yield f"[![The picture that this code draws]({path}){{ width={width} }}]({path})"
