@@ -28,6 +28,7 @@ plugins:
             show_root_heading: true
             show_root_full_path: false
             show_source: false
+            show_bases: false
 nav:
   - Home: index.md
   - tutorial.md
