@@ -51,8 +51,9 @@ def mcmcglmm_and_tmb(model, target=20, seconds=15):
     return mcmcglmm(model, target, seconds), tmb(model)
 
 
-def release(target, iter):
-    return Peer("version 0.2.0", target, {"chains": 1, "iter": iter})
+def release(target, iter=None):
+    """At its defaults, or one chain of `iter` where those would take minutes."""
+    return Peer("version 0.2.0", target, {"chains": 1, "iter": iter} if iter else {})
 
 
 def one_term(formula):
@@ -203,7 +204,7 @@ STRUCTURES = [
         data.phoible,
         f"p ~ 1 + {PHYLO} + (1|gr(phylo, cov = matern(longitude, latitude)))",
         PHOIBLE,
-        (release(10, 1_900),),
+        (release(10),),
     ),
     Case(
         "fleas",

@@ -14,6 +14,8 @@ ENOUGH_DRAWS = 1000
 
 def run_any_peer(peer, case, reuse):
     match peer.name:
+        case "version 0.2.0" if not peer.options:
+            return in_release("ours", "run_with_memory", case.name)
         case "version 0.2.0":
             return in_release("ours", "run_short_chains", case.name, peer.options)
         case "one term alone":
