@@ -17,7 +17,8 @@ is_there <- function(name) nzchar(system.file(package = name)) && utils::package
 absent <- Filter(Negate(is_there), names(needed))
 if (length(absent)) {
   repositories <- getOption("repos")
-  utils::install.packages(absent, repos = replace(repositories, repositories == "@CRAN@", "https://cloud.r-project.org"))
+  repositories[repositories == "@CRAN@"] <- "https://cloud.r-project.org"
+  utils::install.packages(absent, repos = repositories)
 }
 
 package <- file.path(tempfile(), "phyloformula")

@@ -30,9 +30,9 @@ STATISTICS = {
 NUGGET = 1.0
 
 
-def fingerprint(model: Model, sample_prior: str) -> str:
+def fingerprint(model: Model) -> str:
     """Return a text that changes with the formula, the data, the priors or the trees."""
-    return f"{inputs_digest(parts_of(model))} {sample_prior}"
+    return inputs_digest(parts_of(model))
 
 
 def sample(model: Model, settings: Mapping[str, Any]) -> Fit:

@@ -87,7 +87,8 @@ as_stanfit <- function(draws, columns, chains, contents = list(), settings = lis
       sampler_params = own[names(own) != "lp__"], adaptation_info = "",
       args = list(sampler_t = "NUTS(diag_e)", chain_id = chain, control = control),
       elapsed_time = c(warmup = 0, sample = (contents$seconds %||% 0) / chains),
-      mean_pars = vapply(values[seq_along(columns)], sum, 0, USE.NAMES = FALSE) / count, mean_lp__ = mean(own$lp__ %||% 0)
+      mean_pars = vapply(values[seq_along(columns)], sum, 0, USE.NAMES = FALSE) / count,
+      mean_lp__ = mean(own$lp__ %||% 0)
     )
   })
   stems <- sub("\\[.*", "", names)
@@ -101,7 +102,8 @@ as_stanfit <- function(draws, columns, chains, contents = list(), settings = lis
     n_flatnames = length(names)
   ))
   arguments <- lapply(seq_len(chains), function(chain) {
-    c(run, list(chain_id = chain, seed = settings$seed, method = "sampling", algorithm = contents$sampler, control = control))
+    sampler <- list(method = "sampling", algorithm = contents$sampler, control = control)
+    c(run, sampler, list(chain_id = chain, seed = settings$seed))
   })
   rstan_class <- function(name) methods::getClass(name, where = asNamespace("rstan"))
   model <- methods::new(
@@ -119,7 +121,7 @@ as_stanfit <- function(draws, columns, chains, contents = list(), settings = lis
   )
 }
 
-variable_dims <- function(names) if (length(names) == 1 && !grepl("[", names, fixed = TRUE)) integer() else length(names)
+variable_dims <- function(names) if (any(grepl("[", names, fixed = TRUE))) length(names) else integer()
 
 # Compares brms's log-likelihood with ours at a few draws. Where brms's R functions cannot compute it, the linear
 # predictors are compared instead.

@@ -36,7 +36,8 @@ cross_validate <- function(criterion, arguments, compare) {
     fit <- fits[[i]]
     if (!is.null(fit$criteria[[criterion]]) && !length(arguments)) next
     is_plain <- !is_ours(fit) || (criterion != "kfold" && any(LOG_LIK_ARGUMENTS %in% names(arguments)))
-    fits[[i]]$criteria[[criterion]] <- if (is_plain) in_brms(fit, names(fits)[i]) else python_criterion(fit, criterion, arguments)
+    result <- if (is_plain) in_brms(fit, names(fits)[i]) else python_criterion(fit, criterion, arguments)
+    fits[[i]]$criteria[[criterion]] <- result
   }
   # brms names the stored results, and compares them.
   from_brms("compute_loolist")(fits, criterion, compare = compare)
@@ -50,9 +51,10 @@ python_criterion <- function(fit, criterion, given) {
   ignored <- c(names(defaults), HOW_TO_COMPUTE, STAN_ARGUMENTS, "silent", "backend", "save_psis", "use_stored")
   arguments <- given[setdiff(names(given), ignored)]
   if (criterion == "kfold") arguments <- with_brms_folds(fit, arguments)
+  if (criterion != "waic") arguments$cores <- given[["cores"]] %||% getOption("mc.cores")
   found <- python(
     "cross_validate",
-    fit = python_fit(fit), method = criterion, arguments = lapply(c(arguments, list(cores = given[["cores"]])[criterion != "waic"]), encode_argument),
+    fit = python_fit(fit), method = criterion, arguments = lapply(arguments, encode_argument),
     progress = shows_progress(given)
   )
   result <- as_loo_result(found, criterion, ndraws(fit))
@@ -83,7 +85,7 @@ with_brms_folds <- function(fit, arguments) {
 as_loo_result <- function(found, criterion, ndraws) {
   elpd <- as.vector(found$elpd)
   pointwise <- cbind(elpd, as.vector(found$p), -2 * elpd)
-  colnames(pointwise) <- c(paste0(c("elpd_", "p_"), criterion), if (criterion == "waic") "waic" else paste0(criterion, "ic"))
+  colnames(pointwise) <- paste0(c("elpd_", "p_", ""), criterion, c("", "", if (criterion == "waic") "" else "ic"))
   estimates <- cbind(Estimate = colSums(pointwise), SE = sqrt(length(elpd) * apply(pointwise, 2, stats::var)))
   result <- structure(list(estimates = estimates, pointwise = pointwise), note = found$note)
   if (criterion == "kfold") {

@@ -100,7 +100,10 @@ as_mgcv_reads <- function(formula) {
     for (i in which(!nzchar(argument_names(x)))[-1]) {
       if (call_name(x[[i]]) %in% c("*", "+", "/")) {
         first <- str2lang(attr(stats::terms(stats::reformulate(as_text(x[[i]]))), "term.labels")[1])
-        warning("mgcv reads ", as_text(x[[i]]), " in ", as_text(x), " as ", as_text(first), ". For a product, use `by` or I().", call. = FALSE)
+        warning(
+          "mgcv reads ", as_text(x[[i]]), " in ", as_text(x), " as ", as_text(first), ". For a product, use `by`.",
+          call. = FALSE
+        )
         x[[i]] <- first
       }
     }

@@ -16,8 +16,8 @@ use <- function(owner, name, arguments, call = TRUE) {
   arguments <- lapply(arguments, encode_argument)
   found <- python(
     "use",
-    owner = owner, name = name, arguments = unname(arguments[!is_named]), named = if (any(is_named)) arguments[is_named],
-    call = call, progress = shows_progress()
+    owner = owner, name = name, arguments = unname(arguments[!is_named]),
+    named = if (any(is_named)) arguments[is_named], call = call, progress = shows_progress()
   )
   if (identical(found, list(r_kind = "method"))) function(...) use(owner, name, list(...)) else decode(found)
 }
@@ -67,7 +67,7 @@ average_models <- function(x, ..., model_names = NULL) {
 
 python_object <- function(x) {
   box <- .subset2(x, "box")
-  if (reticulate::py_is_null_xptr(box)) refuse("This result did not outlast its R session. Compute it again from the fit.")
+  if (reticulate::py_is_null_xptr(box)) refuse("This result is from an earlier R session. Compute it again.")
   box$value
 }
 

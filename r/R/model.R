@@ -17,8 +17,8 @@ with_shell <- function(request) {
     for (name in model$gaps) filled[[name]][is.na(data[[name]])] <- data[[name]][which.min(xtfrm(data[[name]]))]
     model$shell <- brms::brm(
       model$formula, with_copies(filled, model$copies),
-      prior = prior, data2 = c(data2, model$placeholders), knots = request$knots, sample_prior = request$sample_prior, empty = TRUE,
-      backend = "rstan", algorithm = "sampling", threads = NULL, opencl = NULL, file_refit = "never"
+      prior = prior, data2 = c(data2, model$placeholders), knots = request$knots, sample_prior = request$sample_prior,
+      empty = TRUE, backend = "rstan", algorithm = "sampling", threads = NULL, opencl = NULL, file_refit = "never"
     )
     for (name in model$gaps) model$shell$data[is.na(data[rownames(model$shell$data), name]), name] <- NA
     model
@@ -62,10 +62,8 @@ python_model <- function(request, stand_in) {
     prior = encode_priors(request$prior), earlier_prior = encode_priors(request$earlier_prior)
   )
   computed <- unlist(built$computed)
-  list(
-    model = built$model,
-    computed = stats::setNames(Map(stats::makepredictcall, values[[1]][computed], expressions[computed]), texts[computed])
-  )
+  calls <- Map(stats::makepredictcall, values[[1]][computed], expressions[computed])
+  list(model = built$model, computed = stats::setNames(calls, texts[computed]))
 }
 
 recycled <- function(request) rep_len(request$data2, length(request$data))
@@ -101,7 +99,9 @@ group_columns <- function(fit) {
   c(unlist(strsplit(groups, ":", fixed = TRUE)), area_columns(fit$formula))
 }
 
-area_columns <- function(formula) unlist(lapply(find_calls(formula, "car"), function(x) all.vars(match.call(car, x)$gr)))
+area_columns <- function(formula) {
+  unlist(lapply(find_calls(formula, "car"), function(x) all.vars(match.call(car, x)$gr)))
+}
 
 # Returns the contrasts that are not R's defaults, whether they are attached to a factor or set in options().
 special_contrasts <- function(texts, values, frame, rows) {
@@ -158,7 +158,8 @@ covariances <- function(request, stand_in) {
   positional <- unlist(lapply(find_calls(stand_in$formula, "fcor"), all.vars))
   names <- intersect(covariance_names(request$formula), names(given[[1]]))
   found <- lapply(stats::setNames(nm = names), function(name) {
-    values <- lapply(given, function(data2) if (name %in% positional) unname(as.matrix(data2[[name]])) else data2[[name]])
+    values <- lapply(given, `[[`, name)
+    if (name %in% positional) values <- lapply(values, function(matrix) unname(as.matrix(matrix)))
     encode_data2(if (all(vapply(values, identical, NA, values[[1]]))) values[[1]] else values)
   })
   if (length(found)) found

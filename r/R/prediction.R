@@ -2,7 +2,7 @@
 # where that would give a wrong answer, prepare_predictions() returns a request for Python instead.
 
 standata.phyloformula_fit <- function(object, newdata = NULL, ..., internal = FALSE, check_response = TRUE) {
-  if (!internal) return(standata(as_native(object, "standata"), newdata = newdata, ..., check_response = check_response))
+  if (!internal) return(standata(as_native(object, "standata"), newdata, ..., check_response = check_response))
   record <- object$phyloformula
   standata(
     as_brms_reads(object), newdata = with_copies(newdata, record$copies), ...,
@@ -52,7 +52,8 @@ has_labelled_fcor <- function(record) {
 # Tells whether new data have a level that was not fitted, in a term with a covariance that the prediction uses.
 has_new_relatives <- function(fit, newdata, re_formula) {
   record <- fit$phyloformula
-  if (is.null(newdata) || !length(record$related) || !(is.null(re_formula) || length(all.vars(re_formula)))) return(FALSE)
+  uses_groups <- is.null(re_formula) || length(all.vars(re_formula)) > 0
+  if (is.null(newdata) || !length(record$related) || !uses_groups) return(FALSE)
   newdata <- with_copies(newdata, record$copies)
   any(vapply(which(fit$ranef$group %in% record$related), function(row) {
     labels <- lapply(strsplit(fit$ranef$gcall[[row]]$groups, ":", fixed = TRUE), function(columns) {
@@ -104,14 +105,17 @@ require_python_options <- function(fit, options, re_formula) {
   }
 }
 
+chosen_draws <- function(fit, options) {
+  ids <- options[["draw_ids"]] %||% options[["subset"]]
+  count <- options[["ndraws"]] %||% options[["nsamples"]]
+  as.integer(from_brms("validate_draw_ids")(fit, ids, count) %||% seq_len(ndraws(fit)))
+}
+
 # Returns draws of shape (draws, rows) or (draws, rows, categories or responses).
 python_draws <- function(prep, method, sort = FALSE, resp = prep$options[["resp"]], ...) {
   fit <- prep$fit
   options <- prep$options
   require_python_options(fit, c(options, list(sort = sort)), prep$re_formula)
-  ids <- options[["draw_ids"]] %||% options[["subset"]]
-  count <- options[["ndraws"]] %||% options[["nsamples"]]
-  ids <- from_brms("validate_draw_ids")(fit, ids, count) %||% seq_len(ndraws(fit))
   re_formula <- prep$re_formula
   arguments <- list(
     newdata = if (!is.null(prep$newdata)) encode_newdata(fit, prep$newdata, options[["req_vars"]]),
@@ -123,7 +127,7 @@ python_draws <- function(prep, method, sort = FALSE, resp = prep$options[["resp"
   )
   found <- python(
     "predict",
-    fit = python_fit(fit), method = method, draw_ids = as.array(as.integer(ids) - 1L),
+    fit = python_fit(fit), method = method, draw_ids = as.array(chosen_draws(fit, options) - 1L),
     arguments = Filter(Negate(is.null), arguments)
   )
   structure(found$values, dimnames = if (length(found$labels)) list(NULL, NULL, unlist(found$labels)))
@@ -170,7 +174,7 @@ log_lik.phyloformula_prep <- function(object, combine = TRUE, ...) {
   formula <- object$fit$formula
   responses <- object$options[["resp"]] %||% formula$responses
   if (combine || length(responses) < 2 || formula$rescor) return(python_draws(object, "log_lik"))
-  object$options$draw_ids <- from_brms("validate_draw_ids")(object$fit, object$options[["draw_ids"]], object$options[["ndraws"]])
+  object$options$draw_ids <- chosen_draws(object$fit, object$options)
   simplify2array(lapply(stats::setNames(nm = responses), function(resp) python_draws(object, "log_lik", resp = resp)))
 }
 

@@ -73,7 +73,8 @@ progress_bar <- function(width = 30) {
     percent <- if (is.null(share)) shown else floor(100 * share)
     if (!identical(percent, shown)) {
       done <- round(width * percent / 100)
-      cat(sprintf("\r%s [%s%s] %3d%%", description, strrep("=", done), strrep(" ", width - done), percent), file = stderr())
+      bar <- paste0(strrep("=", done), strrep(" ", width - done))
+      cat(sprintf("\r%s [%s] %3d%%", description, bar, percent), file = stderr())
     }
     if (is.null(share)) cat("\n", file = stderr())
     shown <<- if (!is.null(share)) percent

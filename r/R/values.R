@@ -44,7 +44,8 @@ encode_tree <- function(tree) {
   length <- rep(NaN, count)
   length[tree$edge[, 2]] <- tree$edge.length %||% NaN
   labels <- c(tree$tip.label, tree$node.label %||% character(tree$Nnode))
-  encoded("tree", parent = as.array(parent), length = as.array(length), labels = as_strings(ifelse(is.na(labels), "", labels)))
+  labels[is.na(labels)] <- ""
+  encoded("tree", parent = as.array(parent), length = as.array(length), labels = as_strings(labels))
 }
 
 encode_matrix <- function(x) {

@@ -73,6 +73,7 @@ test_that("a multiPhylo pools a fit for each tree, as combine_models() does", {
   combined <- combine_models(mlist = each)
   expect_equal(fixef(combined)[, 1], (fixef(each[[1]])[, 1] + fixef(each[[2]])[, 1]) / 2)
   expect_equal(signal(combined)$Estimate, (signal(each[[1]])$Estimate + signal(each[[2]])$Estimate) / 2)
+  expect_equal(nchains(quietly(update(combined, refresh = 0))), 2)
   expect_error(signal(brms::combine_models(mlist = each)), "phyloformula::combine_models")
 })
 
