@@ -47,8 +47,15 @@ with_draws <- function(fit, sampled) {
     class(fit) <- c("phyloformula_fit", "brmsfit_multiple", "brmsfit")
     attr(fit, "nimp") <- contents$parts
   }
-  check_against_brms(fit, sampled, draws, columns, contents$nugget)
-  fit
+  check <- function(fit) {
+    check_against_brms(fit, sampled, draws, columns, contents$nugget)
+    fit
+  }
+  tryCatch(check(fit), phyloformula_absent_package = function(condition) {
+    # brms leaves some densities, such as the beta-binomial, to packages that it does not install.
+    fit$phyloformula$is_readable <- FALSE
+    check(fit)
+  })
 }
 
 # brms finds a group effect by its position, so the effects must be in its order of levels and coefficients.
@@ -142,7 +149,11 @@ check_against_brms <- function(fit, sampled, draws, columns, nugget) {
   for (i in seq_along(responses)) {
     theirs <- tryCatch(
       suppressWarnings(compute(small, resp = responses[[i]], nug = nugget)),
-      error = function(error) mismatch("brms could not compute its ", what, " (", conditionMessage(error), ")")
+      error = function(error) {
+        cause <- conditionMessage(error)
+        if (startsWith(cause, "Please install")) stop(errorCondition(cause, class = "phyloformula_absent_package"))
+        mismatch("brms could not compute its ", what, " (", cause, ")")
+      }
     )
     compare_values(ours$values[[i]], theirs, what, skips_missing = length(find_calls(record$formula, "mi")) > 0)
   }

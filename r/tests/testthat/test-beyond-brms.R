@@ -54,6 +54,13 @@ test_that("a truncated count includes its bound, as in brms's Stan model", {
   expect_equal(min(posterior_predict(fit)), 1)
 })
 
+test_that("a beta-binomial model needs no package that brms only suggests", {
+  fit <- quick(k | trials(n) ~ 1, family = beta_binomial())
+  shapes <- with(as_draws_df(fit)[1, ], phi * plogis(c(b_Intercept, -b_Intercept)))
+  wanted <- with(d, lchoose(n, k) + lbeta(k + shapes[1], n - k + shapes[2]) - lbeta(shapes[1], shapes[2]))
+  expect_equal(drop(log_lik(fit, draw_ids = 1)), wanted)
+})
+
 test_that("an exact Gaussian process is predicted from the curve that was sampled", {
   fit <- quick(ywave ~ f + gp(x), d[1:30, ])
   expect_equal(estimates(fitted(fit, d[1:3, ])), call_method(fit, "fitted")$Estimate[1:3])
