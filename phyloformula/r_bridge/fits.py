@@ -101,7 +101,7 @@ def reference(fit: Fit, count: int, with_log_lik: bool) -> dict[str, Any]:
     part = fit.parts[0]
     draws = np.unique(np.linspace(0, part.sampled.count - 1, count).astype(int))
     labels = [response_label(response) for response in part.design.responses]
-    values, coefficients = part.sampled.at(draws, with_effects=False), {}
+    values, coefficients = part.sampled.at(draws, with_effects=False), dict[str, list[float]]()
     for process in _exact_processes(part.design):
         ones = [{key: array[i] for key, array in values.items()} for i in range(len(draws))]
         solved = np.array([_coefficients_for_brms(process, one) for one in ones])

@@ -12,5 +12,5 @@ def start() -> Future[None]:
 
 
 def _import() -> None:
-    importlib.import_module("phyloformula.r_bridge.calls")
-    importlib.import_module("phyloformula.inference.sampling")
+    for name in ("phyloformula.r_bridge.calls", "phyloformula.inference.sampling", "scipy.stats"):
+        importlib.import_module(name)

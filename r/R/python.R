@@ -13,11 +13,12 @@ start_python <- function() {
   if (is_own) {
     url <- paste0("file:///", utils::URLencode(sub("^/", "", normalizePath(source, "/"))))
     reticulate::py_require(paste("phyloformula @", url), python_version = ">=3.12")
-    # Otherwise reticulate prefers any virtual environment that is active or in the working folder.
-    Sys.setenv(RETICULATE_PYTHON = "managed")
-    on.exit(Sys.unsetenv("RETICULATE_PYTHON"))
+    # Otherwise reticulate prefers a virtual environment that it happens to find.
+    if (!nzchar(Sys.getenv("RETICULATE_USE_MANAGED_VENV"))) Sys.setenv(RETICULATE_USE_MANAGED_VENV = "yes")
   }
-  importing <- tryCatch(reticulate::import("phyloformula.r_bridge.preload")$start(), error = function(error) {
+  # reticulate takes a requirement that is a path for a package that is missing.
+  starting <- function() suppressWarnings(reticulate::import("phyloformula.r_bridge.preload"))$start()
+  importing <- tryCatch(starting(), error = function(error) {
     stop(
       "The Python package phyloformula could not be loaded: ", conditionMessage(error), "\n",
       "Install it in the Python that RETICULATE_PYTHON names. Or install this package with `Rscript r/install.R`, ",
