@@ -16,6 +16,7 @@ from phyloformula.comparison.held_out import at_rows, to_frame_rows
 from phyloformula.comparison.other_levels import GivenOtherLevels
 from phyloformula.comparison.units import Units
 from phyloformula.design.likelihood import Likelihood, State
+from phyloformula.latent.parabolas import Parabolas
 from phyloformula.ops import Array, Floats, Indices
 from phyloformula.priors.parameter import Naming
 from phyloformula.terms.groups import Block
@@ -28,6 +29,7 @@ HELD_OUT_RULE = (34, 0)
 USUAL_ERROR, LARGEST_ERROR = 0.15, 0.5
 # Stands for log(0), so that it can be added to a unit's sum and taken out again.
 IMPOSSIBLE = -1e10
+PARABOLAS = Parabolas(3)
 
 # For each predictor, the Gaussian (precision, information) that stands for each row's likelihood in placing nodes.
 type Sites = dict[Naming, tuple[Array, Array]]
@@ -191,20 +193,15 @@ def _log_sum(logs: Floats, weights: Floats) -> Floats:
 
 
 def fit_sites(units: Units, state: State, centres: dict[Naming, Array], widths: dict[Naming, Array]) -> Sites:
-    """Fit a parabola to each row's log-likelihood at three points. Upward curvature counts as none."""
+    """Fit a parabola to each row's log-likelihood at three points."""
     sites, at_centres = {}, {**state.linear, **centres}
     for naming, centre in centres.items():
         likelihood = next(
             likelihood for likelihood in units.likelihoods if naming.resp in [one.name for one in likelihood.responses]
         )
-        step = np.sqrt(3) * widths[naming]
-        points = centre + np.array([-1, 0, 1])[:, None, None] * step
-        low, middle, high = likelihood.pointwise(
-            likelihood.outcome(state), state._replace(linear={**at_centres, naming: points})
-        )
-        precision, slope = ((2 * middle - low - high) / step**2).clip(0), (high - low) / (2 * step)
-        is_usable = np.isfinite(precision + slope)
-        sites[naming] = np.where(is_usable, precision, 0), np.where(is_usable, slope + precision * centre, 0)
+        points = centre + PARABOLAS.nodes[:, None, None] * widths[naming]
+        moved = state._replace(linear={**at_centres, naming: points})
+        sites[naming] = PARABOLAS.fit(likelihood.pointwise(likelihood.outcome(state), moved), centre, widths[naming])
     return sites
 
 

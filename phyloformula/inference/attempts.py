@@ -67,7 +67,7 @@ def sample_target(design: Design, finder: ModeFinder, settings: Settings, kept: 
             modes = finder.reshaped(modes, result.heads)
         del result
     assert best is not None
-    marked = tuple(each._replace(is_preferred=each is best.attempt) for each in attempts[:-1])
+    marked = tuple(attempt._replace(is_preferred=attempt is best.attempt) for attempt in attempts[:-1])
     return Sampled(
         best.draws, _thinned(best.outcome.statistics, best.outcome.thin), best.modes, (*marked, attempts[-1])
     )

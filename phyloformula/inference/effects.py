@@ -80,7 +80,7 @@ def _drawing(fields: list[Field], stored: dict[str, Floats], keys: list[str], se
 
     with building_graphs():
         values = {key: pt.tensor(shape=array.shape[1:]) for key, array in stored.items()}
-        noises = [pt.tensor(shape=each.shape) for each in fields]
+        noises = [pt.tensor(shape=field.shape) for field in fields]
         effects = _draw(fields, values, noises, sees_data)
         groups = {"values": values.values(), "noise": noises}
         inputs = {name: {tensor: tensor.type.shape for tensor in group} for name, group in groups.items()}
@@ -94,7 +94,7 @@ def sample_prior(design: Design, settings: Settings) -> Draws:
     rng, count = np.random.default_rng(settings.seed), settings.chains * settings.kept
     values = draw_prior(design.parameters, design.priors, count, rng)
     stored = {parameter.key: values[parameter.key] for parameter in design.parameters if parameter.names}
-    in_fields = {block.key for each in prior_fields(design, design.blocks) for block in each.blocks}
+    in_fields = {block.key for field in prior_fields(design, design.blocks) for block in field.blocks}
     for block in design.blocks:
         if block.key not in in_fields:
             noise = rng.standard_normal((count, *block.step_shape(values)))

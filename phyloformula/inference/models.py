@@ -112,7 +112,7 @@ def accelerated_model(design: Design, fields: Sequence[Field]) -> Built:
     with pm.Model(check_bounds=False) as model:
         variables.declare_all(design, linked_intercepts(design))
         built = Built(model, variables, dict(variables.values))
-        in_fields = {block.key for each in fields for block in each.blocks}
+        in_fields = {block.key for field in fields for block in field.blocks}
         for block in design.blocks:
             if block.key not in in_fields:
                 noise = variables.standard_normal(f"z{block.key[1:]}", block.step_shape(block.covariance.guesses))
@@ -130,7 +130,7 @@ def accelerated_model(design: Design, fields: Sequence[Field]) -> Built:
 
 
 def _declare_sites(built: Built, design: Design, fields: Sequence[Field]) -> dict[str, Sites]:
-    sites, blank = {each.key: each.no_sites() for each in fields}, Settable.blank(design, fields)
+    sites, blank = {field.key: field.no_sites() for field in fields}, Settable.blank(design, fields)
     if not (blank.rows or blank.trailing):
         return sites
     numbers = itertools.count()

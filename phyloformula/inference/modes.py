@@ -81,13 +81,16 @@ class Ruggedness(NamedTuple):
     @classmethod
     def of(cls, design: Design) -> "Ruggedness":
         responses, state = design.responses, starting_state(design)
-        if any(each.nonlinear.formulas or each.family.name == "mixture" for each in responses):
+        if any(response.nonlinear.formulas or response.family.name == "mixture" for response in responses):
             return cls(16, is_rugged=True)
         # Given its variances, such a likelihood is log-concave.
         is_concave = all(
-            all(set(each.predictors) <= {MAIN} for each in likelihood.responses)
+            all(set(response.predictors) <= {MAIN} for response in likelihood.responses)
             if likelihood.normal_form(state) is not None
-            else all(len(each.family.dpars) == 1 and each.family.link() != "cauchit" for each in likelihood.responses)
+            else all(
+                len(response.family.dpars) == 1 and response.family.link() != "cauchit"
+                for response in likelihood.responses
+            )
             for likelihood in design.likelihoods
         )
         return cls(0 if is_concave else 4)
@@ -110,7 +113,7 @@ class ModeFinder:
             link_intercepts(home)
             survey = Survey(home, self.fitter, rng, ruggedness.is_rugged)
             found = survey.search(ruggedness.scattered)
-            modes = self._weigh([Mode(each.target, final_whitening(each)) for each in found[: 3 * MOST_MODES]])
+            modes = self._weigh([Mode(search.target, final_whitening(search)) for search in found[: 3 * MOST_MODES]])
         modes = replace(modes, is_complete=modes.is_complete and survey.is_complete)
         return self._rehearsed(modes) if self.target.is_curved else modes
 

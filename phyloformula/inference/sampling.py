@@ -23,8 +23,8 @@ from phyloformula.inference.runs import Runner
 from phyloformula.inference.settings import Settings
 from phyloformula.inference.target import Target
 from phyloformula.latent.field import Field
+from phyloformula.latent.sampling_plan import plan_sampling
 from phyloformula.latent.site_fitting import SiteFitter
-from phyloformula.latent.substitution import plan_sampling
 from phyloformula.latent.tree_field import TreeField
 from phyloformula.native.program import building_graphs
 from phyloformula.priors.simulate import draw_proper_priors
@@ -86,7 +86,7 @@ def _sample_posterior(design: Design, settings: Settings, cores: int, progress: 
     with clock("finish"):
         stored = target.unpack(store.reshape(count, -1))
         how = dict.fromkeys((block.key for block in design.blocks), "plain")
-        for block in (block for each in fields for block in each.blocks if block.key in how):
+        for block in (block for field in fields for block in field.blocks if block.key in how):
             how[block.key] = "transported" if block.key in stored else "integrated"
         prior = (
             draw_proper_priors(design.parameters, design.priors, count, rng) if settings.sample_prior == "yes" else {}

@@ -52,7 +52,7 @@ class Target:
 
     def __init__(self, built: Built, fields: Sequence[Field], kept: Sequence[str]) -> None:
         model, variables = built.model, built.variables
-        noise = [built.noise[each.key] for each in fields if each.key in built.noise]
+        noise = [built.noise[field.key] for field in fields if field.key in built.noise]
         free = [*variables.guesses, *noise]
         starts = [_unconstrained(model, variable, variables.guesses.get(variable)) for variable in free]
         inputs = {model.rvs_to_values[variable]: start.shape for variable, start in zip(free, starts, strict=True)}
@@ -64,11 +64,11 @@ class Target:
         self.spread = np.concatenate([np.zeros(0), *spreads])
         self.parameters = sum(start.size for start in starts[: len(variables.guesses)])
         sizes = [start.size for start in starts]
-        self.is_bounded = np.repeat([model.rvs_to_transforms[each] is not None for each in free], sizes)
-        non_latent = [each for each in variables.guesses if each not in variables.latent]
-        self.non_latent = np.flatnonzero(np.repeat([each in non_latent for each in free], sizes))
-        self.variances = np.flatnonzero(np.repeat([each in variables.variances for each in free], sizes))
-        self.coupled = self.parameters + sum(math.prod(each.shape) for each in fields if each.role == "trailing")
+        self.is_bounded = np.repeat([model.rvs_to_transforms[variable] is not None for variable in free], sizes)
+        non_latent = [variable for variable in variables.guesses if variable not in variables.latent]
+        self.non_latent = np.flatnonzero(np.repeat([variable in non_latent for variable in free], sizes))
+        self.variances = np.flatnonzero(np.repeat([variable in variables.variances for variable in free], sizes))
+        self.coupled = self.parameters + sum(math.prod(field.shape) for field in fields if field.role == "trailing")
         self.has_latents = bool(variables.latent)
         self.kept = list(kept)
         firsts = dict(zip(free, np.cumsum([0, *sizes]), strict=False))
@@ -77,7 +77,7 @@ class Target:
         sites = {array: array.get_value().shape for array in [*(built.sites.arrays if built.sites else []), *maps]}
         kept_values = [built.values[key] for key in kept]
         self.program = _program(model, {"position": inputs, "sites": sites}, free, non_latent, kept_values)
-        effects = {block.key for each in fields for block in each.blocks}
+        effects = {block.key for field in fields for block in field.blocks}
         shapes = zip(kept, self.program.shapes["values"], strict=True)
         self.named = sum(math.prod(shape) for key, shape in shapes if key not in effects)
         self.is_curved = any(field.is_curved for field in fields)
@@ -151,12 +151,12 @@ def _densities(model: Any, free: list[Any], non_latent: list[Any]) -> tuple[list
 
     def with_gradient(terms: list[Any], variables: list[Any]) -> tuple[Any, dict[Any, Any]]:
         total = sum((term.sum() for term in terms), pytensor.tensor.zeros(()))
-        inputs = [model.rvs_to_values[each] for each in variables]
+        inputs = [model.rvs_to_values[variable] for variable in variables]
         return total, dict(zip(variables, pytensor.grad(total, inputs, disconnected_inputs="ignore"), strict=True))
 
     owners = model.basic_RVs + model.potentials
     terms = dict(zip(owners, model.logp(owners, sum=False), strict=True))
-    prior, prior_slopes = with_gradient([terms.pop(each) for each in non_latent], non_latent)
+    prior, prior_slopes = with_gradient([terms.pop(variable) for variable in non_latent], non_latent)
     rest, slopes = with_gradient(list(terms.values()), free)
     slopes |= {each: slopes[each] + slope for each, slope in prior_slopes.items()}
     return [prior + rest, *slopes.values()], [prior, *prior_slopes.values()]

@@ -72,7 +72,9 @@ class Choice:
         gradient = 3 * factorisation + self._gradient + self._apart(apart)
         if apart or not self.is_gaussian:
             return self._steps(apart) * gradient
-        unknown = sum(int(np.prod(each.shape)) for each in self.design.parameters if each.kind != "derived")
+        unknown = sum(
+            int(np.prod(parameter.shape)) for parameter in self.design.parameters if parameter.kind != "derived"
+        )
         return 0.7 * gradient if unknown <= FEW_PARAMETERS else 5 * gradient
 
     def _sparse(self, blocks: Sequence[Block], to_beat: float) -> tuple[float, SparseField | None]:

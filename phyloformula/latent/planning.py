@@ -55,7 +55,8 @@ def prior_fields(design: Design, blocks: Sequence[Block]) -> list[Field]:
 def joint_fields(design: Design, blocks: Sequence[Block], must_integrate: bool = False) -> list[Field]:
     """Return the fields that take several crossed terms at once, or a term that no tree gives."""
     guess = starting_state(design)
-    coupling, fields = _coupling(design, guess), []
+    coupling = _coupling(design, guess)
+    fields: list[Field] = []
     for own in _acting_together(blocks, coupling):
         layers = _side_by_side(own, coupling)
         is_stepwise = all(block.is_tree_shaped and block.covariance.is_stepwise for block in own)
@@ -182,7 +183,9 @@ def _longest_chain(layers: list[tuple[Block, ...]], design: Design, values: Valu
 def _assign_roles(largest_first: list[Field], design: Design, guess: State) -> list[Field]:
     forms = [(likelihood, likelihood.normal_form(guess)) for likelihood in design.likelihoods]
     # Sites that follow the other terms row by row would mislead where a shift of all rows says little.
-    claimed = {naming for each in design.likelihoods if each.is_blind_to_shifts for naming in each.predictors}
+    claimed = {
+        naming for likelihood in design.likelihoods if likelihood.is_blind_to_shifts for naming in likelihood.predictors
+    }
     fields = []
     for field in largest_first:
         if field.can_lead and (claimed.isdisjoint(field.sizes) or not field.can_trail):

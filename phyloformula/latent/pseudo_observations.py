@@ -34,7 +34,7 @@ class Sites(NamedTuple):
 
 def from_origin(design: Design, state: State, naming: Naming) -> Array:
     """Return a predictor as its sites see it, so that they follow thresholds as they would an intercept."""
-    response = next(each for each in design.responses if each.name == naming.resp)
+    response = next(response for response in design.responses if response.name == naming.resp)
     if not response.family.origin or MAIN not in response.predictors or response.predictors[MAIN].naming != naming:
         return state.linear[naming]
     thresholds = state.values[response.own[str(response.family.origin)].key]
@@ -144,7 +144,7 @@ class Settable(NamedTuple):
             rows[naming] = MovingSites(
                 np.zeros(size), np.zeros(size), np.zeros(size), np.ones(size), np.zeros((scales, size))
             )
-        trailing = {each.key: each.no_sites() for each in fields if each.role == "trailing"}
+        trailing = {field.key: field.no_sites() for field in fields if field.role == "trailing"}
         return cls(Motion(*np.zeros((2, max(1, len(owners))))), rows, trailing)
 
     def map(self, function: Callable[[Array], Array]) -> "Settable":

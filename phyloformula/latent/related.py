@@ -86,7 +86,7 @@ def is_sampling_error(design: Design, block: Block) -> bool:
     if not _is_constant(design, block.sd) or not block.is_tree_shaped:
         return False
     for loading in design.rows.loadings[block.key]:
-        response = next(each for each in design.responses if each.name == loading.naming.resp)
+        response = next(response for response in design.responses if response.name == loading.naming.resp)
         is_on_mean = MAIN in response.predictors and response.predictors[MAIN].naming == loading.naming
         if not (is_on_mean and response.family.has_residuals and _has_level_for_each_row(loading.codes)):
             return False

@@ -9,6 +9,7 @@ from phyloformula import ops
 from phyloformula.design.design import Design, add_effects
 from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.latent.field import Field, Pair
+from phyloformula.latent.parabolas import Parabolas
 from phyloformula.latent.pseudo_observations import (
     Motion,
     MovingSites,
@@ -24,10 +25,7 @@ from phyloformula.ops import Floats, Values
 from phyloformula.priors.parameter import Naming
 from phyloformula.priors.simulate import starting_values
 
-NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(13)
-# By Stein's lemma these give the expected slope and curvature from values alone, also at a kink.
-SLOPE = _WEIGHTS / _WEIGHTS.sum() * NODES
-CURVATURE = _WEIGHTS / _WEIGHTS.sum() * (1 - NODES**2)
+PARABOLAS = Parabolas(13)
 LONGEST_MOVE = 1.5  # of a predictor in one step, in units of its spread
 DAMPING = 0.8
 STEEPEST = 4  # slope of a site's log variance in a log scale
@@ -69,28 +67,25 @@ class SiteFitter:
     def _densities(self, at: Approximation, naming: Naming, shifts: Floats) -> Floats:
         """Return each row's log-likelihood with one predictor moved, in that row alone, by each of `shifts`."""
         moved = at.state._replace(linear={**at.state.linear, naming: at.state.linear[naming] + shifts})
-        likelihood = next(each for each in self.design.likelihoods if naming in each.predictors)
+        likelihood = next(likelihood for likelihood in self.design.likelihoods if naming in likelihood.predictors)
         densities = likelihood.each_row_moved(at.state, moved)
         for part in filter(None, (field.integrated_part for field in self.fields)):
-            if any(likelihood is each for each in part.exact) and naming not in part.sizes:
+            if any(likelihood is exact for exact in part.exact) and naming not in part.sizes:
                 densities = densities + _averaged_over_means(part, likelihood, at.state, moved)
         return densities
 
     def _linearise(self, at: Approximation, naming: Naming) -> RowSites:
         mean = from_origin(self.design, at.state, naming)
         width = np.sqrt(at.variance[naming].clip(0) + (1e-4 * self.spread[naming]) ** 2)
-        density = self._densities(at, naming, width * NODES[:, None])
-        density = density - density[len(NODES) // 2]
-        precision, slope = (CURVATURE @ density / width**2).clip(0), SLOPE @ density / width
-        is_usable = np.isfinite(precision) & np.isfinite(slope)
-        return RowSites(np.where(is_usable, precision, 0), np.where(is_usable, slope + precision * mean, 0))
+        densities = self._densities(at, naming, width * PARABOLAS.nodes[:, None])
+        return RowSites(*PARABOLAS.fit(densities, mean, width))
 
     def refine(self, values: Values, steps: int, least: int = 1) -> Approximation:
         """Improve the rows' sites for these parameters and trailing effects."""
-        leading = {block.key for each in self.fields if each.role != "trailing" for block in each.blocks}
+        leading = {block.key for field in self.fields if field.role != "trailing" for block in field.blocks}
         base = self.design.state(self.design.rows, {key: value for key, value in values.items() if key not in leading})
         current = self._approximate(base, self.rows)
-        is_exact = not any(each.approximated for each in self.fields if each.role != "trailing")
+        is_exact = not any(field.approximated for field in self.fields if field.role != "trailing")
         for step in range(1, 2 if is_exact else steps + 1):
             wanted = {naming: self._linearise(current, naming) for naming in self.rows if naming not in self.together}
             for own in self.categories:
@@ -125,9 +120,9 @@ class SiteFitter:
         """Return sites that do not move. Without `trust_effects`, trailing fields are given no information."""
         still = Settable.blank(self.design, self.fields)
         trailing = {
-            each.key: self._trailing_sites(each, at, trust_effects)
-            for each in self.fields
-            if each.key in still.trailing
+            field.key: self._trailing_sites(field, at, trust_effects)
+            for field in self.fields
+            if field.key in still.trailing
         }
         rows = {naming: site._replace(**self.rows[naming]._asdict()) for naming, site in still.rows.items()}
         return Settable(still.motion, rows, trailing)
@@ -143,7 +138,7 @@ class SiteFitter:
         power = np.full(len(logs), 2.0)
         if len(pairs) == len(logs):
             power = _powers(
-                np.concatenate([each[0] for each in slopes.values()]),
+                np.concatenate([slope[0] for slope in slopes.values()]),
                 np.concatenate([home[naming].precision for naming in slopes]),
             )
             power[[owner is not None for owner in owners]] = 2
@@ -242,7 +237,7 @@ def starting_precisions(design: Design, fields: Sequence[Field]) -> dict[str, di
     with np.errstate(all="ignore"):
         at = fitter.refine(starting_values(design.parameters, design.priors), steps=10)
     own = {naming: site.precision for naming, site in fitter.rows.items()}
-    return {each.key: fitter.marginal_precision(at) if each.role == "trailing" else own for each in fields}
+    return {field.key: fitter.marginal_precision(at) if field.role == "trailing" else own for field in fields}
 
 
 def _powers(slopes: Floats, weights: Floats) -> Floats:

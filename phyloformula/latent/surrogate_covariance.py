@@ -1,8 +1,8 @@
 """A guide for the sampler, where a covariance has no `TreeProcess` of its own.
 
-The stand-in is the covariance's diagonal in a fixed basis: the one in which both the data's precision and the
+The surrogate is the covariance's diagonal in a fixed basis: the one in which both the data's precision and the
 covariance at a typical parameter are diagonal. The sampler transports effects as if that were their prior, and then
-multiplies by the ratio of the true prior to it. The posterior is unchanged, however poor the stand-in.
+multiplies by the ratio of the true prior to it. The posterior is unchanged, however poor the surrogate.
 """
 
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ def _nearness(position: Array) -> Array:
 def _log_scales(matrix: Floats, vectors: Floats) -> Floats:
     """Return sds between the marginal and the conditional ones, whose product is the true volume.
 
-    With any other product, the density at the field's mode would favour the parameters where the stand-in is worst.
+    With any other product, the density at the field's mode would favour the parameters where the surrogate is worst.
     """
     factor = np.linalg.cholesky(np.where(matrix > 1e-30, matrix, 0))
     marginal = np.log(np.linalg.norm(factor.T @ vectors, axis=0))
@@ -37,14 +37,14 @@ def _log_scales(matrix: Floats, vectors: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class StandIn(Covariance):
+class Surrogate(Covariance):
     true: Covariance  # with one positive parameter
     typical: float
     basis: Floats
     log_scales: Floats  # (nodes, knots)
 
     @classmethod
-    def of(cls, true: Covariance, typical: float, weights: Floats, is_fixed: bool = False) -> "StandIn":
+    def of(cls, true: Covariance, typical: float, weights: Floats, is_fixed: bool = False) -> "Surrogate":
         """`weights` is the data's precision for each level. One that `is_fixed` suits only the typical value."""
         key = true.parameters[0].key
         root = np.sqrt(np.maximum(weights / weights.mean(), 0.05)) if weights.any() else np.ones(len(weights))
@@ -71,7 +71,7 @@ class StandIn(Covariance):
         return star(len(self.levels), self.basis)._replace(scale=ops.exp(self._log_scale(values)))
 
     def log_ratio(self, values: Values, nodes: Array, effects: Array, factor: Array) -> Array:
-        """Return the true log prior of the `effects` less the stand-in's of their `nodes`."""
+        """Return the true log prior of the `effects` less the surrogate's of their `nodes`."""
         log_scale = self._log_scale(values)
         white, log_volume = self.true.whiten(values, effects)
         distance = _distance(white, factor) - _distance(nodes * ops.exp(-log_scale)[:, None], factor)
@@ -84,4 +84,4 @@ def _distance(rows: Array, factor: Array) -> Array:
     white: list[Array] = []
     for i in range(factor.type.shape[-1]):
         white.append((rows[:, i] - sum(factor[i, j] * white[j] for j in range(i))) * (1 / factor[i, i]))
-    return sum(ops.square(each).sum() for each in white)
+    return sum(ops.square(column).sum() for column in white)

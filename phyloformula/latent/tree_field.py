@@ -16,7 +16,7 @@ from phyloformula.gaussian.process import TreeProcess
 from phyloformula.latent.field import Effects, Field, FieldMoments, Pair
 from phyloformula.latent.gaussian_nodes import RowClasses, common_precision, node_precisions
 from phyloformula.latent.pseudo_observations import Sites
-from phyloformula.latent.surrogate_covariance import StandIn
+from phyloformula.latent.surrogate_covariance import Surrogate
 from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.parameter import Naming
 from phyloformula.terms.groups import Block
@@ -150,7 +150,7 @@ class TreeField(Field):
         drawn = self._through_one_factor(state, noise)
         nodes, density = drawn or passes.transport(self.conditioned(state, sites), noise)
         effects, block = self.effects(nodes), self.blocks[0]
-        if isinstance(block.covariance, StandIn):
+        if isinstance(block.covariance, Surrogate):
             values = state.values
             density = density + block.covariance.log_ratio(values, nodes, effects[block.key], block.factor(values))
         return effects, density
@@ -227,7 +227,7 @@ class TreeField(Field):
 
     def rotated(self, weights: Mapping[Naming, Floats]) -> "TreeField":
         """Turn a fixed basis so that rows with these precisions inform its nodes independently."""
-        if not self.can_rotate:
+        if self.basis is None or not self.can_rotate:
             return self
         by_level = self.precision_by_level(weights)
         return replace(self, basis=self.basis @ np.linalg.eigh(self.basis.T * by_level @ self.basis)[1])

@@ -175,7 +175,7 @@ class Survey:
 
     def _is_known(self, head: Floats) -> bool:
         size = self.found[0].target.parameters
-        return any(np.linalg.norm(each.whitening.whiten(head[:size])) < NEAR for each in self.found)
+        return any(np.linalg.norm(search.whitening.whiten(head[:size])) < NEAR for search in self.found)
 
     def _climb(self, start: Start, has_own_sites: bool) -> Search | None:
         """Return the mode that a start leads to, if it is new."""

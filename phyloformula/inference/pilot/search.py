@@ -102,7 +102,7 @@ class Search:
         """Rescale the first `size` coordinates by the curvature at the centre."""
         old, step = self.whitening, 0.05
         steps = step * np.eye(size, self.size)
-        slopes = [self.density(-each)[1][:size] - self.density(each)[1][:size] for each in steps]
+        slopes = [self.density(-move)[1][:size] - self.density(move)[1][:size] for move in steps]
         curvature = np.array(slopes).reshape(size, size) / (2 * step)
         curvature = np.where(np.isfinite(curvature), curvature, 100 * np.eye(size))
         # Where the density is flat, a direction may widen only so far at once.

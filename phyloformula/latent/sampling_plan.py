@@ -1,4 +1,4 @@
-"""Gives a stand-in to each covariance that has no `TreeProcess`, so that it can be transported like any other."""
+"""Plans the fields to sample. A covariance that no solver takes gets a surrogate, which can be transported."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,7 +12,7 @@ from phyloformula.latent.field import Field
 from phyloformula.latent.location_scale import with_exact_means
 from phyloformula.latent.planning import MOST_EFFECTS, joint_fields, plan_fields, starting_state
 from phyloformula.latent.site_fitting import starting_precisions
-from phyloformula.latent.surrogate_covariance import StandIn
+from phyloformula.latent.surrogate_covariance import Surrogate
 from phyloformula.latent.tree_field import TreeField
 from phyloformula.ops import Floats
 from phyloformula.priors.simulate import starting_values
@@ -22,10 +22,10 @@ MOST_LEVELS = 2_000
 
 
 def plan_sampling(design: Design) -> tuple[Design, list[Field]]:
-    """Return the design to sample, whose stand-ins are no covariances to compute results from, and its fields."""
+    """Return the design to sample, whose surrogates are no covariances to compute results from, and its fields."""
     design = with_error_effects(design)
     joint = joint_fields(design, design.blocks)
-    design = _with_stand_ins(design, joint)
+    design = _with_surrogates(design, joint)
     guess = starting_state(design)
     fields = [with_exact_means(field, guess) for field in plan_fields(design, joint)]
     if not any(isinstance(field, TreeField) and field.can_rotate for field in fields):
@@ -34,13 +34,13 @@ def plan_sampling(design: Design) -> tuple[Design, list[Field]]:
     return design, [field.rotated(weights[field.key]) if isinstance(field, TreeField) else field for field in fields]
 
 
-def _with_stand_ins(design: Design, joint: list[Field]) -> Design:
+def _with_surrogates(design: Design, joint: list[Field]) -> Design:
     taken = [block for field in joint for block in field.blocks]
     rows = {
         block.key: np.bincount(design.rows.loadings[block.key][0].codes, minlength=len(block.levels)).astype(float)
         for block in design.blocks
         if block not in taken
-        and _takes_stand_in(block.covariance)
+        and _takes_surrogate(block.covariance)
         and block.is_tree_shaped
         and len(block.levels) <= MOST_LEVELS
         and len(block.columns) <= MOST_EFFECTS
@@ -49,7 +49,7 @@ def _with_stand_ins(design: Design, joint: list[Field]) -> Design:
     return _replaced(design, _precisions(_replaced(design, rows, is_fixed=True), joint)) if rows else design
 
 
-def _takes_stand_in(covariance: Covariance) -> bool:
+def _takes_surrogate(covariance: Covariance) -> bool:
     bounds = [element.lb for parameter in covariance.parameters for element in parameter.elements]
     return bounds == [0] and covariance.process(covariance.guesses) is None
 
@@ -60,16 +60,16 @@ def _replaced(design: Design, weights: Mapping[str, Floats], is_fixed: bool = Fa
     for block in design.blocks:
         if block.key in weights:
             typical = start[block.covariance.parameters[0].key].item()
-            block = replace(block, covariance=StandIn.of(block.covariance, typical, weights[block.key], is_fixed))
+            block = replace(block, covariance=Surrogate.of(block.covariance, typical, weights[block.key], is_fixed))
         blocks.append(block)
     return replace(design, blocks=tuple(blocks))
 
 
 def _precisions(design: Design, joint: list[Field]) -> dict[str, Floats]:
-    """Return what the rows of each level of each stand-in are worth, at the starting values."""
+    """Return what the rows of each level of each surrogate are worth, at the starting values."""
     fields = plan_fields(design, joint)
     weights = starting_precisions(design, fields)
-    stand_ins = [
-        each for each in fields if isinstance(each, TreeField) and isinstance(each.blocks[0].covariance, StandIn)
+    surrogates = [
+        field for field in fields if isinstance(field, TreeField) and isinstance(field.blocks[0].covariance, Surrogate)
     ]
-    return {each.key: each.precision_by_level(weights[each.key]) for each in stand_ins}
+    return {field.key: field.precision_by_level(weights[field.key]) for field in surrogates}
