@@ -10,7 +10,10 @@ from phyloformula.ops import Floats, Indices
 from phyloformula.rlang.values import label
 from phyloformula.trees.labels import canonical_number
 
-NO_COVARIANCE = "says which areas are neighbours, and is no covariance. Use it in car(W, gr = area)."
+NO_COVARIANCE = (
+    "is no covariance. If it says which areas are neighbours, use it in car(W, gr = area). "
+    "If it holds distances, convert it to a covariance."
+)
 
 
 @dataclass(frozen=True, eq=False)

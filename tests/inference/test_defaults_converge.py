@@ -60,6 +60,8 @@ HARD = {
 
 
 @pytest.mark.filterwarnings("error::phyloformula.PhyloformulaWarning")
+@pytest.mark.long
+@pytest.mark.ci
 @pytest.mark.parametrize("name", HARD)
 def test_hard_posteriors(name):
     family, respond, options = HARD[name]

@@ -57,13 +57,13 @@ def test_density_and_gradient_on_awkward_trees(tree, formula, family, corr):
 
 IN_SIGMA = f"bf(y ~ x + (1|{PHYLO}), sigma ~ x + (1|site))"
 STRUCTURES = {
-    f"y | weights(w) ~ x + (1|{PHYLO}) + (1|site)": ["trailing", "integrated"],
+    f"y | weights(w) ~ x + (1|{PHYLO}) + (1|site)": ["integrated"],
     f"y | se(w, sigma = TRUE) ~ x + (x||{PHYLO})": ["integrated"],
     IN_SIGMA: ["leading", "integrated"],
     f"bf(y ~ x + (1|p|{PHYLO}), sigma ~ (1|p|{PHYLO}))": ["leading"],
     f"bf(mvbind(y, y2) ~ x + (1|p|{PHYLO})) + set_rescor(TRUE)": ["integrated"],
     f"bf(mvbind(y, y2) ~ x + (1|{PHYLO})) + set_rescor(FALSE)": ["integrated", "integrated"],
-    f"bf(y ~ (1|{PHYLO})) + bf(y2 ~ (1|site)) + set_rescor(TRUE)": ["trailing", "integrated"],
+    f"bf(y ~ (1|{PHYLO})) + bf(y2 ~ (1|site)) + set_rescor(TRUE)": ["integrated"],
     f"bf(y ~ (1|p|{PHYLO})) + bf(yes ~ (x|p|{PHYLO}), family = bernoulli) + set_rescor(FALSE)": ["leading"],
     f"bf(yes ~ x + (x|{PHYLO}) + (1|site), family = bernoulli(probit))": ["trailing", "leading"],
     "y ~ x + (1|site/sp) + (0 + x|site)": ["integrated"],

@@ -105,6 +105,8 @@ def test_processes_give_the_same_fits(alone):
         assert_same_draws(model.fit(executor=pool, **QUICK), alone[key])
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_dask_gives_the_same_fits_though_a_worker_is_lost(alone):
     distributed = pytest.importorskip("distributed")
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}

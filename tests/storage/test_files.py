@@ -205,8 +205,8 @@ def test_other_files_are_neither_loaded_nor_overwritten(fit, tmp_path):
 def test_a_killed_save_leaves_the_old_file_whole(saved):
     code = """
 import os, sys, phyloformula as pf
-from phyloformula.storage.archive import Writer
-Writer.put_contents = lambda *_: os._exit(9)
+from phyloformula.storage.archive import ArchiveWriter
+ArchiveWriter.put_contents = lambda *_: os._exit(9)
 pf.load(sys.argv[1]).save(sys.argv[1])
 """
     before = saved.read_bytes()

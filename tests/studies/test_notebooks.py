@@ -28,8 +28,9 @@ def outputs(notebook):
     return [output for cell in notebook.cells for output in cell.get("outputs", [])]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=pytest.mark.long) if name == "all_birds" else name for name in NAMES]
+    "name", [name if name == "all_birds" else pytest.param(name, marks=pytest.mark.ci) for name in NAMES]
 )
 def test_notebook_reproduces_its_reference(name, tmp_path, monkeypatch):
     for source in DATA.get(name, []):

@@ -88,5 +88,6 @@ def test_each_response_scales_its_weights_by_its_own_rows():
     assert [each.data["weights"].mean() for each in built.design.rows.observed.values()] == pytest.approx([1, 1])
 
 
-def test_no_default_prior_is_scaled_to_a_response_with_missing_values_as_in_brms():
-    assert set(model("I(ym * 100) | mi() ~ (1|g)").priors.prior) == {"", "student_t(3, 0, 2.5)"}
+def test_default_priors_are_scaled_to_the_values_that_are_not_missing():
+    imputed, dropped = (set(model(f"{left} ~ (1|g)").priors.prior) for left in ("I(ym * 100) | mi()", "I(ym * 100)"))
+    assert imputed == dropped == {"", "student_t(3, 0, 139.2)", "student_t(3, 190.9, 139.2)"}

@@ -52,9 +52,11 @@ def decouple(search: Search) -> None:
     worst = _outliers(eigenvalues, len(scale))
     support = _support(np.vstack([vectors[worst], moves @ response]))
     # Cut down to the support, the directions are made orthogonal again, and their curvature is measured afresh.
-    kept = np.zeros((len(worst), len(scale)))
+    kept = np.zeros((min(len(worst), len(support)), len(scale)))
     kept[:, support] = np.linalg.qr(vectors[worst][:, support].T)[0].T
     projected = kept @ of_noise(kept).reshape(kept.shape).T
+    if not np.isfinite(projected).all():
+        return
     eigenvalues, rotation = np.linalg.eigh((projected + projected.T) / 2)
     arrays = response[:, support], rotation.T @ kept[:, support], np.abs(eigenvalues).clip(1e-5) ** -0.5 - 1
     target.set_coupling(Coupling(search.whitening.centre.copy(), first + support, *map(np.ascontiguousarray, arrays)))
@@ -72,6 +74,8 @@ def _krylov_space(multiply: Callable[[Floats], Floats], start: Floats) -> tuple[
     basis = products = np.zeros((0, start.shape[1]))
     block = start
     for _ in range(max(6, BLOCK * ROUNDS // len(start))):
+        # At unit length, what is left after the projection can be told from round-off.
+        block = block / np.linalg.norm(block, axis=1, keepdims=True).clip(1e-300)
         for _ in range(2):
             block = block - block @ basis.T @ basis
         lengths, rotation = np.linalg.eigh(block @ block.T)
