@@ -1,6 +1,7 @@
 """Runs chains on a target until their diagnostics pass, and keeps the best attempt. Attempts are never pooled."""
 
 import time
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from phyloformula.inference.metropolis import metropolis_chains
 from phyloformula.inference.modes import ModeFinder, Modes, Ruggedness
 from phyloformula.inference.retries import Outcome, Plan
 from phyloformula.inference.settings import Settings
+from phyloformula.inference.trajectories import departure_from_normal, trajectory_settings
 from phyloformula.inference.warped import Kept
 from phyloformula.ops import Floats, Indices
 
@@ -87,6 +89,9 @@ def _attempt(finder: ModeFinder, modes: Modes, plan: Plan, store: Floats, kept: 
     tuning, start = plan.tuning, time.perf_counter()
     is_free = plan.number == 1 and not plan.settings.control
     metropolis = metropolis_chains(modes, finder.runner, tuning, store, kept) if is_free else []
+    if not metropolis and plan.stretch == 1:  # chains that mixed poorly need whole trajectories
+        departure = departure_from_normal(modes.warped("u"), finder.runner.rng())
+        tuning = replace(tuning, nuts=trajectory_settings(departure) | tuning.nuts)
     chains = metropolis or modes.chains(tuning, store, kept)
     statistics = finder.runner.run("Sampling" if plan.number == 1 else "Sampling again", chains)
     seconds = time.perf_counter() - start

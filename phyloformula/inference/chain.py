@@ -21,7 +21,7 @@ from phyloformula.ops import Floats
 STATISTICS = ("diverging", "depth", "maxdepth_reached", "n_steps", "energy", "logp", "step_size", "mean_tree_accept")
 # This integrator is exact for a standard normal, which is what the pilot makes of the posterior, so its steps need
 # not shrink with the number of effects. A step near pi would only flip signs, and never change a draw's size.
-INTEGRATOR = {"exact_normal_trajectory": True, "max_step_size": 1.2}
+INTEGRATOR = {"exact_normal_trajectory": True, "max_step_size": 1.2, "maxdepth": 10}
 MOST_STARTS = 100
 CURE = "Check the links, put the variables on moderate scales, and give the widest parameters proper priors."
 _IMPORTING = threading.Lock()
@@ -134,6 +134,8 @@ class Chain:
             if counts.num_rows != self.iterations_done or counts.num_rows != tuning.warmup + tuning.draws:
                 raise RuntimeError("nutpie did not report each iteration exactly once")
             found = {name: statistics.column(name).to_numpy()[tuning.warmup :].copy() for name in STATISTICS}
+            # nutpie also reports a trajectory that ended at the length that we asked for.
+            found["maxdepth_reached"] &= found["depth"] >= (INTEGRATOR | tuning.nuts)["maxdepth"]
             return found if chosen is None else found | {"mode": np.repeat(chosen, tuning.thin)[: tuning.draws]}
         sampler.abort()
         raise InterruptedError

@@ -1,0 +1,39 @@
+"""Shortens NUTS's trajectories where the pilot has made the posterior nearly a standard normal.
+
+There a trajectory is an orbit with period 2 pi, and a quarter of it gives an independent draw. NUTS goes on to the
+U-turn, at a half or beyond. That gives a draw near the mirror image of the last, which costs twice as much and says no
+more about the tails. The length depends on the step size alone, so the posterior stays exact.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from phyloformula.inference.warped import WarpedTarget
+
+PROBES = 32
+LENGTH = 2.6  # nutpie doubles a trajectory until it has at least this length, less one step
+QUARTER_TURN = 1.5  # a step of which that rule takes only one
+# Departures below which trajectories are cut short, and below which one step may be enough.
+SMALL, SLIGHT = 1.0, 0.1
+
+
+def departure_from_normal(warped: WarpedTarget, rng: np.random.Generator) -> float:
+    """Return the largest mean squared gap between a parameter's slope and a standard normal's (Fisher's divergence)."""
+    points = rng.standard_normal((PROBES, len(warped.u)))
+    gaps = np.zeros((PROBES, warped.target.parameters))
+    for gap, u in zip(gaps, points, strict=True):
+        height, slopes = warped.density(u)
+        if not np.isfinite(height):
+            return np.inf
+        gap[:] = (slopes + u)[: len(gap)]
+    with np.errstate(over="ignore"):
+        return float(np.square(gaps).mean(axis=0).max(initial=0))
+
+
+def trajectory_settings(departure: float) -> dict[str, Any]:
+    """Return nutpie's settings for a posterior that departs this far from a standard normal."""
+    if departure >= SMALL:
+        return {}
+    settings = {"target_integration_time": LENGTH, "mindepth": 1}
+    return settings | {"max_step_size": QUARTER_TURN} if departure < SLIGHT else settings
