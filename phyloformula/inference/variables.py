@@ -92,9 +92,8 @@ class Variables:
             )
         if parameter.kind == "correlation":
             shapes = partial_correlation_shapes(shape[0], priors[0].arguments[0])
-            return factor_from_partials(
-                shape[0], self._note(pm.Beta(f"{name}_partials", shapes, shapes), np.full(len(shapes), 0.5), 1.0)
-            )
+            partials = pm.Beta(f"{name}_partials", shapes, shapes, default_transform=PROBIT)
+            return factor_from_partials(shape[0], self._note(partials, np.full(len(shapes), 0.5), 1.0))
         guess = starting_value(parameter, priors).ravel()
         if parameter.kind == "ordered":
             return self._ordered(name, priors, guess, np.ravel(parameter.spread)[0])
@@ -202,6 +201,29 @@ def _truncated(name: str, priors: list[Distribution], guess: Floats, settings: d
         return np.column_stack([draw_number(prior, count, rng) for prior in priors]).reshape(size or ())
 
     return pm.CustomDist(name, logp=density, random=draw, support_point=lambda *_: pt.as_tensor(guess), **settings)
+
+
+class Probit(transforms.Transform):
+    """Maps the line onto (0, 1), so that a density which stays finite at either end has normal tails.
+
+    The logit would give it exponential ones, in which chains stick. `WIDTH` makes the two alike near the middle.
+    """
+
+    name = "probit"
+    ndim_supp = 0
+    WIDTH = 1.6
+
+    def forward(self, value: Array, *inputs: Array) -> Array:
+        return -self.WIDTH * math.sqrt(2) * pt.erfcinv(2 * value)
+
+    def backward(self, value: Array, *inputs: Array) -> Array:
+        return pt.erfc(-value / (self.WIDTH * math.sqrt(2))) / 2
+
+    def log_jac_det(self, value: Array, *inputs: Array) -> Array:
+        return -pt.square(value / self.WIDTH) / 2 - math.log(self.WIDTH * math.sqrt(2 * math.pi))
+
+
+PROBIT = Probit()
 
 
 class Increasing(transforms.Transform):

@@ -195,6 +195,8 @@ class Survey:
                 search.target = search.target.copy()
             if not settle(search, fitter, self.rng, self._is_known, ROUNDS) or self._is_known(search.head):
                 return None
+            if fitter is not None and any(_is_on_slope_of(known, search) for known in self.found):
+                return None
             return search if _is_a_mode(search, self.is_rugged) else None
         except np.linalg.LinAlgError:  # a search that ran off to where nothing can be computed
             return None
@@ -210,6 +212,12 @@ def _is_a_mode(search: Search, is_rugged: bool) -> bool:
     height, slopes = search.density(np.zeros(search.size))
     is_resolved = search.whitening.deviations[: search.size] > 1e-13 * np.abs(search.head)
     return bool(np.isfinite(height) and is_resolved.all() and (np.abs(slopes).max() < 1 or not is_rugged))
+
+
+def _is_on_slope_of(known: Search, search: Search) -> bool:
+    """Tell whether a peak is only one of its own sites: a known mode's suit it as well, and lead straight uphill."""
+    heights = [known.at(head).height for head in np.linspace(search.head, known.head, 10)]
+    return bool(heights[0] > search.height - 1 and heights[0] <= min(heights[1:]))
 
 
 def _rough_log_mass(search: Search) -> float:
