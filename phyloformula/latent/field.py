@@ -16,7 +16,7 @@ from phyloformula.priors.parameter import Naming
 from phyloformula.terms.groups import Block
 
 # integrated: its rows are Gaussian, and it is integrated out.
-# leading: the largest field of its predictors; it is transported given everything else.
+# leading: the largest tree, or else field, of its predictors; it is transported given everything else.
 # trailing: a crossed field, transported with information that the pilot fixed.
 type Role = Literal["integrated", "leading", "trailing"]
 type Effects = dict[str, Array]  # by block key: (*draws, levels, columns)

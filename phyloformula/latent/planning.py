@@ -110,7 +110,7 @@ def _with_roles(design: Design, blocks: Sequence[Block], joint: Sequence[Field])
 
 
 def _separate_fields(design: Design, blocks: Sequence[Block], guess: State) -> list[Field]:
-    """Return the fields of one tree or square root each, the largest first."""
+    """Return the fields of one tree or square root each, in the order of their claim to lead."""
     rooted = [block for block in blocks if block.is_tree_shaped and block.covariance.root is not None]
     fields: list[Field] = [root_field(block, design) for block in rooted]
     layers = _side_by_side(
@@ -122,7 +122,13 @@ def _separate_fields(design: Design, blocks: Sequence[Block], guess: State) -> l
         layers = [layer for layer in layers if layer not in chain]
         field = tree_field(chain, design, guess.values)
         fields.append(FactorField.of(field) if _go_by_factors(field.blocks, design) else field)
-    return sorted(fields, key=lambda field: -field.shape[0])
+    return sorted(fields, key=_claim_to_lead, reverse=True)
+
+
+def _claim_to_lead(field: Field) -> tuple[bool, int]:
+    """Trees come before larger groups: their effects trade places with the intercept, which a leading field follows."""
+    covariance = field.blocks[0].covariance
+    return covariance.is_stepwise and not isinstance(covariance, Independent), field.shape[0]
 
 
 def _go_by_factors(blocks: Sequence[Block], design: Design) -> bool:
@@ -180,14 +186,14 @@ def _longest_chain(layers: list[tuple[Block, ...]], design: Design, values: Valu
     return max(chains, key=lambda chain: sum(map(sizes.__getitem__, chain)))
 
 
-def _assign_roles(largest_first: list[Field], design: Design, guess: State) -> list[Field]:
+def _assign_roles(in_order: list[Field], design: Design, guess: State) -> list[Field]:
     forms = [(likelihood, likelihood.normal_form(guess)) for likelihood in design.likelihoods]
     # Sites that follow the other terms row by row would mislead where a shift of all rows says little.
     claimed = {
         naming for likelihood in design.likelihoods if likelihood.is_blind_to_shifts for naming in likelihood.predictors
     }
     fields = []
-    for field in largest_first:
+    for field in in_order:
         if field.can_lead and (claimed.isdisjoint(field.sizes) or not field.can_trail):
             seen = set(field.sizes)
             exact = [
