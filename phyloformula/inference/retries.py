@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from phyloformula.inference.chain import Tuning
 from phyloformula.inference.mixing import Mixing, frozen_chains, mixing
@@ -19,6 +20,7 @@ MOST_ITERATIONS = 12_000  # to which a chain is lengthened after poor mixing
 MOST_CHECKED = 200  # numbers whose mixing is looked at
 WARMUP = 200  # enough once the pilot has whitened the posterior
 MANY = 10  # divergences
+STUCK_FOR, STUCK_BELOW = 10, 0.25  # transitions, and their mean rate of acceptance
 APART = 1.1  # an R-hat at which chains may be in different modes
 MOST_STRETCH_APART = 4  # more draws seldom cure that, so few are spent on it
 
@@ -57,6 +59,13 @@ class Outcome:
     def size(self) -> float:
         """The least effective size of a chain."""
         return float(np.fmin.reduce(np.fmin(self._mixing.bulk, self._mixing.tail), initial=np.inf)) / len(self.draws)
+
+    @property
+    def has_stuck(self) -> bool:
+        """Whether a chain rejected nearly every step for a while, as it does where its steps are too long."""
+        accepted = self.statistics["mean_tree_accept"]
+        windows = sliding_window_view(accepted, min(STUCK_FOR, accepted.shape[1]), axis=1)
+        return bool(windows.mean(axis=2).min() < STUCK_BELOW)
 
     @property
     def is_lost(self) -> bool:
@@ -121,8 +130,8 @@ class Plan:
             is_rare = divergences < MANY * self.stretch and is_first
             step = float(np.median(outcome.statistics["step_size"])) / (1.7 if is_rare else 2.5)
             plan = replace(self, shortenings=min(self.shortenings + 1, len(ADAPT_DELTAS) - 1), longest_step=step)
-        elif may_shorten and is_first and longer > 1:
-            # Most often a chain has stuck in a tail, which shorter steps cure sooner than more of them.
+        elif may_shorten and is_first and longer > 1 and outcome.has_stuck:
+            # A chain has stuck in a tail, which shorter steps cure sooner than more of them.
             plan, longer = replace(self, shortenings=1), max(2, longer // 3)
         if longer > 1:
             plan = replace(plan, stretch=min(most, self.stretch * longer))
