@@ -141,6 +141,10 @@ class Field:
         """Return the moments given the rows' Gaussian information. Takes NumPy arrays only."""
         raise NotImplementedError
 
+    def representable(self, weights: Mapping[Naming, Floats]) -> Mapping[Naming, Floats]:
+        """Return the nearest precisions of the rows for which `transport` gives the right means."""
+        return weights
+
     def fixed_sites(self, weights: Mapping[Naming, Floats], slopes: Mapping[Naming, Floats], values: Values) -> Sites:
         """Return the sites of a trailing field, whose rows have these precisions and slopes of the log-likelihood.
 

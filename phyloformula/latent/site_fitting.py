@@ -30,6 +30,7 @@ LONGEST_MOVE = 1.5  # of a predictor in one step, in units of its spread
 DAMPING = 0.8
 STEEPEST = 4  # slope of a site's log variance in a log scale
 ONE_SIDED_SHARE = 0.15
+WIDENED = 3.0  # times the guess of an sd
 
 
 class Approximation(NamedTuple):
@@ -116,6 +117,16 @@ class SiteFitter:
                 break
         return current
 
+    def _representable(self, at: Approximation) -> dict[Naming, RowSites]:
+        """Return sites with the same slopes at the means, and precisions that the leading fields can represent."""
+        rows = dict(self.rows)
+        for field in (field for field in self.fields if field.role == "leading"):
+            own = {naming: rows[naming].precision for naming in field.approximated if naming not in self.together}
+            for naming, precision in field.representable(own).items():
+                change = (precision - own[naming]) * from_origin(self.design, at.state, naming)
+                rows[naming] = RowSites(precision, rows[naming].information + change)
+        return rows
+
     def settings(self, at: Approximation, trust_effects: bool) -> Settable:
         """Return sites that do not move. Without `trust_effects`, trailing fields are given no information."""
         still = Settable.blank(self.design, self.fields)
@@ -124,7 +135,8 @@ class SiteFitter:
             for field in self.fields
             if field.key in still.trailing
         }
-        rows = {naming: site._replace(**self.rows[naming]._asdict()) for naming, site in still.rows.items()}
+        fitted = self._representable(at)
+        rows = {naming: site._replace(**fitted[naming]._asdict()) for naming, site in still.rows.items()}
         return Settable(still.motion, rows, trailing)
 
     def set_in_motion(self, still: Settable, centre: Values, pairs: list[tuple[Values, Values]]) -> Settable:
@@ -133,7 +145,7 @@ class SiteFitter:
         For many scales there is one pair, which differs in all of them.
         """
         at = self.refine(centre, steps=10, least=4)
-        home, slopes = self.rows, self._slopes(pairs, list(still.rows))
+        home, slopes = self._representable(at), self._slopes(pairs, list(still.rows))
         logs, owners = log_scales(self.design, centre), scale_owners(self.design)
         power = np.full(len(logs), 2.0)
         if len(pairs) == len(logs):
@@ -158,8 +170,8 @@ class SiteFitter:
         home = self.rows
 
         def refitted(values: Values) -> dict[Naming, Floats]:
-            self.refine(values, steps=10, least=4)
-            rows, self.rows = self.rows, home
+            rows = self._representable(self.refine(values, steps=10, least=4))
+            self.rows = home
             return {
                 naming: np.array([-np.log(site.precision), site.information / site.precision])
                 for naming, site in rows.items()
@@ -204,7 +216,8 @@ class SiteFitter:
 
     def _trailing_sites(self, each: Field, at: Approximation, trust_effects: bool) -> Sites:
         slopes = {naming: slope for naming, slope in self._linearised(at)[1].items() if naming in each.sizes}
-        return each.fixed_sites(self.marginal_precision(at), slopes if trust_effects else {}, at.state.values)
+        weights = each.representable(self.marginal_precision(at))
+        return each.fixed_sites(weights, slopes if trust_effects else {}, at.state.values)
 
 
 def _averaged_over_means(part: Field, likelihood: Likelihood, state: State, moved: State) -> Floats:
@@ -232,10 +245,15 @@ def _averaged_over_means(part: Field, likelihood: Likelihood, state: State, move
 
 
 def starting_precisions(design: Design, fields: Sequence[Field]) -> dict[str, dict[Naming, Floats]]:
-    """Return, by field key, what each row's precision is worth to that field at the parameters' guesses."""
-    fitter = SiteFitter(design, fields)
+    """Return, by field key, what each row's precision is worth to that field before the pilot.
+
+    The precisions matter most where the data outweigh the prior, so they are those for widely spread effects.
+    """
+    fitter, values = SiteFitter(design, fields), dict(starting_values(design.parameters, design.priors))
+    for block in (block for field in fields if not field.can_integrate for block in field.blocks):
+        values[block.sd.key] = WIDENED * values[block.sd.key]
     with np.errstate(all="ignore"):
-        at = fitter.refine(starting_values(design.parameters, design.priors), steps=10)
+        at = fitter.refine(values, steps=10)
     own = {naming: site.precision for naming, site in fitter.rows.items()}
     return {field.key: fitter.marginal_precision(at) if field.role == "trailing" else own for field in fields}
 

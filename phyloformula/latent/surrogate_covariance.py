@@ -41,6 +41,7 @@ class Surrogate(Covariance):
     true: Covariance  # with one positive parameter
     typical: float
     basis: Floats
+    weights: Floats  # the levels' precisions that are diagonal in the basis
     log_scales: Floats  # (nodes, knots)
 
     @classmethod
@@ -58,7 +59,7 @@ class Surrogate(Covariance):
             for knot in KNOTS
         ]
         log_scales = np.linalg.solve(_nearness(KNOTS[:, None]), at_knots).T
-        return cls(true.levels, true, typical, vectors / root[:, None], np.pad(log_scales, ((1, 0), (0, 0))))
+        return cls(true.levels, true, typical, vectors / root[:, None], root**2, np.pad(log_scales, ((1, 0), (0, 0))))
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:

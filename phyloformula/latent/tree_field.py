@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -45,6 +45,8 @@ class TreeField(Field):
     parent: Indices
     attachments: dict[Naming, Attachment]
     basis: Floats | None
+    _: KW_ONLY
+    rotated_for: Floats | None = None  # the levels' precisions that are diagonal in the basis
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -160,8 +162,44 @@ class TreeField(Field):
         return self.effects(nodes), density
 
     def moments(self, state: State, sites: Sites) -> FieldMoments:
-        means, variances = passes.moments(self.conditioned(state, sites))
+        means, variances = passes.moments(field := self.conditioned(state, sites))
+        if self.basis is not None:
+            means = self._exact_means(field, self.row_information(state, sites).precision, means)
         return FieldMoments(self.effects(means), self._row_covariances(variances))
+
+    def _exact_means(self, field: passes.TreeGaussian, precisions: Mapping[Pair, Floats], rough: Floats) -> Floats:
+        """In a basis the passes see only each node's own precision. They precondition GMRES on the whole one."""
+        from scipy.sparse.linalg import LinearOperator, gmres
+
+        def with_the_rest(flat: Floats) -> Floats:
+            nodes, pulls = flat.reshape(self.shape), dict[Naming, Floats]()
+            levels = self.basis @ nodes[1:]
+            for (one, other), precision in precisions.items():
+                if other in self.attachments:
+                    places, slots, matrix = self.attachments[other]
+                    pulls[one] = pulls.get(one, 0.0) + precision * (levels[places][:, slots] * matrix).sum(axis=1)
+            left_out = self.gather_information(pulls) - ops.apply_matrix(field.precision, nodes)
+            return flat + passes.integrate(field._replace(information=left_out))[0].ravel()
+
+        if not np.isfinite(rough).all():
+            return rough
+        operator = LinearOperator((rough.size, rough.size), with_the_rest, dtype=float)
+        return gmres(operator, rough.ravel(), rtol=1e-3, restart=40, maxiter=1)[0].reshape(self.shape)
+
+    def representable(self, weights: Mapping[Naming, Floats]) -> Mapping[Naming, Floats]:
+        covariance = self.blocks[0].covariance
+        diagonal = covariance.weights if isinstance(covariance, Surrogate) else self.rotated_for
+        if diagonal is None:
+            return weights
+        found = dict(weights)
+        for naming in self.attachments.keys() & weights.keys():
+            places, _, matrix = self.attachments[naming]
+            own, squares = weights[naming] + 1e-6 * weights[naming].mean(), (matrix**2).mean(axis=1)
+            by_level = np.bincount(places, own * squares, len(diagonal))
+            if (profile := np.where(by_level > 0, diagonal, 0)).any():
+                factors = by_level.sum() / profile.sum() * profile / np.where(by_level > 0, by_level, 1)
+                found[naming] = own * factors[places]
+        return found
 
     def fixed_sites(self, weights: Mapping[Naming, Floats], slopes: Mapping[Naming, Floats], values: Values) -> Sites:
         precision = self.gather_precision({(naming, naming): weight for naming, weight in weights.items()})
@@ -230,7 +268,8 @@ class TreeField(Field):
         if self.basis is None or not self.can_rotate:
             return self
         by_level = self.precision_by_level(weights)
-        return replace(self, basis=self.basis @ np.linalg.eigh(self.basis.T * by_level @ self.basis)[1])
+        rotation = np.linalg.eigh(self.basis.T * by_level @ self.basis)[1]
+        return replace(self, basis=self.basis @ rotation, rotated_for=by_level)
 
 
 def process_of(block: Block, values: Values) -> TreeProcess:
