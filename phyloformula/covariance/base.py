@@ -10,6 +10,7 @@ import numpy as np
 from phyloformula import ops
 from phyloformula.gaussian.dense import Spectrum, semidefinite_cholesky, spectrum
 from phyloformula.gaussian.markov import Markov, from_process
+from phyloformula.gaussian.neighbours import Regressions
 from phyloformula.gaussian.observed_markov import ObservedMarkov
 from phyloformula.gaussian.process import TreeProcess
 from phyloformula.gaussian.roots import Root
@@ -28,7 +29,7 @@ class Covariance:
     """A covariance among `levels`. A subclass defines `dense`, and any faster form that it has.
 
     Those are `process` (steps along a tree), `markov` (a sparse precision), `root` (a square root that takes linear
-    time) and `spectrum` (an eigendecomposition).
+    time), `vecchia` (regressions on neighbours) and `spectrum` (an eigendecomposition).
     """
 
     # Whether a parameter moves variance between what levels share and what is each one's own.
@@ -92,12 +93,6 @@ class Covariance:
         """Return `L @ noise`, for the Cholesky factor `L` and noise of shape (*draws, levels, effects)."""
         return self._factor(values) @ noise
 
-    def whiten(self, values: Values, effects: Array) -> tuple[Array, Array]:
-        """Undo `colour` in a graph, for a covariance with parameters. Also return the logs of the diagonal of `L`."""
-        factor = self._factor(values)
-        xp = ops.namespace(effects)
-        return xp.linalg.solve_triangular(factor, effects, lower=True), ops.log(xp.diagonal(factor))
-
     def _factor(self, values: Values) -> Array:
         matrix = self.dense(values)
         if not self.parameters:
@@ -160,6 +155,11 @@ class Covariance:
     @property
     def root(self) -> Root | None:
         """A square root that takes linear time, for a fixed covariance that has no `process`."""
+        return None
+
+    @property
+    def vecchia(self) -> Regressions | None:
+        """Each level's regression on its neighbours, for a covariance whose one parameter is their range."""
         return None
 
     @property

@@ -17,8 +17,8 @@ from phyloformula.covariance.choose import STRUCTURES, VARIABLES
 from phyloformula.covariance.coordinates import SAME_PLACE, read_places, refuse_swapped_names
 from phyloformula.covariance.grouping import Grouping
 from phyloformula.covariance.matern_function import SMOOTHEST, matern_correlation
-from phyloformula.covariance.neighbours import NEIGHBOURS, Regressions, regress
 from phyloformula.gaussian.markov import Markov, from_cholesky
+from phyloformula.gaussian.neighbours import NEIGHBOURS, Regressions, regress
 from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.parameter import Parameter
 from phyloformula.rlang.evaluate import option
@@ -80,10 +80,9 @@ class Matern(Covariance):
             return super().colour(values, noise)
         return self.regressions.colour(values[self.range.key], noise)
 
-    def whiten(self, values: Values, effects: Array) -> tuple[Array, Array]:
-        if self.is_exact or self.fitted:
-            return super().whiten(values, effects)
-        return self.regressions.whiten(values[self.range.key], effects)
+    @property
+    def vecchia(self) -> Regressions | None:
+        return None if self.is_exact or self.fitted else self.regressions
 
     @property
     def markov_entries(self) -> float:

@@ -50,8 +50,8 @@ class Choice:
             covariance, levels = block.covariance, len(block.levels)
             if covariance.root is not None:
                 column = 30.0 * covariance.root.size
-            elif covariance.is_sparse:
-                column = np.inf
+            elif covariance.is_sparse or (covariance.parameters and not covariance.is_stepwise):
+                column = np.inf if covariance.vecchia is None else 120.0 * levels
             else:
                 column = 40.0 * levels if covariance.is_stepwise else 2.0 * levels**2
             total += column * len(block.columns)

@@ -13,6 +13,7 @@ from phyloformula.latent.categories import category_sites
 from phyloformula.latent.factor_field import FactorField
 from phyloformula.latent.field import Field
 from phyloformula.latent.joint import Choice
+from phyloformula.latent.neighbour_field import NeighbourField
 from phyloformula.latent.root_field import root_field
 from phyloformula.latent.sparse_field import sparse_field
 from phyloformula.latent.tree_field import level_above, process_of, slots_of, tree_field
@@ -32,9 +33,9 @@ def starting_state(design: Design) -> State:
     return design.state(design.rows, starting_values(design.parameters, design.priors))
 
 
-def plan_fields(design: Design, joint: Sequence[Field] | None = None) -> list[Field]:
+def plan_fields(design: Design) -> list[Field]:
     """Return the fields in the order they are drawn. Blocks that are in none keep the plain form."""
-    return _with_roles(design, design.blocks, joint_fields(design, design.blocks) if joint is None else joint)
+    return _with_roles(design, design.blocks, joint_fields(design, design.blocks))
 
 
 def integrated_fields(design: Design, blocks: Sequence[Block]) -> list[Field]:
@@ -113,6 +114,7 @@ def _separate_fields(design: Design, blocks: Sequence[Block], guess: State) -> l
     """Return the fields of one tree or square root each, in the order of their claim to lead."""
     rooted = [block for block in blocks if block.is_tree_shaped and block.covariance.root is not None]
     fields: list[Field] = [root_field(block, design) for block in rooted]
+    fields += [NeighbourField(block, design=design) for block in blocks if NeighbourField.takes(block)]
     layers = _side_by_side(
         [block for block in blocks if block.covariance.process(guess.values) is not None],
         _coupling(design, guess) | _rivals(design),

@@ -16,7 +16,6 @@ from phyloformula.gaussian.process import TreeProcess
 from phyloformula.latent.field import Effects, Field, FieldMoments, Pair
 from phyloformula.latent.gaussian_nodes import RowClasses, common_precision, node_precisions
 from phyloformula.latent.pseudo_observations import Sites
-from phyloformula.latent.surrogate_covariance import Surrogate
 from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.parameter import Naming
 from phyloformula.terms.groups import Block
@@ -151,11 +150,7 @@ class TreeField(Field):
     def transport(self, state: State, sites: Sites, noise: Array) -> tuple[Effects, Array]:
         drawn = self._through_one_factor(state, noise)
         nodes, density = drawn or passes.transport(self.conditioned(state, sites), noise)
-        effects, block = self.effects(nodes), self.blocks[0]
-        if isinstance(block.covariance, Surrogate):
-            values = state.values
-            density = density + block.covariance.log_ratio(values, nodes, effects[block.key], block.factor(values))
-        return effects, density
+        return self.effects(nodes), density
 
     def integrate(self, state: State) -> tuple[Effects, Array]:
         nodes, density = self._through_one_factor(state) or passes.integrate(self.conditioned(state, self.no_sites()))
@@ -187,9 +182,7 @@ class TreeField(Field):
         return gmres(operator, rough.ravel(), rtol=1e-3, restart=40, maxiter=1)[0].reshape(self.shape)
 
     def representable(self, weights: Mapping[Naming, Floats]) -> Mapping[Naming, Floats]:
-        covariance = self.blocks[0].covariance
-        diagonal = covariance.weights if isinstance(covariance, Surrogate) else self.rotated_for
-        if diagonal is None:
+        if (diagonal := self.rotated_for) is None:
             return weights
         found = dict(weights)
         for naming in self.attachments.keys() & weights.keys():

@@ -21,6 +21,7 @@ NEIGHBOURS = 40
 STEP = 0.25  # between the ladder's log ranges
 MARGIN = 6  # rungs past the longest range, over which the spline forgets its end
 SOLVED_AT_ONCE = 256
+PASSED_ON = 0.6  # of a place's precision, since chains stick where a site is too narrow
 
 
 class Regressions(NamedTuple):
@@ -29,19 +30,38 @@ class Regressions(NamedTuple):
     table: Floats  # (rungs, regressions, NEIGHBOURS + 1): spline coefficients of the weights, then of the residual sd
     lowest: float  # the log range of the first rung
 
-    def colour(self, range_: Array, noise: Array) -> Array:
-        """Turn noise (..., places, k) into the field. Places that are not regressed keep their values."""
-        return run(_colour, (0,), self._inputs(range_, noise), _colour_pullback)[0].mT
+    def transport(self, range_: Array, precision: Array, information: Array, noise: Array) -> tuple[Array, Array]:
+        """Turn noise (..., places) into the field, each place as if its own Gaussian information were all there is.
 
-    def whiten(self, range_: Array, field: Array) -> tuple[Array, Array]:
-        """Return the noise that gives the field, in the order of the regressions, and the logs of their sds."""
-        noise, sds = run(_whiten, (0, 2), self._inputs(range_, field), _whiten_pullback)
-        return noise.mT, ops.log(sds)
+        Also returns the log prior density plus the log Jacobian. Places that are not regressed keep their values.
+        """
+        arrays = [noise, precision, information, self._rung(range_), self.order, self.neighbours, self.table]
+        field, density, _ = run(_transport, (0, None, 0), arrays, _transport_pullback)
+        return field, density
+
+    def colour(self, range_: Array, noise: Array) -> Array:
+        """Turn noise (..., places, k) into the field before any data."""
+        nothing, columns = np.zeros(ops.shape(noise)[-2]), ops.unstack(noise, ops.shape(noise)[-1])
+        return ops.stack([self.transport(range_, nothing, nothing, column)[0] for column in columns])
+
+    def at(self, range_: Array) -> Array:
+        """Return each regression's weights, and then its residual sd."""
+        return run(_blended, (self.table.shape[1:],), [self._rung(range_), self.table], _blended_pullback)[0]
+
+    def gathered(self, range_: Floats, precision: Floats) -> Floats:
+        """Return roughly what each place's precision becomes once the later places are integrated out."""
+        return run(_gather, (0,), [precision, self.at(range_), self.order, self.neighbours])[0]
+
+    def pulls(self, range_: Floats, field: Floats) -> Floats:
+        """Return each place's residual over its variance, for a field (places, k). All places must be regressed."""
+        blended, found = self.at(range_), np.empty(field.shape)
+        expected = (blended[:, :-1, None] * field[self.neighbours]).sum(axis=1)
+        found[self.order] = (field[self.order] - expected) / blended[:, -1:] ** 2
+        return found
 
     def markov(self, range_: Array) -> Markov:
         """Return the regressions as contrasts. All places must be regressed."""
-        rung = (ops.log(range_) - self.lowest) / STEP
-        blended = run(_blended, (self.table.shape[1:],), [rung, self.table], _blended_pullback)[0]
+        blended = self.at(range_)
         is_real = np.column_stack([self.neighbours != self.order[:, None], np.ones(len(self.order), bool)])
         # The residual sd's place in each regression is taken by the coefficient 1 of the place itself.
         is_weight = np.arange(NEIGHBOURS + 1) < NEIGHBOURS
@@ -56,8 +76,8 @@ class Regressions(NamedTuple):
             np.arange(len(self.order)),
         )
 
-    def _inputs(self, range_: Array, array: Array) -> list[Array]:
-        return [array.mT, (ops.log(range_) - self.lowest) / STEP, self.order, self.neighbours, self.table]
+    def _rung(self, range_: Array) -> Array:
+        return (ops.log(range_) - self.lowest) / STEP
 
 
 def _farthest_first(points: Floats, known: int) -> tuple[Indices, Indices, Floats]:
@@ -128,6 +148,21 @@ def _last_regression(out: Floats, factor: Floats, _shape: Floats) -> None:
             out[j] -= out[i] * factor[i, j]
 
 
+@kernel("f1 f1 f2 i1 i2")
+def _gather(P: Floats, own: Floats, blended: Floats, order: Indices, neighbours: Indices) -> None:
+    """As in the pass up a tree, but a place shares its precision among its neighbours by their squared weights."""
+    last = neighbours.shape[1]
+    for i in range(len(P)):
+        P[i] = own[i]
+    for i in range(len(order) - 1, -1, -1):
+        total, squares = 0.0, 1e-300
+        for j in range(last):
+            total, squares = total + blended[i, j], squares + blended[i, j] ** 2
+        passed = P[order[i]] / (1 + blended[i, last] ** 2 * P[order[i]]) * (PASSED_ON * total**2 / squares)
+        for j in range(last):
+            P[neighbours[i, j]] += passed * blended[i, j] ** 2
+
+
 @helper
 def _spline(rung: float, rungs: int) -> tuple[int, float, float]:
     """Return the first of the four rungs that are read, the place between the middle two, and 0 if that is clipped."""
@@ -180,83 +215,56 @@ def _blended_pullback(inputs: Sequence[Any], outputs: Sequence[Any], cotangents:
     return [run(_blended_adjoint, (None,), [cotangents[0], *inputs])[0], None]
 
 
-@kernel("f2 f2 f1 i1 i2 f3")
-def _colour(v: Floats, z: Floats, rung: Floats, order: Indices, neighbours: Indices, table: Floats) -> None:
-    first, t, _ = _spline(rung[0], len(table))
-    shares, last = _shares(t), neighbours.shape[1]
-    for c in range(len(v)):
-        for i in range(v.shape[1]):
-            v[c, i] = z[c, i]
-        for i in range(len(order)):
-            total = _blend(table, first, i, last, shares) * z[c, order[i]]
-            for j in range(last):
-                total += _blend(table, first, i, j, shares) * v[c, np.uint64(neighbours[i, j])]
-            v[c, order[i]] = total
-
-
-@kernel("f2 f1 f2 f2 f2 f1 i1 i2 f3")
-def _colour_adjoint(
-    d_z: Floats, d_rung: Floats, d_v: Floats, v: Floats,
-    z: Floats, rung: Floats, order: Indices, neighbours: Indices, table: Floats,
+@kernel("f1 f1 f1 f1 f1 f1 f1 i1 i2 f3")
+def _transport(
+    v: Floats, density: Floats, start: Floats,
+    z: Floats, P: Floats, h: Floats, rung: Floats, order: Indices, neighbours: Indices, table: Floats,
 ) -> None:  # fmt: skip
-    first, t, is_inside = _spline(rung[0], len(table))
-    shares, slopes, last = _shares(t), _slopes(t), neighbours.shape[1]
-    total = 0.0
-    for c in range(len(v)):
-        for i in range(v.shape[1]):
-            d_z[c, i] = d_v[c, i]
-        for i in range(len(order) - 1, -1, -1):
-            pull = d_z[c, order[i]]
-            change = _blend(table, first, i, last, slopes) * z[c, order[i]]
-            for j in range(last):
-                change += _blend(table, first, i, j, slopes) * v[c, np.uint64(neighbours[i, j])]
-            for j in range(last):
-                d_z[c, np.uint64(neighbours[i, j])] += pull * _blend(table, first, i, j, shares)
-            d_z[c, order[i]] = pull * _blend(table, first, i, last, shares)
-            total += pull * change
-    d_rung[0] = total * is_inside
-
-
-def _colour_pullback(inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
-    return [*run(_colour_adjoint, (0, None), [cotangents[0], outputs[0], *inputs]), None, None, None]
-
-
-@kernel("f2 f1 f2 f1 i1 i2 f3")
-def _whiten(z: Floats, sd: Floats, v: Floats, rung: Floats, order: Indices, neighbours: Indices, table: Floats) -> None:
+    """The pass down of `gaussian.scalar_kernels`, where a place starts from its regression and not from a parent."""
     first, t, _ = _spline(rung[0], len(table))
-    shares, last = _shares(t), neighbours.shape[1]
-    for c in range(len(v)):
-        for i in range(len(order)):
-            expected = 0.0
-            for j in range(last):
-                expected += _blend(table, first, i, j, shares) * v[c, np.uint64(neighbours[i, j])]
-            sd[i] = _blend(table, first, i, last, shares)
-            z[c, i] = (v[c, order[i]] - expected) / sd[i]
-
-
-@kernel("f2 f1 f2 f1 f2 f1 f2 f1 i1 i2 f3")
-def _whiten_adjoint(
-    d_v: Floats, d_rung: Floats, d_z: Floats, d_sd: Floats, z: Floats, sd: Floats,
-    v: Floats, rung: Floats, order: Indices, neighbours: Indices, table: Floats,
-) -> None:  # fmt: skip
-    first, t, is_inside = _spline(rung[0], len(table))
-    shares, slopes, last = _shares(t), _slopes(t), neighbours.shape[1]
-    total = 0.0
+    shares, last, total = _shares(t), neighbours.shape[1], 0.0
+    for i in range(len(v)):
+        v[i] = z[i]
     for i in range(len(order)):
-        total += d_sd[i] * _blend(table, first, i, last, slopes)
-    for c in range(len(v)):
-        for i in range(len(order)):
-            d_v[c, order[i]] = d_z[c, i] / sd[i]
-        for i in range(len(order)):
-            pull = d_z[c, i] / sd[i]
-            change = _blend(table, first, i, last, slopes) * z[c, i]
-            for j in range(last):
-                change += _blend(table, first, i, j, slopes) * v[c, np.uint64(neighbours[i, j])]
-            for j in range(last):
-                d_v[c, np.uint64(neighbours[i, j])] -= pull * _blend(table, first, i, j, shares)
-            total -= pull * change
+        own, r, expected = np.uint64(order[i]), _blend(table, first, i, last, shares), 0.0
+        for j in range(last):
+            expected += _blend(table, first, i, j, shares) * v[np.uint64(neighbours[i, j])]
+        a = 1.0 / (1.0 + r * r * P[own])
+        e = math.sqrt(a) * z[own] + a * r * (h[own] - P[own] * expected)
+        start[own], v[own] = expected, expected + r * e
+        total += (math.log(a) if a < 1.0 else 0.0) - e * e
+    density[0] = total / 2
+
+
+@kernel("f1 f1 f1 f1 f1 f1 f1 f1 f1 f1 f1 f1 i1 i2 f3")
+def _transport_adjoint(
+    d_z: Floats, d_P: Floats, d_h: Floats, d_rung: Floats, d_v: Floats, d_density: Floats, v: Floats, start: Floats,
+    z: Floats, P: Floats, h: Floats, rung: Floats, order: Indices, neighbours: Indices, table: Floats,
+) -> None:  # fmt: skip
+    """`d_z` collects the cotangent of each place's value, until its own turn."""
+    first, t, is_inside = _spline(rung[0], len(table))
+    shares, slopes, last, weight, total = _shares(t), _slopes(t), neighbours.shape[1], d_density[0], 0.0
+    for i in range(len(v)):
+        d_z[i], d_P[i], d_h[i] = d_v[i], 0.0, 0.0
+    for i in range(len(order) - 1, -1, -1):
+        own, r = np.uint64(order[i]), _blend(table, first, i, last, shares)
+        a = 1.0 / (1.0 + r * r * P[own])
+        root, pull, d_value = math.sqrt(a), a * (h[own] - P[own] * start[own]), d_z[own]
+        e = root * z[own] + r * pull
+        d_e = r * d_value - weight * e
+        d_share = (d_e * (r * pull + root * z[own] / 2) + weight / 2) * a * r
+        d_z[own], d_h[own] = root * d_e, a * r * d_e
+        d_P[own] = -d_h[own] * start[own] - d_share * r
+        d_start, change = d_value - d_h[own] * P[own], 0.0
+        for j in range(last):
+            change += _blend(table, first, i, j, slopes) * v[np.uint64(neighbours[i, j])]
+        for j in range(last):
+            d_z[np.uint64(neighbours[i, j])] += d_start * _blend(table, first, i, j, shares)
+        d_r = e * d_value + d_e * pull - 2 * d_share * P[own]
+        total += d_start * change + d_r * _blend(table, first, i, last, slopes)
     d_rung[0] = total * is_inside
 
 
-def _whiten_pullback(inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
-    return [*run(_whiten_adjoint, (0, None), [*cotangents, *outputs, *inputs]), None, None, None]
+def _transport_pullback(inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+    arrays = [*cotangents[:2], outputs[0], outputs[2], *inputs]
+    return [*run(_transport_adjoint, (0, 0, 0, None), arrays), None, None, None]
