@@ -45,7 +45,7 @@ def pymc_logp(pymc_model, point):
         return float(lower(Tape(), inputs, [pymc_model.logp()])[0])
 
 
-def _integrate_effects(target, parameters):
+def integrate_effects(target, parameters):
     """Return the Laplace integral over every coordinate after `parameters`, and the kept values at their mode.
 
     An affine change of those coordinates leaves both unchanged, and for Gaussian rows the integral is exact.
@@ -73,8 +73,8 @@ def assert_same_density(model):
     gaps = []
     for seed in range(3):
         parameters = random_position(plain, seed)[:size]
-        found, values = _integrate_effects(fast, parameters)
-        expected, plain_values = _integrate_effects(plain, parameters)
+        found, values = integrate_effects(fast, parameters)
+        expected, plain_values = integrate_effects(plain, parameters)
         gaps.append(found - expected)
         for key, value in values.items():
             np.testing.assert_allclose(value, plain_values[key], rtol=1e-5, atol=1e-5)

@@ -84,7 +84,8 @@ def _sample_posterior(design: Design, settings: Settings, cores: int, progress: 
     with clock("sample"):
         store, statistics, _, attempts = sample_target(design, ModeFinder(target, fitter, runner), settings)
     with clock("finish"):
-        stored = target.unpack(store.reshape(count, -1))
+        own = {item.key for item in (*design.parameters, *design.blocks)}
+        stored = {key: value for key, value in target.unpack(store.reshape(count, -1)).items() if key in own}
         how = dict.fromkeys((block.key for block in design.blocks), "plain")
         for block in (block for field in fields for block in field.blocks if block.key in how):
             how[block.key] = "transported" if block.key in stored else "integrated"

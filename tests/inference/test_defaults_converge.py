@@ -6,8 +6,9 @@ import pytest
 from scipy.special import expit
 
 import phyloformula as pf
-from benchmarks.simulate import brownian, coalesce, comparative, newick
+from benchmarks.simulate import brownian, coalesce, comparative, newick, tree_and_sites
 from phyloformula.inference.chain import Chain
+from tests.sweep.cases import generate
 
 FORMULA = "y ~ x + (1|gr(sp, cov=A))"
 
@@ -120,3 +121,27 @@ def test_effects_are_sampled_when_every_parameter_is_fixed():
     data, data2 = simulated(bernoulli(1), tips=20)
     fit = pf.brm("y ~ 0 + (1|gr(sp, cov=A))", data, "bernoulli", pf.prior("constant(1)", "sd"), data2, seed=1)
     assert np.corrcoef(fit.ranef()["Estimate"].droplevel(["group", "coef"])[data["sp"]], data["y"])[0, 1] > 0.3
+
+
+@pytest.mark.filterwarnings("error::phyloformula.PhyloformulaWarning")
+@pytest.mark.parametrize(
+    "seed", [pytest.param(99, id="a peak that only its sites make"), pytest.param(346, id="censored, sigma near 0")]
+)
+def test_awkward_random_models_converge_soon(seed):
+    assert len(generate(seed).model().fit(seed=seed).sampled.attempts) <= 2
+
+
+def test_a_tree_crossed_with_many_more_sites_mixes_at_the_first_attempt():
+    data, tree = tree_and_sites(60, 1000, 2000)
+    fit = pf.brm("cnt ~ x + (1|gr(phylo, cov=A)) + (1|site)", data, "poisson", data2={"A": pf.read_tree(tree)}, seed=1)
+    assert len(fit.sampled.attempts) == 1
+    assert fit.summary()[["Bulk_ESS", "Tail_ESS"]].min(axis=None) > 1500
+
+
+@pytest.mark.filterwarnings("error::phyloformula.PhyloformulaWarning")
+def test_a_nearly_normal_posterior_takes_one_step_a_draw_and_reports_no_greatest_depth():
+    data, data2 = simulated(gaussian(1, 0.5), tips=500)
+    fit = pf.brm(FORMULA, data, data2=data2, seed=1)
+    assert fit.sampled.statistics["n_steps"].mean() < 1.2
+    assert not fit.sampled.statistics["maxdepth_reached"].any()
+    assert fit.summary()[["Bulk_ESS", "Tail_ESS"]].min(axis=None) > 1500

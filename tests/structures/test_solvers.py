@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 
 import phyloformula as pf
+from phyloformula.covariance import matern
 from phyloformula.latent import planning
 from phyloformula.latent.joint import Choice
+from phyloformula.latent.neighbour_field import NeighbourField
 from phyloformula.latent.root_field import RootField
 from phyloformula.latent.sparse_field import SparseField
 from phyloformula.latent.spectral_field import SpectralField
 from phyloformula.latent.tree_field import TreeField
-from tests.exactness import assert_gradient_is_right, assert_same_density
+from tests.exactness import assert_gradient_is_right, assert_same_density, integrate_effects, piloted, random_position
 from tests.structures.simulated import everything
 
 pytestmark = pytest.mark.filterwarnings("ignore::phyloformula.PhyloformulaWarning")
@@ -73,3 +75,17 @@ def test_density_and_gradient(monkeypatch, solver, formula):
     # An exact sum is held by large weights, whose round-off would swamp the differences over a shorter step.
     assert_gradient_is_right(model, step=1e-3 if "esicar" in formula else 1e-6)
     assert_same_density(model)
+
+
+@pytest.mark.parametrize("left", ["1", "x"])
+def test_space_place_by_place_has_the_density_of_its_sparse_factor(monkeypatch, left):
+    monkeypatch.setattr(matern, "EXACT_PLACES", 4)
+    model, densities = model_for(f"k ~ x + ({left}|gr(area, cov=matern(lon, lat))) + (1|gr(host, cov=H))"), {}
+    for solver in (NeighbourField, SparseField):
+        use_solver(monkeypatch, solver)
+        target, fields = piloted(model)
+        assert solver in map(type, fields)
+        assert_gradient_is_right(model)
+        points = [random_position(target, seed)[: target.parameters] for seed in range(3)]
+        densities[solver] = np.array([integrate_effects(target, point)[0] for point in points])
+    np.testing.assert_allclose(*map(np.diff, densities.values()), atol=1e-5)

@@ -1,0 +1,86 @@
+"""Samples the true values of censored Gaussian rows as parameters (data augmentation; Tanner & Wong 1987).
+
+Where group effects can stand in for the residuals, sigma may be near zero. A censored row is then a wall for its
+effect, at which NUTS diverges. Given the true values all rows are Gaussian, and the effects are transported exactly.
+Only sampling sees this form.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from phyloformula import ops
+from phyloformula.design.design import Design
+from phyloformula.design.likelihood import Likelihood, State
+from phyloformula.formula.spec import MAIN
+from phyloformula.ops import Array, Floats, Indices, Values
+from phyloformula.priors.parameter import Naming, Parameter
+
+# Where sigma is well above zero this form is the slower, by more for more rows; and mostly small data let it fall.
+MOST_CENSORED = 50
+
+
+@dataclass(frozen=True)
+class Completed(Likelihood):
+    """Gaussian rows, of which those at `rows` have values between bounds, each a function of a normal score."""
+
+    y: Floats
+    rows: Indices
+    lower: Floats
+    upper: Floats
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        key = Naming(self.responses[0].name).name("censored")
+        names = tuple(f"{key}[{row + 1}]" for row in self.rows)
+        return [Parameter(key, (len(names),), "flat", names=names, is_needed=False, density=self._log_jacobian)]
+
+    def _scores(self, values: Values) -> Array:
+        return values[self.parameters[0].key]
+
+    @property
+    def _is_interval(self) -> np.ndarray:
+        return np.isfinite(self.upper - self.lower)
+
+    @property
+    def _widths(self) -> Floats:
+        return np.where(self._is_interval, self.upper - self.lower, self.y.std() / 2)
+
+    def _log_jacobian(self, values: Values) -> Array:
+        scores = self._scores(values)
+        log_slopes = -ops.square(scores) / 2 - ops.log_ndtr(-scores) * ~self._is_interval
+        return (log_slopes + np.log(self._widths / np.sqrt(2 * np.pi))).sum(axis=-1)
+
+    def outcome(self, state: State) -> Array:
+        """A standard normal score gives a uniform value in an interval, or an exponential one beyond a bound."""
+        scores, is_left = self._scores(state.values), np.isinf(self.lower)
+        distances = self._widths * ops.where(self._is_interval, ops.ndtr(scores), -ops.log_ndtr(-scores))
+        true = np.where(is_left, self.upper, self.lower) + np.where(is_left, -1.0, 1.0) * distances
+        return ops.sum_by(true - self.y[self.rows], self.rows, len(self.y)) + self.y
+
+
+def with_censored_values(design: Design) -> Design:
+    """Return a design whose own parameters have the same posterior."""
+    likelihoods = tuple(_completed(likelihood, design) or likelihood for likelihood in design.likelihoods)
+    added = [parameter for own in likelihoods if isinstance(own, Completed) for parameter in own.parameters]
+    if not added:
+        return design
+    priors = replace(design.priors, by_key=design.priors.by_key | {parameter.key: () for parameter in added})
+    return replace(design, likelihoods=likelihoods, parameters=(*design.parameters, *added), priors=priors)
+
+
+def _completed(likelihood: Likelihood, design: Design) -> Completed | None:
+    response = likelihood.responses[0]
+    is_plain = type(likelihood) is Likelihood and response.imputation is None and set(response.predictors) == {MAIN}
+    is_gaussian = response.family.name == "gaussian" and response.family.link() == "identity"
+    if not (is_plain and is_gaussian and [addition.name for addition in response.additions] == ["cens"]):
+        return None
+    observed = design.rows.observed[response.name]
+    assert observed.y is not None
+    rows = np.flatnonzero(observed.data["cens"])
+    own = [block for block in design.blocks if block.parts[0].naming.resp == response.name]
+    effects = sum(len(block.levels) * len(block.columns) for block in own)
+    if not (0 < len(rows) <= MOST_CENSORED and effects >= len(observed.y) - len(rows) and observed.y.std() > 0):
+        return None
+    bounds = observed.data["cens_lower"][rows], observed.data["cens_upper"][rows]
+    return Completed((replace(response, additions=()),), observed.y, rows, *bounds)
