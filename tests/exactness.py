@@ -32,6 +32,9 @@ def assert_gradient_is_right(model, method="auto", directions=3, step=1e-6):
     x = random_position(target, 1)
     density, gradient = target.density(x)
     assert np.isfinite(density)
+    machine = target.machine()
+    machine["position"][:] = x
+    np.testing.assert_allclose(machine.run("height")[0], density, rtol=1e-12)  # marginal likelihoods read this one
     basis = target.spread * np.random.default_rng(2).normal(size=(directions, len(x)))
     expected = basis @ gradient
     found = differences(lambda t: target.density(x + t @ basis)[0], np.zeros(directions), step)

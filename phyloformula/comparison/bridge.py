@@ -135,7 +135,8 @@ def log_integral(target: WarpedTarget, draws: Floats, gradients: float, rng: np.
             paths = int(np.clip(moves / stages, LEAST_DRAWS, kept.shape[1]))
             starts = kept[:, np.linspace(0, kept.shape[1] - 1, paths).astype(int)]
             annealed = bridge(*_annealed_weights(density, starts, stages, steps, rng))
-            estimate = estimate if estimate.error < min(annealed.error, 0.2) else annealed
+            # Annealed paths start without widened tails, and understate their error where they miss one.
+            estimate = estimate if estimate.error < min(2 * annealed.error, 0.2) else annealed
     return Estimate(estimate.log_integral + density.log_volume, estimate.error)
 
 

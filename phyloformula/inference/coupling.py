@@ -54,14 +54,17 @@ def _couple(
         inner[np.uint64(support[i])] += move[i]
 
 
-@kernel("f1 f2 f1 i1 f2 f2 f1")
+@kernel("f1 f1")
+def _add_to_first(result: Floats, number: Floats) -> None:
+    result[0] += number[0]
+
+
+@kernel("f1 f2 i1 f2 f2 f1")
 def _pull_back(
-    result: Floats, work: Floats, log_determinant: Floats,
-    support: Indices, response: Floats, vectors: Floats, gains: Floats,
-) -> None:  # fmt: skip
+    result: Floats, work: Floats, support: Indices, response: Floats, vectors: Floats, gains: Floats
+) -> None:
     """`result` has the log density and then its gradient, and is changed in place."""
     slopes, change, gradient = work[0], work[1], result[1:]
-    result[0] += log_determinant[0]
     for i in range(len(support)):
         slopes[i], change[i] = gradient[np.uint64(support[i])], 0.0
     for j in range(len(response)):
@@ -92,7 +95,9 @@ class CoupledMachine(Machine):
             calls.add_list(self.runner_words[name])
             self.runner_words[name] = calls.runner_words
         log_determinant = np.log1p(coupling.gains).sum(keepdims=True)
-        self._calls["density"].add(_pull_back, self["density"], work, log_determinant, *coupling[1:])
+        for name in ("density", "height"):
+            self._calls[name].add(_add_to_first, self[name], log_determinant)
+        self._calls["density"].add(_pull_back, self["density"], work, *coupling[1:])
 
     def __getitem__(self, name: str) -> Floats:
         return self._position if name == "position" else super().__getitem__(name)
