@@ -18,7 +18,10 @@ KIND = "r_kind"  # the key that marks a list as an encoded value
 def decoded(value: Any) -> Any:
     """Decode a value and all that it holds. Arrays are copied, since R owns their memory."""
     if isinstance(value, np.ndarray):
-        return np.array(value, order="C")
+        copy = np.array(value, order="C")
+        if copy.dtype.kind == "f":
+            copy[np.isnan(copy)] = np.nan  # R's NA is a signalling NaN, of which NumPy's arithmetic would warn
+        return copy
     if isinstance(value, list):
         return [decoded(each) for each in value]
     if not isinstance(value, Mapping):

@@ -80,7 +80,7 @@ test_that("discrete responses may have gaps, which impute() fills", {
   expect_equal(nobs(fit), 120)
   expect_output(print(fit), "bernoulli, poisson")
   expect_equal(as.vector(get_y(fit, "ybin")), data$ybin)
-  expect_equal(nrow(impute(fit)), 8 + sum(is.na(d$ym)))
+  expect_equal(nrow(expect_no_warning(impute(fit))), 8 + sum(is.na(d$ym)))
   expect_s3_class(suppressWarnings(pp_check(fit, resp = "cnt", ndraws = 2)), "ggplot")
   expect_equal(nrow(suppressWarnings(loo(fit, resp = "cnt"))$pointwise), 117)
   expect_equal(nobs(quietly(update(fit, refresh = 0))), 120)
