@@ -84,7 +84,7 @@ def _sample_posterior(design: Design, settings: Settings, cores: int, progress: 
     with clock("sample"):
         store, statistics, _, attempts = sample_target(design, ModeFinder(target, fitter, runner), settings)
     with clock("finish"):
-        own = {item.key for item in (*design.parameters, *design.blocks)}
+        own = {parameter.key for parameter in design.parameters} | {block.key for block in design.blocks}
         stored = {key: value for key, value in target.unpack(store.reshape(count, -1)).items() if key in own}
         how = dict.fromkeys((block.key for block in design.blocks), "plain")
         for block in (block for field in fields for block in field.blocks if block.key in how):

@@ -58,10 +58,6 @@ class FactorField(TreeField):
     def can_integrate(self) -> bool:
         return False
 
-    @property
-    def can_rotate(self) -> bool:
-        return self.basis is not None and super().can_rotate
-
     def no_sites(self) -> Sites:
         """A node's precision is only a diagonal here."""
         zeros = np.zeros((len(self.parent), len(self.slots)))

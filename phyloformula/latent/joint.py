@@ -50,7 +50,7 @@ class Choice:
             covariance, levels = block.covariance, len(block.levels)
             if covariance.root is not None:
                 column = 30.0 * covariance.root.size
-            elif covariance.is_sparse or (covariance.parameters and not covariance.is_stepwise):
+            elif covariance.is_sparse or (covariance.parameters and covariance.process(covariance.guesses) is None):
                 column = np.inf if covariance.vecchia is None else 120.0 * levels
             else:
                 column = 40.0 * levels if covariance.is_stepwise else 2.0 * levels**2

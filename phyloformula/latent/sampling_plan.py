@@ -17,7 +17,7 @@ def plan_sampling(design: Design) -> tuple[Design, list[Field]]:
     design = with_censored_values(with_error_effects(design))
     guess = starting_state(design)
     fields = [_keeping_effects(with_exact_means(field, guess)) for field in plan_fields(design)]
-    if not any(isinstance(field, TreeField) and field.can_rotate for field in fields):
+    if not any(isinstance(field, TreeField) and field.basis is not None for field in fields):
         return design, fields
     weights = starting_precisions(design, fields)
     return design, [field.rotated(weights[field.key]) if isinstance(field, TreeField) else field for field in fields]

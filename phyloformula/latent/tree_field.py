@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from phyloformula.design.design import Design
 from phyloformula.design.likelihood import State
 from phyloformula.gaussian import marginal, passes
 from phyloformula.gaussian.process import TreeProcess
+from phyloformula.latent.dense_basis import exact_means, in_proportion
 from phyloformula.latent.field import Effects, Field, FieldMoments, Pair
 from phyloformula.latent.gaussian_nodes import RowClasses, common_precision, node_precisions
 from phyloformula.latent.pseudo_observations import Sites
@@ -159,39 +160,24 @@ class TreeField(Field):
     def moments(self, state: State, sites: Sites) -> FieldMoments:
         means, variances = passes.moments(field := self.conditioned(state, sites))
         if self.basis is not None:
-            means = self._exact_means(field, self.row_information(state, sites).precision, means)
+            precisions = self.row_information(state, sites).precision
+            means = exact_means(field, partial(self._information_from, precisions), means)
         return FieldMoments(self.effects(means), self._row_covariances(variances))
 
-    def _exact_means(self, field: passes.TreeGaussian, precisions: Mapping[Pair, Floats], rough: Floats) -> Floats:
-        """In a basis the passes see only each node's own precision. They precondition GMRES on the whole one."""
-        from scipy.sparse.linalg import LinearOperator, gmres
-
-        def with_the_rest(flat: Floats) -> Floats:
-            nodes, pulls = flat.reshape(self.shape), dict[Naming, Floats]()
-            levels = self.basis @ nodes[1:]
-            for (one, other), precision in precisions.items():
-                if other in self.attachments:
-                    places, slots, matrix = self.attachments[other]
-                    pulls[one] = pulls.get(one, 0.0) + precision * (levels[places][:, slots] * matrix).sum(axis=1)
-            left_out = self.gather_information(pulls) - ops.apply_matrix(field.precision, nodes)
-            return flat + passes.integrate(field._replace(information=left_out))[0].ravel()
-
-        if not np.isfinite(rough).all():
-            return rough
-        operator = LinearOperator((rough.size, rough.size), with_the_rest, dtype=float)
-        return gmres(operator, rough.ravel(), rtol=1e-3, restart=40, maxiter=1)[0].reshape(self.shape)
+    def _information_from(self, precisions: Mapping[Pair, Floats], nodes: Floats) -> Floats:
+        """Multiply values of a basis's nodes by the whole precision that the rows give them."""
+        levels, pulls = self.basis @ nodes[1:], dict[Naming, Floats]()
+        for (one, other), precision in precisions.items():
+            if other in self.attachments:
+                places, slots, matrix = self.attachments[other]
+                pulls[one] = pulls.get(one, 0.0) + precision * (levels[places][:, slots] * matrix).sum(axis=1)
+        return self.gather_information(pulls)
 
     def representable(self, weights: Mapping[Naming, Floats]) -> Mapping[Naming, Floats]:
-        if (diagonal := self.rotated_for) is None:
-            return weights
         found = dict(weights)
-        for naming in self.attachments.keys() & weights.keys():
-            places, _, matrix = self.attachments[naming]
-            own, squares = weights[naming] + 1e-6 * weights[naming].mean(), (matrix**2).mean(axis=1)
-            by_level = np.bincount(places, own * squares, len(diagonal))
-            if (profile := np.where(by_level > 0, diagonal, 0)).any():
-                factors = by_level.sum() / profile.sum() * profile / np.where(by_level > 0, by_level, 1)
-                found[naming] = own * factors[places]
+        for naming, (places, _, matrix) in self.attachments.items():
+            if self.rotated_for is not None and naming in weights:
+                found[naming] = in_proportion(weights[naming], places, (matrix**2).mean(axis=1), self.rotated_for)
         return found
 
     def fixed_sites(self, weights: Mapping[Naming, Floats], slopes: Mapping[Naming, Floats], values: Values) -> Sites:
@@ -252,14 +238,12 @@ class TreeField(Field):
             for naming, (places, _, matrix) in self.attachments.items()
         )
 
-    @property
-    def can_rotate(self) -> bool:
-        return not self.can_integrate and not self.blocks[0].covariance.parameters
-
     def rotated(self, weights: Mapping[Naming, Floats]) -> "TreeField":
-        """Turn a fixed basis so that rows with these precisions inform its nodes independently."""
-        if self.basis is None or not self.can_rotate:
+        """Turn a basis so that rows with these precisions inform its nodes independently."""
+        if self.basis is None:
             return self
+        if self.blocks[0].covariance.parameters:  # they scale each node by itself, so the basis must stay as it is
+            return replace(self, rotated_for=1 / self._squared_basis.sum(axis=1).clip(1e-300))
         by_level = self.precision_by_level(weights)
         rotation = np.linalg.eigh(self.basis.T * by_level @ self.basis)[1]
         return replace(self, basis=self.basis @ rotation, rotated_for=by_level)

@@ -35,6 +35,7 @@ CASES = [
     (SpectralField, "mvbind(y, z) | weights(s) ~ x + (1|p|gr(animal, cov=A))"),
     (RootField, "k ~ x + (1|gr(host:flea, cov=H %x% P)) + (1|gr(host:flea, cov=H))"),
     (RootField, "k ~ x + (x|gr(animal, cov=A))"),
+    (TreeField, "k ~ x + (1|gr(animal, cov=pagel(D)))"),
     long(SparseField, "y ~ x + (mmc(x, s)|mm(animal, mother, cov=A))"),
     long(SparseField, 'y ~ x + (1|gr(animal, cov=A, dist="student"))'),
     long(SparseField, "y ~ x + (1|gr(site:animal, cov=A))"),

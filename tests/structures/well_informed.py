@@ -16,6 +16,10 @@ def dense(size, rng):
     return "(1|gr(level, cov=S))", {"S": matrix}, matrix, {}
 
 
+def dense_with_lambda(size, rng):
+    return "(1|gr(level, cov=pagel(S)))", *dense(size, rng)[1:]
+
+
 def genomic(size, rng):
     matrix = simulated.genomic([f"a{i}" for i in range(size)], size // 2, rng)
     return "(1|gr(level, cov=G))", {"G": matrix}, matrix, {}
@@ -47,7 +51,9 @@ def two_trees(size, rng):
     return "(1|gr(host:parasite, cov=H %x% P))", trees, pd.DataFrame(np.kron(hosts, parasites)), columns
 
 
-STRUCTURES = {function.__name__: function for function in (dense, genomic, pedigree, areas, space, two_trees)}
+STRUCTURES = {
+    function.__name__: function for function in (dense, dense_with_lambda, genomic, pedigree, areas, space, two_trees)
+}
 RESPONSES = {
     "gaussian": lambda linear, rng: rng.normal(linear, 0.3),
     "student": lambda linear, rng: linear + 0.3 * rng.standard_t(4, len(linear)),
