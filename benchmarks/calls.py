@@ -94,7 +94,33 @@ AFTER_THE_FIT = {
     "save": (lambda s: s.fit.save(s.path), 'saveRDS(fit, path <- tempfile(fileext = ".rds"))'),
     "load": (lambda s: pf.load(s.path), "readRDS(path)"),
 }
-CALLS = BEFORE_THE_FIT | AFTER_THE_FIT
+
+
+def refitted(formula, prior=None):
+    """Return a call that replaces the study's fit."""
+
+    def refit(s):
+        s.fit = pf.brm(formula, s.fitted, prior=prior, data2={"A": s.tree}, seed=1, cores=1, progress=False)
+
+    return refit, None
+
+
+ON_OTHER_MODELS = {
+    "fit, proper priors": refitted(f"y ~ x + {PHYLO}", pf.prior("normal(0, 1)", "b")),
+    "marginal_likelihood": (lambda s: s.fit.marginal_likelihood(), None),
+    "model_weights": (lambda s: pf.model_weights({"one": s.fit, "other": s.fit}), None),
+    "fit, meta-analysis": refitted(f"ymeta | se(sei, sigma = TRUE) ~ region + {PHYLO}"),
+    "heterogeneity": (lambda s: s.fit.heterogeneity(), None),
+    "prediction_interval": (lambda s: s.fit.prediction_interval("region"), None),
+    "plot_orchard": (lambda s: drawn(s.fit.plot_orchard("region")), None),
+    "fit, two equations": refitted(f"bf(y ~ x + {PHYLO}) + bf(y2 ~ x + y + {PHYLO}) + set_rescor(FALSE)"),
+    "paths": (lambda s: s.fit.paths(), None),
+    "plot_paths": (lambda s: drawn(s.fit.plot_paths()), None),
+    "fit, two traits with gaps": refitted("mvbind(y, xm) | mi() ~ (1|p|gr(phylo, cov = A))"),
+    "impute": (lambda s: s.fit.impute(), None),
+    "plot_correlations": (lambda s: drawn(s.fit.plot_correlations()), None),
+}
+CALLS = BEFORE_THE_FIT | AFTER_THE_FIT | ON_OTHER_MODELS
 
 
 def time_calls(calls, table, newick, family="gaussian"):

@@ -1,14 +1,16 @@
-"""The cost of each fit among many: a sample of trees, and many responses on one tree. It also runs on version 0.2.0."""
+"""The time by the clock of each fit among many, on two cores. It also runs on version 0.2.0."""
+
+import time
 
 import pandas as pd
 
 import phyloformula as pf
 from benchmarks import data, simulate
 from benchmarks.cases import PHYLO
-from benchmarks.ours import SEED, load_modules, timed
+from benchmarks.ours import SEED, load_modules
 from benchmarks.processes import in_new_process, in_release, watch_memory
 
-SETTINGS = {"seed": SEED, "chains": 2, "iter": 1000, "cores": 1, "progress": False}
+SETTINGS = {"seed": SEED, "chains": 2, "iter": 1000, "cores": 2, "progress": False}
 
 
 def trees(count):
@@ -47,8 +49,11 @@ JOBS = {
 
 def run(job, count):
     load_modules()
-    sizes = watch_memory()
-    return timed(globals()[job](count))[1] / count, max(sizes)
+    globals()[job](2)()  # compiles the kernels
+    sizes, fit_all = watch_memory(), globals()[job](count)
+    start = time.perf_counter()
+    fit_all()
+    return (time.perf_counter() - start) / count, max(sizes)
 
 
 def measure():
