@@ -103,7 +103,7 @@ def plan_integration(
     part: Posterior, responses: list[str], training: np.ndarray | None = None, integrate: bool = True
 ) -> Integration:
     design, wanted = part.design, left_out_likelihoods(part.design, responses)
-    wanted = [left_out(likelihood, design, training) for likelihood in wanted] if integrate else wanted
+    wanted = [left_out(likelihood, design, training) for likelihood in wanted]
     if not integrate or not with_error_effects(design).blocks:
         return Integration([], [], wanted)
 

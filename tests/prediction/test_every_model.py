@@ -35,7 +35,9 @@ def test_on_brmss_draw(name):
     fit = model.from_draws(pd.DataFrame([CASES[name]["one_draw"]["values"]] * 25))
     check_predictions(fit)
     conditional, integrated = fit.loo(integrate=False), fit.loo()
-    np.testing.assert_allclose(conditional.elpd_i, fit.log_lik()[0, 0].sel(obs=conditional.elpd_i["obs"]), rtol=1e-9)
+    # log_lik scores a series' row given the earlier ones, and loo given all the others.
+    expected = integrated.elpd_i if "ar" in CASES[name]["features"] else fit.log_lik()[0, 0]
+    np.testing.assert_allclose(conditional.elpd_i, expected.sel(obs=conditional.elpd_i["obs"]), rtol=1e-9)
     assert np.isfinite(integrated.elpd_i).all()
 
 
