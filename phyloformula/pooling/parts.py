@@ -157,7 +157,10 @@ def inputs_of(parts: Sequence[ModelPart]) -> tuple[Any, dict[str, Any]]:
         return values[0] if all(value is values[0] for value in values) else values
 
     data2 = {name: one_or_all([part.sources[name] for part in parts]) for name in parts[0].sources}
-    return one_or_all([part.data for part in parts]), data2
+    tables = [part.data for part in parts]
+    # Data sets that differ only in columns which the model does not use are saved as one, but are still several fits.
+    is_pooled_over_data = len(parts) > 1 and not any(isinstance(value, list) for value in data2.values())
+    return tables if is_pooled_over_data else one_or_all(tables), data2
 
 
 def describe_pooling(parts: Sequence[ModelPart]) -> str:
@@ -165,7 +168,7 @@ def describe_pooling(parts: Sequence[ModelPart]) -> str:
     data, data2 = inputs_of(parts)
     varying = ["data sets"] if isinstance(data, list) else []
     varying += [f"values of {name}" for name, value in data2.items() if isinstance(value, list)]
-    return f"Pools {len(parts):,} fits, over the {' and '.join(varying or ['parts'])}." if len(parts) > 1 else ""
+    return f"Pools {len(parts):,} fits, over the {' and '.join(varying)}." if len(parts) > 1 else ""
 
 
 def _is_sample(value: Any) -> bool:
