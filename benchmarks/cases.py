@@ -266,7 +266,7 @@ MANY_TRAITS = [
         simulated(simulate.categories, 200, 10, structure="A"),
         f"y ~ x + {PHYLO}",
         "family = categorical",
-        (brms(),),
+        (brms(iter=600),),
     ),
     Case(
         "thrushes",
