@@ -59,7 +59,7 @@ class Matern(Covariance):
 
     def correlation(self, ratio: Array) -> Array:
         """Return the correlation at a distance of `ratio` ranges."""
-        return matern_correlation(self.smoothness, ratio)
+        return matern_correlation(self.smoothness, ratio, self.is_plain)
 
     @cached_property
     def distances(self) -> Floats:
