@@ -91,7 +91,7 @@ def _attempt(finder: ModeFinder, modes: Modes, plan: Plan, store: Floats, kept: 
     metropolis = metropolis_chains(modes, finder.runner, tuning, store, kept) if is_free else []
     if not metropolis and plan.stretch == 1:  # chains that mixed poorly need whole trajectories
         departure = departure_from_normal(modes.warped("u"), finder.runner.rng())
-        tuning = replace(tuning, nuts=trajectory_settings(departure) | tuning.nuts)
+        tuning = replace(tuning, nuts=trajectory_settings(departure, finder.target.parameters) | tuning.nuts)
     chains = metropolis or modes.chains(tuning, store, kept)
     statistics = finder.runner.run("Sampling" if plan.number == 1 else "Sampling again", chains)
     seconds = time.perf_counter() - start

@@ -13,7 +13,8 @@ from phyloformula.inference.warped import WarpedTarget
 
 PROBES = 32
 LENGTH = 2.6  # nutpie doubles a trajectory until it has at least this length, less one step
-QUARTER_TURN = 1.5  # a step of which that rule takes only one
+ONE_STEP, SEVEN_STEPS = 1.5, 0.38  # the sizes of which that rule takes so many
+MANY = 30  # parameters
 # Departures below which trajectories are cut short, and below which one step may be enough.
 SMALL, SLIGHT = 1.0, 0.1
 
@@ -31,9 +32,12 @@ def departure_from_normal(warped: WarpedTarget, rng: np.random.Generator) -> flo
         return float(np.square(gaps).mean(axis=0).max(initial=0))
 
 
-def trajectory_settings(departure: float) -> dict[str, Any]:
+def trajectory_settings(departure: float, parameters: int) -> dict[str, Any]:
     """Return nutpie's settings for a posterior that departs this far from a standard normal."""
-    if departure >= SMALL:
-        return {}
     settings = {"target_integration_time": LENGTH, "mindepth": 1}
-    return settings | {"max_step_size": QUARTER_TURN} if departure < SLIGHT else settings
+    if departure < SLIGHT:
+        return settings | {"max_step_size": ONE_STEP}
+    # These would take about seven steps anyway. Longer ones only diverge, at the wall that some parameter has.
+    if parameters >= MANY and SMALL / 2 <= departure < 4 * SMALL:
+        return settings | {"max_step_size": SEVEN_STEPS}
+    return settings if departure < SMALL else {}

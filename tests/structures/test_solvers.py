@@ -73,8 +73,8 @@ def test_density_and_gradient(monkeypatch, solver, formula):
     use_solver(monkeypatch, solver)
     model = model_for(formula)
     assert solver in map(type, planning.plan_fields(model.design))
-    # An exact sum is held by large weights, whose round-off would swamp the differences over a shorter step.
-    assert_gradient_is_right(model, step=1e-3 if "esicar" in formula else 1e-6)
+    # Large weights hold an exact sum or a branch of length zero. Their round-off would swamp a shorter step.
+    assert_gradient_is_right(model, step=1e-3 if "esicar" in formula or "cov=V" in formula else 1e-6)
     assert_same_density(model)
 
 

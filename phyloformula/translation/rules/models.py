@@ -235,8 +235,7 @@ def _get_prior(translate: Translator, node: Call) -> Value:
 def _update(translate: Translator, node: Call) -> Value:
     renamed = tuple(Argument("formula." if name == "formula" else name, value) for name, value in node.arguments)
     bound = brm_arguments(replace(node, arguments=renamed), UPDATE_ORDER)
-    fit = translate(bound["object"])
-    if fit.shape not in ("fit", "unknown") or "data" in bound:
+    if "object" not in bound or "data" in bound or (fit := translate(bound["object"])).shape not in ("fit", "unknown"):
         raise refusal("update() is only translated for a fit, with any new data as `newdata`.")
     if (formula := bound.pop("formula.", None)) is not None:
         is_one_sided = isinstance(formula, Call) and formula.name == "~" and len(formula.operands) == 1
