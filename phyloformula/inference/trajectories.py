@@ -38,6 +38,6 @@ def trajectory_settings(departure: float, parameters: int) -> dict[str, Any]:
     if departure < SLIGHT:
         return settings | {"max_step_size": ONE_STEP}
     # These would take about seven steps anyway. Longer ones only diverge, at the wall that some parameter has.
-    if parameters >= MANY and SMALL / 2 <= departure < 4 * SMALL:
+    if parameters >= MANY and SMALL / 3 <= departure < 2 * SMALL:
         return settings | {"max_step_size": SEVEN_STEPS}
     return settings if departure < SMALL else {}

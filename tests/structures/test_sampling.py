@@ -133,7 +133,10 @@ def test_a_tree_crossed_with_sites(sites, family, smooth):
     ],
 )
 def test_the_plain_model_agrees(formula, family):
-    model = pf.Model(formula, DATA, family, pf.prior("exponential(2)", "sd") if "|site" in formula else None, DATA2)
+    priors = [pf.prior("exponential(2)", "sd")] if "|site" in formula else []
+    if family == "negbinomial":  # under its default prior, shape has no mean or sd to compare
+        priors.append(pf.prior("gamma(4, 0.5)", "shape"))
+    model = pf.Model(formula, DATA, family, priors, DATA2)
     assert_same_posterior(model.fit(seed=1).summary(), as_reference(model.fit(seed=1, method="cholesky")))
 
 

@@ -17,4 +17,5 @@ CASES = [
 @pytest.mark.parametrize(("structure", "family"), CASES)
 def test_it_converges_near_the_true_slope(structure, family):
     slope = model(structure, family, size=150).fit(seed=1).summary().loc["b_x"]
-    assert abs(slope["Estimate"] - SLOPE) < 4 * slope["Est.Error"] < 0.6
+    assert abs(slope["Estimate"] - SLOPE) < 4 * slope["Est.Error"]
+    assert slope["Est.Error"] < (0.2 if family == "bernoulli" else 0.1)  # 300 binary rows alone leave about 0.14

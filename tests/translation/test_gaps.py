@@ -270,6 +270,10 @@ def test_a_chunk_that_may_or_may_not_run_is_not_guessed_at(options, fitted):
         run(f"```{{r}}\n{START}```\n```{options}d <- d[-1, ]\n```\n```{{r}}{MODEL}```")
 
 
+def test_an_update_of_nothing_is_a_gap():
+    assert "only translated for a fit" in pf.translate("fit <- update(iter = 100)")
+
+
 def mutated_scripts(seed, count):
     generator = random.Random(seed)
     lines = [
