@@ -271,7 +271,7 @@ def test_a_chunk_that_may_or_may_not_run_is_not_guessed_at(options, fitted):
 
 
 def test_an_update_of_nothing_is_a_gap():
-    assert "only translated for a fit" in pf.translate("fit <- update(iter = 100)")
+    assert "only translated for a fit" in pf.translate("fit <- update(NULL, iter = 100)")
 
 
 def mutated_scripts(seed, count):
