@@ -48,6 +48,6 @@ def test_no_fit_is_wrong_without_saying_so(count):
     verdicts = [verdict_of(seed) for seed in range(count)]
     assert not [verdict[:3] for verdict in verdicts if verdict.status == "wrong"]
     unconverged = [verdict[:3] for verdict in verdicts if verdict.status == "warned"]
-    assert len(unconverged) <= count / 10, unconverged
+    assert len(unconverged) <= max(3, count // 100), unconverged
     chances = calibration(verdicts)
     assert min(chances.values()) > 0.002 / len(chances), chances
