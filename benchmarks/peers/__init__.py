@@ -16,7 +16,7 @@ HERE = Path(__file__).parent
 R_PREFIX = Path(os.environ.get("PHYLOFORMULA_R_PREFIX", WORK / "r"))
 R_PACKAGES = [
     *["r-brms", "r-cmdstanr", "cmdstan", "r-mcmcglmm", "r-metafor", "r-glmmtmb", "r-tmb", "r-ape", "r-jsonlite"],
-    "r-reticulate",
+    *["r-reticulate", "r-emmeans"],
     "tbb<2023",  # CmdStan does not build against later ones
 ]
 

@@ -15,6 +15,7 @@ from phyloformula.inference.metropolis import metropolis_chains
 from phyloformula.inference.modes import ModeFinder, Modes, Ruggedness
 from phyloformula.inference.retries import Outcome, Plan
 from phyloformula.inference.settings import Settings
+from phyloformula.inference.target import Target
 from phyloformula.inference.trajectories import departure_from_normal, trajectory_settings
 from phyloformula.inference.warped import Kept
 from phyloformula.ops import Floats, Indices
@@ -50,7 +51,7 @@ def sample_target(design: Design, finder: ModeFinder, settings: Settings, kept: 
         if best is not None and 3 * best.draws.nbytes > psutil.virtual_memory().total:
             best = None  # two attempts do not fit in memory
         try:
-            result = _attempt(finder, modes, plan, np.empty(shape), kept)
+            result = _attempt(design, finder, modes, plan, np.empty(shape), kept)
         except ChainError:
             if best is not None:
                 break
@@ -85,7 +86,7 @@ def _checked_shape(settings: Settings, numbers: int) -> tuple[int, int, int]:
     return settings.chains, settings.kept, numbers
 
 
-def _attempt(finder: ModeFinder, modes: Modes, plan: Plan, store: Floats, kept: Kept) -> _Result:
+def _attempt(design: Design, finder: ModeFinder, modes: Modes, plan: Plan, store: Floats, kept: Kept) -> _Result:
     tuning, start = plan.tuning, time.perf_counter()
     is_free = plan.number == 1 and not plan.settings.control
     metropolis = metropolis_chains(modes, finder.runner, tuning, store, kept) if is_free else []
@@ -96,13 +97,28 @@ def _attempt(finder: ModeFinder, modes: Modes, plan: Plan, store: Floats, kept: 
     statistics = finder.runner.run("Sampling" if plan.number == 1 else "Sampling again", chains)
     seconds = time.perf_counter() - start
     chosen: Indices = statistics.get("mode", np.zeros((len(chains), 1), np.int64))
-    checked = store[:, :, : finder.target.named if kept == "values" else finder.target.parameters]
+    target = finder.target
+    checked = _as_reported(design, target, store) if kept == "values" else store[:, :, : target.parameters]
     outcome = Outcome(statistics, checked, tuning.thin, lacks_modes=not modes.are_weighed_by(chosen))
     attempt = Attempt(tuning.nuts["target_accept"], tuning.warmup, outcome.divergences, seconds, plan.stretch)
     attempt = attempt._replace(acceptance=float(statistics["mean_tree_accept"].mean())) if metropolis else attempt
     ends = [(int(chosen[k, -1]), chains[k].last) for k in np.flatnonzero(~outcome.frozen)]
     heads = np.concatenate([chain.heads for chain in chains])
     return _Result(store, modes, outcome, attempt._replace(lacks_modes=outcome.lacks_modes), ends, heads)
+
+
+def _as_reported(design: Design, target: Target, store: Floats) -> Floats:
+    """Return the named numbers, with correlations in place of their Cholesky factors, whose last rows mix slowly."""
+    named, start = store[:, :, : target.named], 0
+    factors = {parameter.key for parameter in design.parameters if parameter.kind == "correlation"}
+    named = named.copy() if factors else named
+    for key, value in target.unpack(store).items():
+        size = value[0, 0].size
+        if key in factors:
+            # The diagonal is 1 but for round-off, whose mixing means nothing.
+            named[:, :, start : start + size] = np.tril(value @ value.mT, -1).reshape(*store.shape[:2], size)
+        start += size
+    return named
 
 
 def _thinned(statistics: dict[str, np.ndarray], thin: int) -> dict[str, np.ndarray]:

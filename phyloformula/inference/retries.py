@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from phyloformula.inference.chain import Tuning
+from phyloformula.inference.chain import INTEGRATOR, Tuning
 from phyloformula.inference.mixing import Mixing, frozen_chains, mixing
 from phyloformula.inference.settings import CONTROL, Settings
 from phyloformula.ops import Floats
@@ -134,7 +134,9 @@ class Plan:
             # A chain has stuck in a tail, which shorter steps cure sooner than more of them.
             plan, longer = replace(self, shortenings=1), max(2, longer // 3)
         if longer > 1:
-            plan = replace(plan, stretch=min(most, self.stretch * longer))
+            # Steps that were held short must not grow again.
+            step = min(float(np.median(outcome.statistics["step_size"])), INTEGRATOR["max_step_size"])
+            plan = replace(plan, stretch=min(most, self.stretch * longer), longest_step=plan.longest_step or step)
         return None if plan == self else replace(plan, number=self.number + 1)
 
 
