@@ -46,7 +46,8 @@ def test_weights_follow_their_criteria_and_keep_the_order_given():
 def test_the_bayes_factor_is_savage_and_dickeys_ratio_and_gives_the_posterior_probabilities():
     results = {name: fit.marginal_likelihood() for name, fit in fits().items()}
     factor = pf.bayes_factor(results["x"], results["xz"])
-    mean, sd = fits()["xz"].fixef().loc["z"].iloc[:2]
+    # Three sds from the mean, the density of 4,000 draws would itself be off by about 0.15.
+    mean, sd = fits()["xz"].update(iter=60_000).fixef().loc["z"].iloc[:2]
     assert factor.log_bf == pytest.approx(-np.log(sd) - (mean / sd) ** 2 / 2, abs=0.15)
     weights = pf.model_weights(results, method="bma", prior_prob={"xz": 3, "x": 1})
     assert weights["x"] / weights["xz"] == pytest.approx(factor.bf / 3)
