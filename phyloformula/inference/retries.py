@@ -124,19 +124,19 @@ class Plan:
         # At first, many divergences are enough to explain slow mixing.
         is_explained = may_shorten and is_first and divergences >= MANY
         longer = _lengthening(outcome) if self.stretch < most and not is_explained else 1
-        plan = self
+        plan, step = self, float(np.median(outcome.statistics["step_size"]))
         if may_shorten and divergences:
             # Warm-up rarely visits the place that diverged, so a higher target alone may not shorten the step.
             is_rare = divergences < MANY * self.stretch and is_first
-            step = float(np.median(outcome.statistics["step_size"])) / (1.7 if is_rare else 2.5)
-            plan = replace(self, shortenings=min(self.shortenings + 1, len(ADAPT_DELTAS) - 1), longest_step=step)
+            shorter = step / (1.7 if is_rare else 2.5)
+            plan = replace(self, shortenings=min(self.shortenings + 1, len(ADAPT_DELTAS) - 1), longest_step=shorter)
         elif may_shorten and is_first and longer > 1 and outcome.has_stuck:
             # A chain has stuck in a tail, which shorter steps cure sooner than more of them.
             plan, longer = replace(self, shortenings=1), max(2, longer // 3)
         if longer > 1:
             # Steps that were held short must not grow again.
-            step = min(float(np.median(outcome.statistics["step_size"])), INTEGRATOR["max_step_size"])
-            plan = replace(plan, stretch=min(most, self.stretch * longer), longest_step=plan.longest_step or step)
+            longest_step = plan.longest_step or min(step, INTEGRATOR["max_step_size"])
+            plan = replace(plan, stretch=min(most, self.stretch * longer), longest_step=longest_step)
         return None if plan == self else replace(plan, number=self.number + 1)
 
 

@@ -30,13 +30,13 @@ class Completed(Likelihood):
     upper: Floats
 
     @property
-    def parameters(self) -> list[Parameter]:
-        key = Naming(self.responses[0].name).name("censored")
-        names = tuple(f"{key}[{row + 1}]" for row in self.rows)
-        return [Parameter(key, (len(names),), "flat", names=names, is_needed=False, density=self._log_jacobian)]
+    def _key(self) -> str:
+        return Naming(self.responses[0].name).name("censored")
 
-    def _scores(self, values: Values) -> Array:
-        return values[self.parameters[0].key]
+    @property
+    def parameters(self) -> list[Parameter]:
+        names = tuple(f"{self._key}[{row + 1}]" for row in self.rows)
+        return [Parameter(self._key, (len(names),), "flat", names=names, is_needed=False, density=self._log_jacobian)]
 
     @property
     def _is_interval(self) -> np.ndarray:
@@ -47,13 +47,13 @@ class Completed(Likelihood):
         return np.where(self._is_interval, self.upper - self.lower, self.y.std() / 2)
 
     def _log_jacobian(self, values: Values) -> Array:
-        scores = self._scores(values)
+        scores = values[self._key]
         log_slopes = -ops.square(scores) / 2 - ops.log_ndtr(-scores) * ~self._is_interval
         return (log_slopes + np.log(self._widths / np.sqrt(2 * np.pi))).sum(axis=-1)
 
     def outcome(self, state: State) -> Array:
         """A standard normal score gives a uniform value in an interval, or an exponential one beyond a bound."""
-        scores, is_left = self._scores(state.values), np.isinf(self.lower)
+        scores, is_left = state.values[self._key], np.isinf(self.lower)
         distances = self._widths * ops.where(self._is_interval, ops.ndtr(scores), -ops.log_ndtr(-scores))
         true = np.where(is_left, self.upper, self.lower) + np.where(is_left, -1.0, 1.0) * distances
         return ops.sum_by(true - self.y[self.rows], self.rows, len(self.y)) + self.y

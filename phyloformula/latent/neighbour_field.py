@@ -82,10 +82,9 @@ class NeighbourField(Field):
                 own = np.bincount(codes, weights[naming] * covariate**2, self.shape[0])
                 variance = factor[column, column] ** 2
                 sites.precision[:, column] = self._regressions.gathered(range_, variance * own) / variance
+        effects = values[self.key] if slopes else np.zeros(self.shape)
+        sites.information[:] = sites.precision * (effects + self._offsets(values))
         if slopes:
-            effects = values[self.key]
-            innovations = self._regressions.pulls(range_, np.linalg.lstsq(factor, effects.T)[0].T)
-            sites.information[:] = sites.precision * (effects + self._offsets(values)) + innovations / np.diag(factor)
-        else:
-            sites.information[:] = sites.precision * self._offsets(values)
+            pulls = self._regressions.pulls(range_, np.linalg.lstsq(factor, effects.T)[0].T)
+            sites.information[:] += pulls / np.diag(factor)
         return sites
