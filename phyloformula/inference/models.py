@@ -37,7 +37,7 @@ class Built:
 def plain_model(design: Design, with_likelihood: bool = True) -> Built:
     """Each block's effects are `L @ z @ factor.T`, with `L` the Cholesky factor of its covariance."""
     design = plain_design(design)
-    variables = Variables(is_normalised=True)
+    variables = Variables(is_plain=True)
     with pm.Model() as model:
         variables.declare_all(design)
         values = dict(variables.values)
@@ -108,7 +108,7 @@ def _observe(model: pm.Model, likelihood: Likelihood, state: State) -> None:
 
 def accelerated_model(design: Design, fields: Sequence[Field]) -> Built:
     """Effects in `fields` are integrated out or transported; docs/inference.md shows why that is exact."""
-    variables = Variables(is_normalised=False)
+    variables = Variables(is_plain=False)
     with pm.Model(check_bounds=False) as model:
         variables.declare_all(design, linked_intercepts(design))
         built = Built(model, variables, dict(variables.values))

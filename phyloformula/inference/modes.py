@@ -12,6 +12,7 @@ from scipy import special
 from phyloformula.design.design import Design
 from phyloformula.formula.spec import MAIN
 from phyloformula.inference.chain import Chain, ChainError, Tuning
+from phyloformula.inference.pilot.centring import recentred
 from phyloformula.inference.pilot.decoupling import decouple
 from phyloformula.inference.pilot.linking import link_intercepts
 from phyloformula.inference.pilot.other_modes import FAR, Start, Starts, Survey
@@ -163,7 +164,8 @@ class ModeFinder:
         search = Search(self.target.copy(), np.zeros(len(self.target.guess) - self.target.parameters))
         if self.fitter is not None:
             refit_sites(search.target, copy.copy(self.fitter), search.whitening)
-        return Mode(search.target, replace(search.whitening, scale=search.whitening.scale / 20))
+        target, whitening = recentred(Mode(search.target, search.whitening))
+        return Mode(target, replace(whitening, scale=whitening.scale / 20))
 
     def _short_chain(self, mode: Mode, tuning: Tuning, start: Floats | None = None) -> Mode:
         positions = np.empty((tuning.draws, len(self.target.guess)))
@@ -172,7 +174,7 @@ class ModeFinder:
 
     def _explore(self, mode: Mode, start: Floats | None = None) -> Mode:
         """Where the pilot cannot climb to the posterior, short chains find it: one for the sites, one for the shape."""
-        target, whitening = self._short_chain(mode, APPROACH, start)
+        target, whitening = recentred(self._short_chain(mode, APPROACH, start))
         if self.fitter is not None:
             target = target.copy()
             whitening = refit_sites(target, copy.copy(self.fitter), whitening)
@@ -195,7 +197,8 @@ class ModeFinder:
     def _scout(self, search: Search, ruggedness: Ruggedness, rng: np.random.Generator) -> list[Mode]:
         """Search with short chains, since the joint modes of latent values and their scales mislead."""
         # Far from the posterior, a start as wide as the guess is uncertain could overflow.
-        found = [self._explore(Mode(self.target, replace(search.whitening, scale=search.whitening.scale / 4)))]
+        target, whitening = recentred(Mode(self.target, search.whitening))
+        found = [self._explore(Mode(target, replace(whitening, scale=whitening.scale / 4)))]
         if not len(self.target.non_latent):
             return found
         search.target, whitening = found[0]

@@ -1,6 +1,7 @@
 """A PyMC model as a function of one flat vector, in machine code."""
 
 import copy
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -44,6 +45,8 @@ class Target:
         The coordinates of standard deviations, residual or of a term.
     linked
         The intercepts that follow correlated group effects, and their coordinates.
+    centrings
+        The changes of variables of shrunk coefficients, and their coordinates.
     is_curved
         Whether a field says that the pilot's mode describes the posterior poorly.
     factorising
@@ -73,8 +76,16 @@ class Target:
         self.kept = list(kept)
         firsts = dict(zip(free, np.cumsum([0, *sizes]), strict=False))
         self.linked = [(linked, np.array([firsts[variable] for variable in own])) for linked, own in variables.linked]
-        maps = [array for own in variables.intercept_maps for array in own]
-        sites = {array: array.get_value().shape for array in [*(built.sites.arrays if built.sites else []), *maps]}
+        self.centrings = [
+            (centring, firsts[variable] + np.arange(variable.type.shape[0]))
+            for variable, centring in variables.centrings.items()
+        ]
+        self._maps = [array for own in variables.intercept_maps for array in own]
+        settable = [*(built.sites.arrays if built.sites else []), *self._maps]
+        settable += [centring.precisions for centring in variables.centrings.values()]
+        sites = {array: array.get_value().shape for array in settable}
+        ends = itertools.accumulate((math.prod(shape) for shape in sites.values()), initial=0)
+        self._places = dict(zip(sites, itertools.starmap(slice, itertools.pairwise(ends)), strict=True))
         kept_values = [built.values[key] for key in kept]
         self.program = _program(model, {"position": inputs, "sites": sites}, free, non_latent, kept_values)
         effects = {block.key for field in fields for block in field.blocks}
@@ -86,10 +97,13 @@ class Target:
         self._machine = Machine(self.program)
         self.set_intercept_maps([InterceptMap.identity(len(own)) for _, own in self.linked])
 
+    def data(self, array: Any) -> Floats:
+        """Return a flat view of data that the pilot sets. They share the sites' memory, and are copied with them."""
+        return self._machine["sites"][self._places[array]]
+
     def set_intercept_maps(self, maps: Sequence[InterceptMap]) -> None:
-        """They share the sites' memory, after them, and so are copied with them."""
-        numbers = np.concatenate([np.zeros(0), *(array.ravel() for own in maps for array in own)])
-        self._machine["sites"][len(self._machine["sites"]) - len(numbers) :] = numbers
+        for array, numbers in zip(self._maps, itertools.chain(*maps), strict=True):
+            self.data(array)[:] = numbers.ravel()
 
     def set_sites(self, sites: Settable) -> None:
         """New sites change what the noise means, so they end any coupling."""

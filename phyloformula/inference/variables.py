@@ -12,7 +12,9 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import transforms
 
+from phyloformula import ops
 from phyloformula.design.design import Design
+from phyloformula.inference.centring import Centring
 from phyloformula.inference.intercepts import InterceptMap, LinkedIntercepts
 from phyloformula.ops import Array, Floats
 from phyloformula.priors.distributions import CONSTANT, FORMS, Distribution
@@ -25,11 +27,11 @@ from phyloformula.priors.simulate import draw_number, draw_ordered, starting_val
 class Variables:
     """The parameters as tensors, and for each free variable a guess and how far off it may be.
 
-    With `is_normalised`, a bounded prior is a truncated distribution that PyMC can also draw from. Without, it
-    is only restricted to its bounds, which gives the same posterior from a smaller graph.
+    With `is_plain`, a bounded prior is a truncated distribution that PyMC can also draw from. Without, it is only
+    restricted to its bounds, which gives the same posterior from a smaller graph, and the pilot may change variables.
     """
 
-    is_normalised: bool
+    is_plain: bool
     values: dict[str, Array] = field(default_factory=dict)
     guesses: dict[Any, Floats] = field(default_factory=dict)
     spreads: dict[Any, Floats] = field(default_factory=dict)  # on the unconstrained scale
@@ -37,6 +39,7 @@ class Variables:
     variances: list[Any] = field(default_factory=list)  # standard deviations, which may stand in for each other
     linked: list[tuple[LinkedIntercepts, list[Any]]] = field(default_factory=list)  # each with its free variables
     intercept_maps: list[InterceptMap] = field(default_factory=list)  # data that the pilot sets
+    centrings: dict[Any, Centring] = field(default_factory=dict)  # by free variable
 
     def declare_all(self, design: Design, linked: Sequence[LinkedIntercepts] = ()) -> None:
         variables = {}
@@ -73,6 +76,13 @@ class Variables:
         self.latent.append(variable)
         return variable
 
+    def _partly_centred(self, name: str, shape: tuple[int, ...], scales: str) -> Array:
+        u = self.standard_normal(name, shape)
+        self.centrings[u] = Centring(scales, pm.Data(f"{name}_precisions", np.zeros(shape), shape=shape))
+        z, density = self.centrings[u].apply(u, self.values)
+        pm.Potential(f"{name}_centring", density)
+        return z
+
     def _note(self, variable: Any, guess: Array, spread: Array) -> Any:
         self.guesses[variable] = np.array(guess, dtype=float)
         self.spreads[variable] = np.asarray(spread, dtype=float)
@@ -82,6 +92,8 @@ class Variables:
         name, shape = safe_name(parameter.key), parameter.shape
         if parameter.derive is not None:
             return pt.as_tensor(parameter.derive(self.values))
+        if parameter.scaled_by and not self.is_plain:
+            return self._partly_centred(name, shape, parameter.scaled_by)
         if parameter.kind == "normal":
             return self.standard_normal(name, shape)
         if parameter.kind == "flat":
@@ -124,7 +136,7 @@ class Variables:
         settings = {"shape": shape, "default_transform": _transform(lower, upper)}
         kind, keywords = _pymc_form(priors, shape)
         is_cut = any((prior.lb, prior.ub) != prior.support for prior in priors)
-        if self.is_normalised and (is_cut or first.name == "jeffreys"):
+        if self.is_plain and (is_cut or first.name == "jeffreys"):
             return _truncated(name, priors, guess.reshape(shape), settings)
         variable = kind(name, **keywords, **settings)
         if first.name == "jeffreys":
@@ -217,7 +229,7 @@ class Probit(transforms.Transform):
         return -self.WIDTH * math.sqrt(2) * pt.erfcinv(2 * value)
 
     def backward(self, value: Array, *inputs: Array) -> Array:
-        return pt.erfc(-value / (self.WIDTH * math.sqrt(2))) / 2
+        return ops.ndtr(value / self.WIDTH)
 
     def log_jac_det(self, value: Array, *inputs: Array) -> Array:
         return -pt.square(value / self.WIDTH) / 2 - math.log(self.WIDTH * math.sqrt(2 * math.pi))

@@ -96,6 +96,8 @@ class Parameter:
     stands_for
         The keys of single numbers that are sampled together as this parameter, and then derived from it. It takes
         over their names.
+    scaled_by
+        For the kind "normal": the key of a named parameter that multiplies it, number by number, wherever it is used.
     """
 
     key: str
@@ -112,6 +114,7 @@ class Parameter:
     draw: Callable[[Values, int, np.random.Generator], Array] | None = None
     lprior: Callable[[Values], Array] | None = None
     stands_for: tuple[str, ...] = ()
+    scaled_by: str = ""
 
     def to_columns(self, value: Array) -> Array:
         """Return the numbers that `names` name, with shape (draws, names)."""

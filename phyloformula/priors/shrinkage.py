@@ -189,6 +189,6 @@ def _shrunk(
 
     return [
         _derived(f"sd{key}", scales, size, [f"sd{name}" for name in parameter.names]),
-        (Parameter(f"z{key}", (size,), "normal", is_needed=False), ()),
+        (Parameter(f"z{key}", (size,), "normal", is_needed=False, scaled_by=f"sd{key}"), ()),
         (replace(result, derive=coefficients), ()),
     ]
