@@ -44,7 +44,8 @@ def sample_target(design: Design, finder: ModeFinder, settings: Settings, kept: 
     numbers = finder.target.program.spans["values"].size if kept == "values" else len(finder.target.guess)
     shape = _checked_shape(settings, numbers)
     modes = finder.find(Ruggedness.of(design))
-    plan: Plan | None = Plan(settings, shortenings=int(finder.target.is_curved))
+    is_curved = finder.target.is_curved or any(parameter.is_curved for parameter in design.parameters)
+    plan: Plan | None = Plan(settings, shortenings=int(is_curved))
     best: _Result | None = None
     attempts: list[Attempt] = []
     while plan is not None:

@@ -262,7 +262,7 @@ def _dot(op: Dot | Blockwise, node: Apply, tape: Tape, operands: list[Value]) ->
     is_product = isinstance(getattr(op, "core_op", op), Dot) and node.outputs[0].ndim == 2
     if not is_product or min(*operands[0].shape, *operands[1].shape) > NARROW:
         if isinstance(op, Blockwise) and op.batch_ndim(node) == 0:
-            return _lower(op.core_op, op.core_op.make_node(*node.inputs), tape, operands)
+            return lower_node(tape, op.core_op.make_node(*node.inputs), operands)
         return _lower.dispatch(Op)(op, node, tape, operands)
     left, right = operands
     if left.shape[1] == 1:

@@ -98,6 +98,8 @@ class Parameter:
         over their names.
     scaled_by
         For the kind "normal": the key of a named parameter that multiplies it, number by number, wherever it is used.
+    is_curved
+        Whether its posterior is usually a bent ridge or ends at a wall, so that the sampler needs short steps.
     """
 
     key: str
@@ -115,6 +117,7 @@ class Parameter:
     lprior: Callable[[Values], Array] | None = None
     stands_for: tuple[str, ...] = ()
     scaled_by: str = ""
+    is_curved: bool = False
 
     def to_columns(self, value: Array) -> Array:
         """Return the numbers that `names` name, with shape (draws, names)."""

@@ -277,5 +277,6 @@ def _scales(
         names=tuple(naming.name("lscale", coef) for coef in axes),
         section=SECTION,
         guess=np.array([diameter(at) / 6 for at in axes.values()]),
+        is_curved=True,
     )
     return scalar(naming.name("sdgp", label), element, SECTION, context.spread / 2), length

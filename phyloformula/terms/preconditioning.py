@@ -13,7 +13,7 @@ from scipy import linalg, sparse
 
 from phyloformula import ops
 from phyloformula.ops import Array, Floats, Values
-from phyloformula.priors.parameter import Parameter
+from phyloformula.priors.parameter import Parameter, part_of
 from phyloformula.terms.base import Context
 from phyloformula.terms.latent import standard_normals
 from phyloformula.terms.population import Population
@@ -50,25 +50,22 @@ class Evidence:
 
     def parameters(self, key: str, loadings: Callable[[Values], Array], names: tuple[str, ...]) -> list[Parameter]:
         """Return the sampler's noise, and `z` under this key."""
-        shape, noise = (len(self.precision),), f"u{key}"
-
-        def conditioned(values: Values) -> tuple[Array, Array]:
-            standard = values[noise]  # read first: imported draws lack it, and must fail before any algebra
-            return self.condition(loadings(values), standard, values)
+        size, noise = len(self.precision), f"u{key}"
+        # One parameter holds `z` and then the log Jacobian, so that a gradient goes through their algebra once.
+        both = Parameter(
+            f"{noise}_conditioned",
+            (2 * size,),
+            "derived",
+            is_needed=False,
+            derive=lambda values: ops.concatenate(self.condition(loadings(values), values[noise], values)),
+            draw=lambda _, count, rng: rng.standard_normal((count, 2 * size)),
+        )
 
         def density(values: Values) -> Array:
-            z, log_jacobian = conditioned(values)
-            return log_jacobian + (ops.square(values[noise]) - ops.square(z)) / 2
+            return values[both.key][size:] + (ops.square(values[noise]) - ops.square(values[key])) / 2
 
-        z = Parameter(
-            key,
-            shape,
-            "derived",
-            names=names,
-            derive=lambda values: conditioned(values)[0],
-            draw=lambda _, count, rng: rng.standard_normal((count, *shape)),
-        )
-        return [standard_normals(noise, shape, density), z]
+        z = Parameter(key, (size,), "derived", names=names, derive=part_of(both.key, 0, size))
+        return [standard_normals(noise, (size,), density), both, z]
 
 
 @dataclass(frozen=True, eq=False)
