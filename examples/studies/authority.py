@@ -14,7 +14,7 @@ priors = [pf.prior("lkj(3)", "cor")]
 for name in ("political", "religious"):
     priors += [pf.prior("normal(0, 2)", "Intercept", resp=name), pf.prior("exponential(2)", "sd", resp=name)]
 correlations = [pf.vcv(tree, corr=True) for tree in trees]
-fit = pf.brm(formula, data, "cumulative", priors, {"A": correlations}, chains=2, iter=600, seed=1)
+fit = pf.brm(formula, data, "cumulative", priors, {"A": correlations}, chains=2, seed=1)
 signal = fit.signal(robust=True, hdi=True)
 print(fit.report(robust=True, hdi=True), signal, sep="\n")
 fit.plot_estimates("^(sd|cor)_", regex=True, robust=True, hdi=True).savefig("authority.png", dpi=200)

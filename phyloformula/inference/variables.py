@@ -148,18 +148,14 @@ class Variables:
         if not free:
             return pt.as_tensor(guess)
         own = [priors[position] for position in free]
-
-        def density(value: Array, *_: Array) -> Array:
-            return sum(_log_density(prior, value[..., places]).sum(axis=-1) for prior, places in _alike(own).items())
-
-        def draw(*_: Floats, rng: np.random.Generator, size: Any) -> Floats:
-            return draw_ordered(own, math.prod(size or ()), rng).reshape(*(size or ()), len(own))
-
         lower, upper = np.array([(prior.lb, prior.ub) for prior in own]).T
         is_bounded = np.isfinite([lower, upper]).any()
-        settings = {"default_transform": Increasing(lower, upper) if is_bounded else transforms.ordered}
-        settings["support_point"] = lambda *_: pt.as_tensor(guess[free])
-        variable = pm.CustomDist(name, guess[free], logp=density, random=draw, signature="(k)->(k)", **settings)
+        transform = Increasing(lower, upper) if is_bounded else transforms.ordered
+        if self.is_plain or is_bounded or len({prior.name for prior in own}) > 1:
+            variable = _in_order(name, own, guess[free], transform)
+        else:  # PyMC's own distribution lets models share a template, which Python functions would not
+            kind, keywords = _pymc_form(own, (len(own),))
+            variable = kind(name, **keywords, shape=len(own), default_transform=transform)
         # The first coordinate is the lowest value itself, and the others are logarithms of the gaps.
         self._note(variable, guess[free], [1.0 if is_bounded else spread, *np.ones(len(free) - 1)])
         return variable if len(free) == len(priors) else pt.as_tensor(guess)[np.array(free)].set(variable)
@@ -190,6 +186,19 @@ def _log_density(prior: Distribution, value: Array) -> Array:
     """Return the log density before any bounds cut it."""
     kind, keywords = _pymc_form([prior], ())
     return -pt.log(value) if prior.name == "jeffreys" else pm.logp(kind.dist(**keywords), value)
+
+
+def _in_order(name: str, priors: list[Distribution], guess: Floats, transform: Any) -> Any:
+    """Declare an increasing vector with any priors, which PyMC can also draw from."""
+
+    def density(value: Array, *_: Array) -> Array:
+        return sum(_log_density(prior, value[..., places]).sum(axis=-1) for prior, places in _alike(priors).items())
+
+    def draw(*_: Floats, rng: np.random.Generator, size: Any) -> Floats:
+        return draw_ordered(priors, math.prod(size or ()), rng).reshape(*(size or ()), len(priors))
+
+    settings = {"default_transform": transform, "support_point": lambda *_: pt.as_tensor(guess)}
+    return pm.CustomDist(name, guess, logp=density, random=draw, signature="(k)->(k)", **settings)
 
 
 def _truncated(name: str, priors: list[Distribution], guess: Floats, settings: dict[str, Any]) -> Any:

@@ -100,6 +100,14 @@ def test_a_template_is_shared_only_when_nothing_but_numbers_differs(change, is_s
     assert assert_right_after(model(), model(**change), monkeypatch) == is_shared
 
 
+def test_thresholds_share_a_template(monkeypatch):
+    first, second = (
+        pf.Model("y ~ x", data.assign(y=data.y.rank().astype(int) % 3 + 1), "cumulative", pf.prior(prior, "Intercept"))
+        for data, prior in [(simulated(0), "normal(0, 1)"), (simulated(1), "normal(1, 3)")]
+    )
+    assert assert_right_after(first, second, monkeypatch)
+
+
 def test_other_bounds_are_not_taken_for_the_same(monkeypatch):
     first, second = (model(prior=pf.prior("normal(0, 1)", "b", lb=bound)) for bound in (-1, -2))
     assert_right_after(first, second, monkeypatch)
