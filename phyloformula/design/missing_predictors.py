@@ -152,7 +152,7 @@ def _is_gaussian_in(design: Design, imputations: Sequence[Imputation], gaussian:
         calls = [call for call in response.plan.calls("mi") if imputed_variable(call) == last.variable]
         if response.name not in gaussian or any(map(imputed_index, calls)):
             return False
-        if response.imputation is last and response.family.name != "gaussian":
+        if response.imputation is last and not response.family.is_linear_normal:
             return False
         for name, predictor in response.predictors.items():
             degrees = [term.degree(imputations) for term in predictor.special if isinstance(term, Products)]

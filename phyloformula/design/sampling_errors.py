@@ -137,7 +137,7 @@ class CorrelatedErrors(Likelihood):
 
 def correlated_errors(response: Response, addition: CorrelatedError) -> Likelihood:
     family, left = response.family, response.plan.spec.left
-    if family.name != "gaussian" or family.link() != "identity" or MAIN not in response.predictors:
+    if not family.is_linear_normal or MAIN not in response.predictors:
         raise left.error(
             "Correlated sampling errors need the family gaussian, with the identity link and a linear formula. "
             "Otherwise use se(s), and a group term for the clusters."

@@ -123,6 +123,7 @@ class Family:
     # Whether the response is mu plus sigma times noise that has a multivariate form, so residuals can be correlated.
     has_residuals: ClassVar[bool] = False
     has_log_scale: ClassVar[bool] = False  # whether `mu` is the mean of the response's logarithm
+    is_multimodal: ClassVar[bool] = False  # whether its likelihood often has several peaks, which must be searched for
     first_code: ClassVar[int] = 1  # the number that stands for the first category
     # 1 if the link is applied to `threshold - mu`, and -1 if to `mu - threshold`.
     threshold_sign: ClassVar[float] = 1.0
@@ -135,6 +136,11 @@ class Family:
         if cls.name in FAMILIES and FAMILIES[cls.name].__module__.startswith(f"{__package__}."):
             raise PhyloformulaError(f"There is a family named '{cls.name}' already. Choose another name.")
         FAMILIES[cls.name] = cls
+
+    @property
+    def is_linear_normal(self) -> bool:
+        """Whether the response itself is its linear predictor plus normal noise."""
+        return False
 
     @property
     def categories(self) -> tuple[str, ...]:

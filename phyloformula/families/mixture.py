@@ -17,6 +17,8 @@ from phyloformula.rlang.values import Vector
 
 @dataclass(frozen=True)
 class Mixture(Family):
+    is_multimodal = True
+
     components: tuple[Family, ...] = ()
     is_ordered: bool = False
     theta: str = "estimated"  # or "predicted", through a softmax, or "fixed"

@@ -26,6 +26,10 @@ class Gaussian(Family):
     has_residuals = True
     latent_variance_source = RESIDUAL_VARIANCE
 
+    @property
+    def is_linear_normal(self) -> bool:
+        return type(self) is Gaussian and self.link() == "identity"  # subclasses change the density
+
     def log_density(self, y: Array, given: Given) -> Array:
         return -0.5 * ops.square(standardised(y, given)) - (given.log("sigma") + LOG_ROOT_TWO_PI)
 

@@ -82,7 +82,7 @@ class Ruggedness(NamedTuple):
     @classmethod
     def of(cls, design: Design) -> "Ruggedness":
         responses, state = design.responses, starting_state(design)
-        if any(response.nonlinear.formulas or response.family.name == "mixture" for response in responses):
+        if any(response.nonlinear.formulas or response.family.is_multimodal for response in responses):
             return cls(16, is_rugged=True)
         # Given its variances, such a likelihood is log-concave.
         is_concave = all(

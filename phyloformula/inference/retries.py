@@ -1,6 +1,6 @@
 """Decides whether to sample again: with shorter steps after divergences, and longer chains after poor mixing.
 
-A step size that the user chose is left alone, and so is a run that is meant to be short.
+An `adapt_delta` that the user chose is kept, and a run that is meant to be short is not lengthened.
 """
 
 import math

@@ -72,8 +72,8 @@ def with_censored_values(design: Design) -> Design:
 def _completed(likelihood: Likelihood, design: Design) -> Completed | None:
     response = likelihood.responses[0]
     is_plain = type(likelihood) is Likelihood and response.imputation is None and set(response.predictors) == {MAIN}
-    is_gaussian = response.family.name == "gaussian" and response.family.link() == "identity"
-    if not (is_plain and is_gaussian and [addition.name for addition in response.additions] == ["cens"]):
+    is_only_censored = [addition.name for addition in response.additions] == ["cens"]
+    if not (is_plain and response.family.is_linear_normal and is_only_censored):
         return None
     observed = design.rows.observed[response.name]
     assert observed.y is not None

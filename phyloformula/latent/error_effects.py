@@ -102,8 +102,7 @@ def _from_residuals(likelihood: Likelihood, design: Design) -> tuple[Likelihood,
     term, response = likelihood.residual_term, likelihood.responses[0]
     if term is None or not isinstance(term.covariance, MatchedCovariance) or term.covariance.parameters:
         return None
-    is_plain = response.family.name == "gaussian" and response.family.link() == "identity"
-    if not is_plain or set(response.predictors) != {MAIN} or response.nonlinear.formulas:
+    if not response.family.is_linear_normal or set(response.predictors) != {MAIN} or response.nonlinear.formulas:
         return None
     se = design.rows.observed[response.name].data.get("se")
     has_groups = any(part.naming.resp == response.name for block in design.blocks for part in block.parts)
