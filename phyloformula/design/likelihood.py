@@ -42,6 +42,7 @@ class Likelihood:
 
     # Whether moving every row's predictor at once may say much less than moving one.
     is_blind_to_shifts: ClassVar[bool] = False
+    is_augmented: ClassVar[bool] = False  # whether its parameters are latent values that only sampling sees
 
     responses: tuple[Response, ...]
 

@@ -143,6 +143,15 @@ class Family:
         return False
 
     @property
+    def is_scale_mixture(self) -> bool:
+        """Whether the response is normal around its linear predictor, given `mixing_weights`."""
+        return False
+
+    def mixing_weights(self, scores: Array, given: Given) -> tuple[Array, Array]:
+        """Return the log of each row's weight from a nearly standard normal score, and that score's log density."""
+        raise NotImplementedError
+
+    @property
     def categories(self) -> tuple[str, ...]:
         """The labels of the last axis of `mean`, if it has one. `simulate` gives codes, or that axis."""
         return ()

@@ -12,6 +12,7 @@ from phyloformula.ops import Array, Floats
 
 LOG_ROOT_TWO_PI = np.log(2 * np.pi) / 2
 NU = Dpar("nu", ("logm1", "identity"), 1, np.inf, "gamma(2, 0.1)", "normal(2.7, 0.8)", guess=10, lowest_lb=0)
+SHARPNESS = 4.0  # of the softplus that keeps the weight of a Student row positive
 RESIDUAL_VARIANCE = "the residual variance, as in Lynch (1991)"
 
 
@@ -89,6 +90,20 @@ class Student(Family):
     additions = Gaussian.additions
     has_residuals = True
     latent_variance_source = "the variance of the t-distributed residuals, sigma^2 nu / (nu - 2)"
+
+    @property
+    def is_scale_mixture(self) -> bool:
+        return type(self) is Student and self.link() == "identity"
+
+    def mixing_weights(self, scores: Array, given: Given) -> tuple[Array, Array]:
+        """A weight is gamma(nu / 2, nu / 2), so its cube root is nearly normal (Wilson & Hilferty 1931)."""
+        shape = given["nu"] / 2
+        sd = 1 / (3 * ops.sqrt(shape))
+        moved = np.log(np.expm1(SHARPNESS)) + SHARPNESS * sd * (scores - sd)
+        root = ops.softplus(moved) / SHARPNESS
+        log_root, log_slope = ops.log(root), moved - SHARPNESS * root  # the slope of a softplus is a sigmoid
+        constant = (shape - 0.5) * ops.log(shape) - ops.gammaln(shape)
+        return 3 * log_root, (3 * shape - 1) * log_root - shape * root * ops.square(root) + log_slope + constant
 
     def log_density(self, y: Array, given: Given) -> Array:
         nu = given["nu"]

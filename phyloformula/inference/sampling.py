@@ -66,8 +66,13 @@ def prepare(design: Design, method: str) -> tuple[Target, list[Field], SiteFitte
         built = plain_model(design) if method == "cholesky" else accelerated_model(design, fields)
         if not built.model.free_RVs:
             raise PhyloformulaError("Every parameter is fixed, so there is nothing to sample. Give one a prior.")
+        in_fields = {block.key for field in fields for block in field.blocks}
         named = [parameter.key for parameter in design.parameters if parameter.names]
-        target = Target(built, fields, named + [block.key for block in blocks if block.key in built.values])
+        named += [block.key for block in blocks if block.key not in in_fields]
+        others = [block.key for block in blocks if block.key in in_fields and block.key in built.values]
+        if built.sites:  # they are fitted from the kept values
+            others += [parameter.key for parameter in design.parameters if parameter.kind == "noise"]
+        target = Target(built, fields, named, others)
     callbacks()
     if not built.sites:
         return target, fields, None

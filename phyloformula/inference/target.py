@@ -25,7 +25,7 @@ class Target:
     """The log density, its gradient, and the values to keep of each draw.
 
     The position is unconstrained. It lists the model's parameters, then the noise of trailing fields, then that
-    of leading fields, which is close to standard normal whatever the rest.
+    of leading fields and of rows, which is close to standard normal whatever the rest.
 
     Attributes
     ----------
@@ -53,9 +53,10 @@ class Target:
         About how many nanoseconds of each evaluation go to sparse factorisations.
     """
 
-    def __init__(self, built: Built, fields: Sequence[Field], kept: Sequence[str]) -> None:
+    def __init__(self, built: Built, fields: Sequence[Field], named: Sequence[str], others: Sequence[str]) -> None:
+        """`named` and `others` are the keys of the values to keep."""
         model, variables = built.model, built.variables
-        noise = [built.noise[field.key] for field in fields if field.key in built.noise]
+        noise = [built.noise[field.key] for field in fields if field.key in built.noise] + variables.noise
         free = [*variables.guesses, *noise]
         starts = [_unconstrained(model, variable, variables.guesses.get(variable)) for variable in free]
         inputs = {model.rvs_to_values[variable]: start.shape for variable, start in zip(free, starts, strict=True)}
@@ -72,8 +73,8 @@ class Target:
         self.non_latent = np.flatnonzero(np.repeat([variable in non_latent for variable in free], sizes))
         self.variances = np.flatnonzero(np.repeat([variable in variables.variances for variable in free], sizes))
         self.coupled = self.parameters + sum(math.prod(field.shape) for field in fields if field.role == "trailing")
-        self.has_latents = bool(variables.latent)
-        self.kept = list(kept)
+        self.has_latents = bool(variables.latent or variables.noise)
+        self.kept = [*named, *others]
         firsts = dict(zip(free, np.cumsum([0, *sizes]), strict=False))
         self.linked = [(linked, np.array([firsts[variable] for variable in own])) for linked, own in variables.linked]
         self.centrings = [
@@ -86,11 +87,9 @@ class Target:
         sites = {array: array.get_value().shape for array in settable}
         ends = itertools.accumulate((math.prod(shape) for shape in sites.values()), initial=0)
         self._places = dict(zip(sites, itertools.starmap(slice, itertools.pairwise(ends)), strict=True))
-        kept_values = [built.values[key] for key in kept]
+        kept_values = [built.values[key] for key in self.kept]
         self.program = _program(model, {"position": inputs, "sites": sites}, free, non_latent, kept_values)
-        effects = {block.key for field in fields for block in field.blocks}
-        shapes = zip(kept, self.program.shapes["values"], strict=True)
-        self.named = sum(math.prod(shape) for key, shape in shapes if key not in effects)
+        self.named = sum(map(math.prod, self.program.shapes["values"][: len(named)]))
         self.is_curved = any(field.is_curved for field in fields)
         self.factorising = sum(field.nanoseconds for field in fields)
         self._coupling: Coupling | None = None

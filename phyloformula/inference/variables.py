@@ -36,6 +36,7 @@ class Variables:
     guesses: dict[Any, Floats] = field(default_factory=dict)
     spreads: dict[Any, Floats] = field(default_factory=dict)  # on the unconstrained scale
     latent: list[Any] = field(default_factory=list)  # variables whose joint mode with the rest misleads
+    noise: list[Any] = field(default_factory=list)  # variables that are too many to whiten together
     variances: list[Any] = field(default_factory=list)  # standard deviations, which may stand in for each other
     linked: list[tuple[LinkedIntercepts, list[Any]]] = field(default_factory=list)  # each with its free variables
     intercept_maps: list[InterceptMap] = field(default_factory=list)  # data that the pilot sets
@@ -96,6 +97,9 @@ class Variables:
             return self._partly_centred(name, shape, parameter.scaled_by)
         if parameter.kind == "normal":
             return self.standard_normal(name, shape)
+        if parameter.kind == "noise":
+            self.noise.append(pm.Flat(name, shape=shape))
+            return self.noise[-1]
         if parameter.kind == "flat":
             return self._note(pm.Flat(name, shape=shape), np.broadcast_to(parameter.guess, shape), parameter.spread)
         if parameter.kind == "simplex":

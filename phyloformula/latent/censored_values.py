@@ -5,16 +5,17 @@ effect, at which NUTS diverges. Given the true values all rows are Gaussian, and
 Only sampling sees this form.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from phyloformula import ops
-from phyloformula.design.design import Design
 from phyloformula.design.likelihood import Likelihood, State
-from phyloformula.formula.spec import MAIN
+from phyloformula.design.response import Observed, Response
 from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.parameter import Naming, Parameter
+from phyloformula.terms.groups import Block
 
 # Where sigma is well above zero this form is the slower, by more for more rows; and mostly small data let it fall.
 MOST_CENSORED = 50
@@ -24,10 +25,25 @@ MOST_CENSORED = 50
 class Completed(Likelihood):
     """Gaussian rows, of which those at `rows` have values between bounds, each a function of a normal score."""
 
+    is_augmented = True
+
     y: Floats
     rows: Indices
     lower: Floats
     upper: Floats
+
+    @classmethod
+    def of(cls, response: Response, observed: Observed, blocks: Sequence[Block]) -> "Completed | None":
+        """Return the form for a response with these group effects, if it is the faster."""
+        if not response.family.is_linear_normal or [addition.name for addition in response.additions] != ["cens"]:
+            return None
+        assert observed.y is not None
+        rows = np.flatnonzero(observed.data["cens"])
+        effects = sum(len(block.levels) * len(block.columns) for block in blocks)
+        if not (0 < len(rows) <= MOST_CENSORED and effects >= len(observed.y) - len(rows) and observed.y.std() > 0):
+            return None
+        bounds = observed.data["cens_lower"][rows], observed.data["cens_upper"][rows]
+        return cls((replace(response, additions=()),), observed.y, rows, *bounds)
 
     @property
     def _key(self) -> str:
@@ -57,30 +73,3 @@ class Completed(Likelihood):
         distances = self._widths * ops.where(self._is_interval, ops.ndtr(scores), -ops.log_ndtr(-scores))
         true = np.where(is_left, self.upper, self.lower) + np.where(is_left, -1.0, 1.0) * distances
         return ops.sum_by(true - self.y[self.rows], self.rows, len(self.y)) + self.y
-
-
-def with_censored_values(design: Design) -> Design:
-    """Return a design whose own parameters have the same posterior."""
-    likelihoods = tuple(_completed(likelihood, design) or likelihood for likelihood in design.likelihoods)
-    added = [parameter for own in likelihoods if isinstance(own, Completed) for parameter in own.parameters]
-    if not added:
-        return design
-    priors = replace(design.priors, by_key=design.priors.by_key | {parameter.key: () for parameter in added})
-    return replace(design, likelihoods=likelihoods, parameters=(*design.parameters, *added), priors=priors)
-
-
-def _completed(likelihood: Likelihood, design: Design) -> Completed | None:
-    response = likelihood.responses[0]
-    is_plain = type(likelihood) is Likelihood and response.imputation is None and set(response.predictors) == {MAIN}
-    is_only_censored = [addition.name for addition in response.additions] == ["cens"]
-    if not (is_plain and response.family.is_linear_normal and is_only_censored):
-        return None
-    observed = design.rows.observed[response.name]
-    assert observed.y is not None
-    rows = np.flatnonzero(observed.data["cens"])
-    own = [block for block in design.blocks if block.parts[0].naming.resp == response.name]
-    effects = sum(len(block.levels) * len(block.columns) for block in own)
-    if not (0 < len(rows) <= MOST_CENSORED and effects >= len(observed.y) - len(rows) and observed.y.std() > 0):
-        return None
-    bounds = observed.data["cens_lower"][rows], observed.data["cens_upper"][rows]
-    return Completed((replace(response, additions=()),), observed.y, rows, *bounds)

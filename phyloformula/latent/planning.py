@@ -57,13 +57,20 @@ def joint_fields(design: Design, blocks: Sequence[Block], must_integrate: bool =
     """Return the fields that take several crossed terms at once, or a term that no tree gives."""
     guess = starting_state(design)
     coupling = _coupling(design, guess)
+    # Rows with noise of their own are Gaussian only given it, and take as many steps as any others.
+    noisy = {
+        naming
+        for likelihood in design.likelihoods
+        if any(parameter.kind == "noise" for parameter in likelihood.parameters)
+        for naming in likelihood.predictors
+    }
     fields: list[Field] = []
     for own in _acting_together(blocks, coupling):
         layers = _side_by_side(own, coupling)
         is_stepwise = all(block.is_tree_shaped and block.covariance.is_stepwise for block in own)
         if is_stepwise and len(_longest_chain(layers, design, guess.values) if layers else ()) == len(layers):
             continue
-        is_gaussian = all(part.naming in coupling for block in own for part in block.parts)
+        is_gaussian = all(part.naming in coupling and part.naming not in noisy for block in own for part in block.parts)
         choice = Choice(design, own, [guess, _moved_state(design, guess)], is_gaussian)
         fields += filter(None, [choice.best(layers, must_integrate)])
     return fields

@@ -3,18 +3,21 @@
 from dataclasses import replace
 
 from phyloformula.design.design import Design
-from phyloformula.latent.censored_values import Completed, with_censored_values
+from phyloformula.design.likelihood import Likelihood
+from phyloformula.formula.spec import MAIN
+from phyloformula.latent.censored_values import Completed
 from phyloformula.latent.error_effects import with_error_effects
 from phyloformula.latent.field import Field
 from phyloformula.latent.location_scale import with_exact_means
 from phyloformula.latent.planning import plan_fields, starting_state
+from phyloformula.latent.scale_mixtures import ScaleMixture
 from phyloformula.latent.site_fitting import starting_precisions
 from phyloformula.latent.tree_field import TreeField
 
 
 def plan_sampling(design: Design) -> tuple[Design, list[Field]]:
     """Return the design to sample, which may have more effects and parameters, and its fields."""
-    design = with_censored_values(with_error_effects(design))
+    design = _with_gaussian_rows(with_error_effects(design))
     guess = starting_state(design)
     fields = [_keeping_effects(with_exact_means(field, guess)) for field in plan_fields(design)]
     if not any(isinstance(field, TreeField) and field.basis is not None for field in fields):
@@ -23,7 +26,26 @@ def plan_sampling(design: Design) -> tuple[Design, list[Field]]:
     return design, [field.rotated(weights[field.key]) if isinstance(field, TreeField) else field for field in fields]
 
 
+def _with_gaussian_rows(design: Design) -> Design:
+    """Add latent values that make rows Gaussian. The design's own parameters keep their posterior."""
+    likelihoods = tuple(_augmented(likelihood, design) or likelihood for likelihood in design.likelihoods)
+    added = [parameter for own in likelihoods if own.is_augmented for parameter in own.parameters]
+    if not added:
+        return design
+    priors = replace(design.priors, by_key=design.priors.by_key | {parameter.key: () for parameter in added})
+    return replace(design, likelihoods=likelihoods, parameters=(*design.parameters, *added), priors=priors)
+
+
+def _augmented(likelihood: Likelihood, design: Design) -> Likelihood | None:
+    response = likelihood.responses[0]
+    if type(likelihood) is not Likelihood or response.imputation is not None or set(response.predictors) != {MAIN}:
+        return None
+    blocks = [block for block in design.blocks if block.parts[0].naming.resp == response.name]
+    observed = design.rows.observed[response.name]
+    return Completed.of(response, observed, blocks) or ScaleMixture.of(response, observed, blocks)
+
+
 def _keeping_effects(field: Field) -> Field:
-    """A fit does not keep censored values, so it could not draw their effects afterwards."""
-    is_completed = any(isinstance(likelihood, Completed) for likelihood in field.exact)
-    return replace(field, role="leading") if is_completed and field.role == "integrated" else field
+    """A fit does not keep the added latent values, so it could not draw the effects afterwards."""
+    is_augmented = any(likelihood.is_augmented for likelihood in field.exact)
+    return replace(field, role="leading") if is_augmented and field.role == "integrated" else field

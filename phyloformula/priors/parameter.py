@@ -11,7 +11,8 @@ from phyloformula.ops import Array, Values
 
 # real, ordered: one prior for each element.   simplex, correlation: one prior for the whole.
 # normal: standard normals.   flat: no prior but its `density`.   derived: computed from earlier parameters.
-type Kind = Literal["real", "ordered", "simplex", "correlation", "normal", "flat", "derived"]
+# noise: nearly standard normals that hardly depend on the rest, and whose density the likelihood gives.
+type Kind = Literal["real", "ordered", "simplex", "correlation", "normal", "flat", "derived", "noise"]
 
 
 @dataclass(frozen=True, order=True)
