@@ -19,4 +19,6 @@ seconds <- child_seconds(
 # What brms's summary() reports.
 unreported <- "^(r_|s_|z|rcar|Ymi|Xme|Intercept|lp__|lprior|sdb_|hs_local)"
 draws <- as_draws_array(fit, variable = grep(unreported, variables(fit), value = TRUE, invert = TRUE))
-write_record(seconds = seconds, compiling = compiling, table = summarise(draws))
+table <- summarise(draws)
+# Constants, such as `disc`, have no ESS.
+write_record(seconds = seconds, compiling = compiling, table = table[table$sd > 0, ])
