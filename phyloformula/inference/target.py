@@ -3,7 +3,7 @@
 import copy
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -81,10 +81,10 @@ class Target:
             (centring, firsts[variable] + np.arange(variable.type.shape[0]))
             for variable, centring in variables.centrings.items()
         ]
+        self._sites = built.sites.arrays if built.sites else []
         self._maps = [array for own in variables.intercept_maps for array in own]
-        settable = [*(built.sites.arrays if built.sites else []), *self._maps]
-        settable += [centring.precisions for centring in variables.centrings.values()]
-        sites = {array: array.get_value().shape for array in settable}
+        precisions = [centring.precisions for centring in variables.centrings.values()]
+        sites = {array: array.get_value().shape for array in [*self._sites, *self._maps, *precisions]}
         ends = itertools.accumulate((math.prod(shape) for shape in sites.values()), initial=0)
         self._places = dict(zip(sites, itertools.starmap(slice, itertools.pairwise(ends)), strict=True))
         kept_values = [built.values[key] for key in self.kept]
@@ -100,16 +100,18 @@ class Target:
         """Return a flat view of data that the pilot sets. They share the sites' memory, and are copied with them."""
         return self._machine["sites"][self._places[array]]
 
-    def set_intercept_maps(self, maps: Sequence[InterceptMap]) -> None:
-        for array, numbers in zip(self._maps, itertools.chain(*maps), strict=True):
+    def _set_data(self, arrays: Sequence[Any], values: Iterable[Floats]) -> None:
+        for array, numbers in zip(arrays, values, strict=True):
             self.data(array)[:] = numbers.ravel()
+
+    def set_intercept_maps(self, maps: Sequence[InterceptMap]) -> None:
+        self._set_data(self._maps, itertools.chain(*maps))
 
     def set_sites(self, sites: Settable) -> None:
         """New sites change what the noise means, so they end any coupling."""
         if self._coupling is not None:
             self.set_coupling(None)
-        numbers = np.concatenate([array.ravel() for array in sites.arrays])
-        self._machine["sites"][: len(numbers)] = numbers
+        self._set_data(self._sites, sites.arrays)
 
     def set_coupling(self, coupling: Coupling | None) -> None:
         self._coupling = coupling

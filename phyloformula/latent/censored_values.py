@@ -39,7 +39,7 @@ class Completed(Likelihood):
             return None
         assert observed.y is not None
         rows = np.flatnonzero(observed.data["cens"])
-        effects = sum(len(block.levels) * len(block.columns) for block in blocks)
+        effects = sum(block.effect_count for block in blocks)
         if not (0 < len(rows) <= MOST_CENSORED and effects >= len(observed.y) - len(rows) and observed.y.std() > 0):
             return None
         bounds = observed.data["cens_lower"][rows], observed.data["cens_upper"][rows]

@@ -89,7 +89,7 @@ class Choice:
 
     def _spectral(self, layer: tuple[Block, ...]) -> float:
         apart = [block for block in self.blocks if block not in layer]
-        columns = sum(len(block.levels) * len(block.columns) for block in apart)
+        columns = sum(block.effect_count for block in apart)
         gradient = self._gradient + self._apart(apart) + 2.0 * self._rows * min(columns, self._rows)
         return 0.2 * len(layer[0].levels) ** 3 / DRAWS + (self._steps(apart) if apart else 5) * gradient
 

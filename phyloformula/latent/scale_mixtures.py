@@ -31,7 +31,7 @@ class ScaleMixture(Likelihood):
         """Return the form for a response with these group effects, if it is the faster."""
         # Only the passes along a tree follow each row's precision cheaply.
         on_trees = [block for block in blocks if block.is_tree_shaped and block.covariance.is_stepwise]
-        effects = sum(len(block.levels) * len(block.columns) for block in on_trees)
+        effects = sum(block.effect_count for block in on_trees)
         is_suited = response.family.is_scale_mixture and not response.additions and effects >= len(observed.frame)
         return cls((response,), len(observed.frame)) if is_suited else None
 

@@ -110,6 +110,10 @@ class Block:
         return self.factors is not None and len(self.columns) > MOST_WHOLE
 
     @property
+    def effect_count(self) -> int:
+        return len(self.levels) * len(self.columns)
+
+    @property
     def has_one_factor(self) -> bool:
         """Whether the effects are `factor` times the covariance's process, the same for every level."""
         return self.strata is None and self.tails is None

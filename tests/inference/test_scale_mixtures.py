@@ -50,23 +50,22 @@ def test_the_marginal_likelihood_is_that_of_a_mean_over_the_weights():
     assert model.fit(seed=1).marginal_likelihood(seed=1).logml == pytest.approx(expected, abs=0.05)
 
 
+def several(responses, options=""):
+    formula = pf.bf(f"mvbind({', '.join(responses)}) ~ (1|p|gr(phylo, cov=A{options}))") + pf.set_rescor(False)
+    return pytest.param(formula, responses, marks=pytest.mark.long)
+
+
 @pytest.mark.parametrize(
-    "formula",
+    ("formula", "responses"),
     [
-        f"yheavy ~ x + offset(z) + {PHYLO}",
-        f"yheavy ~ x + {PHYLO} + (1|gr(site, cov=S))",
-        pytest.param("yheavy ~ mo(xord) + (1 + x|gr(phylo, cov=ou(A)))", marks=pytest.mark.long),
-        pytest.param(
-            pf.bf("mvbind(yheavy, y2) ~ (1|p|gr(phylo, cov=A))") + pf.set_rescor(False), marks=pytest.mark.long
-        ),
-        pytest.param(
-            pf.bf("mvbind(yheavy, y2, y) ~ (1|p|gr(phylo, cov=A, rank=1))") + pf.set_rescor(False),
-            marks=pytest.mark.long,
-        ),
+        (f"yheavy ~ x + offset(z) + {PHYLO}", [""]),
+        (f"yheavy ~ x + {PHYLO} + (1|gr(site, cov=S))", [""]),
+        pytest.param("yheavy ~ mo(xord) + (1 + x|gr(phylo, cov=ou(A)))", [""], marks=pytest.mark.long),
+        several(["yheavy", "y2"]),
+        several(["yheavy", "y2", "y"], ", rank=1"),
     ],
 )
-def test_both_forms_give_the_same_posterior_effects_included(formula, monkeypatch):
-    responses = ["yheavy", "y2", "y"][: str(formula).count("~")] if "|p|" in str(formula).replace(" ", "") else [""]
+def test_both_forms_give_the_same_posterior_effects_included(formula, responses, monkeypatch):
     model = model_of(formula, 40, [pf.prior("gamma(8, 16)", "sigma", resp=name) for name in responses])
     assert is_mixture(model)
     mixed = model.fit(seed=1)
