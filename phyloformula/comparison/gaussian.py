@@ -13,7 +13,6 @@ from phyloformula.gaussian.process import TreeProcess
 from phyloformula.latent.error_effects import with_error_effects
 from phyloformula.latent.field import Field
 from phyloformula.latent.planning import plan_fields
-from phyloformula.latent.tree_field import TreeField
 from phyloformula.ops import Array, Floats
 from phyloformula.priors.parameter import Naming
 from phyloformula.terms.groups import Block
@@ -43,20 +42,17 @@ class ExactIntegral:
             )
             for likelihood in self.likelihoods
         ]
-        field = self.field
-        if isinstance(field, TreeField) and field.basis is None and len(field.slots) == len(forms[0].target) == 1:
-            return small.total(peaks) + self._along_tree(field, state, forms[0])
+        if len(forms[0].target) == 1 and (tree := self.field.along_tree(state.values)):
+            return small.total(peaks) + self._along_tree(*tree, state, forms[0])
         return small.total(peaks) + self._from_moments(state, forms)
 
     def _spread(self, array: Array, response: str, state: State) -> Array:
         return to_frame_rows(array, state.observed[response].positions, self.size)
 
-    def _along_tree(self, field: TreeField, state: State, form: NormalForm) -> Floats:
-        ((naming, (places, _, matrix)),) = field.attachments.items()
+    def _along_tree(self, process: TreeProcess, loading: Floats, state: State, form: NormalForm) -> Floats:
+        (naming,) = self.field.sizes
         weight, residual = form.precision[naming, naming], form.target[naming] - state.linear[naming]
         seen = weight if self.training is None else weight * self.training[state.observed[naming.resp].positions]
-        parent, scale, carry, *_ = field.prior(state.values).scalar()
-        loading, process = matrix[:, 0], TreeProcess(parent, scale, carry, places)
         mean, variance = leave_one_out(process, loading, np.atleast_1d(seen), residual)
         widening = 1 + weight * loading**2 * variance
         density = np.log(widening) + weight * (residual - loading * mean) ** 2 / widening

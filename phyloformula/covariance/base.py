@@ -32,6 +32,8 @@ class Covariance:
     time), `vecchia` (regressions on neighbours) and `spectrum` (an eigendecomposition).
     """
 
+    # False only for an ordinary group effect, which has no `cov`.
+    is_related: ClassVar[bool] = True
     # Whether a parameter moves variance between what levels share and what is each one's own.
     has_own_variation: ClassVar[bool] = False
     # Whether it has only a sparse inverse or root, and making `dense` may not fit in memory.

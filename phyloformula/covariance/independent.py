@@ -8,6 +8,8 @@ from phyloformula.ops import Array, Values
 
 
 class Independent(Covariance):
+    is_related = False
+
     @property
     def is_diagonal(self) -> bool:
         return True

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from phyloformula.families.ordinal import AdjacentCategory, Cumulative, Ordinal
+from phyloformula.families.ordinal import Ordinal
 from phyloformula.ops import Floats, Indices
 
 # A coefficient's column, and how much of it each threshold's margin, or each category's predictor, gains.
@@ -43,15 +43,11 @@ def categorical_constraints(seen: np.ndarray, loadings: Sequence[Loading]) -> sp
 def ordinal_constraints(family: Ordinal, seen: np.ndarray, loadings: Sequence[Loading]) -> sparse.csr_array:
     """Require that no margin, a threshold less the predictor, rises below a row's category or falls above it."""
     (rows, chosen), count = np.nonzero(seen), seen.shape[1] - 1
-    if isinstance(family, AdjacentCategory) and family.link() == "logit":
-        # This is a categorical model, in which a category's predictor is minus the sum of the margins below it.
+    if family.is_softmax:
         below = -np.tri(count + 1, count, -1)
         return categorical_constraints(seen, [(values, below @ gains) for values, gains in loadings])
     distance = np.arange(count) - chosen[:, None]
-    matters = (distance >= (-1 if isinstance(family, Cumulative) else -count)) & (
-        distance <= (count if isinstance(family, AdjacentCategory) else 0)
-    )
-    pair, threshold = np.nonzero(matters)
+    pair, threshold = np.nonzero(family.depends_on_threshold(distance))
     signs = np.where(distance[pair, threshold] < 0, -1.0, 1.0)
     contrasts = sparse.csr_array((signs, (np.arange(len(pair)), threshold)), shape=(len(pair), count))
     return _constraints(rows[pair], contrasts, loadings)

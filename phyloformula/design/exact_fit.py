@@ -21,7 +21,6 @@ from phyloformula.formula.spec import MAIN
 from phyloformula.ops import Floats, Indices
 from phyloformula.priors.distributions import CONSTANT, Distribution
 from phyloformula.terms.groups import Block
-from phyloformula.terms.offset import Offset
 
 ROUND_OFF = 1e-13  # of the response's size
 HEAVY_TAILED = ("flat", "student_t", "cauchy")
@@ -91,7 +90,7 @@ def _exact_rows(design: Design, response: Response, is_used: np.ndarray) -> _Row
     for name in ("se", "measurement_error", "cens"):
         is_used = is_used & (observed.data.get(name, 0) == 0)
     encoded = design.rows.terms[predictor.naming]
-    y = y - sum(data for term, data in zip(predictor.terms, encoded, strict=True) if isinstance(term, Offset))
+    y = y - sum(term.contribute(data, {}) for term, data in zip(predictor.terms, encoded, strict=True) if term.is_known)
     slopes = design.priors.by_key.get(predictor.naming.name("b"), ())
     columns = encoded[0][:, [k for k, prior in enumerate(slopes) if _has_no_bounds(prior)]]
     if any(map(_has_no_bounds, design.priors.by_key.get(predictor.naming.name("Intercept"), ()))):

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from phyloformula import limits
 from phyloformula.covariance.base import Covariance
-from phyloformula.covariance.independent import Independent
 from phyloformula.design.design import Design
 from phyloformula.design.gaps import integrating_gaps
 
@@ -24,7 +23,7 @@ def plain_design(design: Design) -> Design:
 
 
 def _refuse_too_large(covariance: Covariance, name: str) -> None:
-    if not isinstance(covariance, Independent):
+    if covariance.is_related:
         limits.refuse_above(
             FACTORISED_LEVELS if covariance.parameters else limits.DENSE_LEVELS,
             len(covariance.levels),

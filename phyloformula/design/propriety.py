@@ -228,7 +228,8 @@ def _threshold_moves(response: Response, found: ByThreshold, whole: list[Column]
 def _cone_of_categories(design: Design, response: Response, state: State) -> Cone | None:
     """Return the moves of all thresholds, or of all categories, at once."""
     family, observed = response.family, state.observed[response.name]
-    if not family.categories or family.name == "dirichlet" or response.nonlinear.formulas:
+    are_proportions = family.kind == "composition" and not family.support.is_whole
+    if not family.categories or are_proportions or response.nonlinear.formulas:
         return None
     from phyloformula.design import category_separation
 

@@ -195,6 +195,11 @@ class Family:
         ]
         return f"{self.name}({', '.join(arguments)})"
 
+    @property
+    def title(self) -> str:
+        """What a methods paragraph calls it."""
+        return self.name
+
     def with_links(self, links: Mapping[str, str]) -> "Family":
         allowed = {dpar.name: dpar.links for dpar in self.dpars}
         for dpar, link in links.items():

@@ -68,6 +68,10 @@ class Mixture(Family):
     def __str__(self) -> str:
         return f'mixture({", ".join(map(str, self.components))}, order = "{"mu" if self.is_ordered else "none"}")'
 
+    @property
+    def title(self) -> str:
+        return str(self)
+
     def link(self, name: str = "mu") -> str:
         return super().link("mu1" if name == "mu" else name)
 

@@ -12,7 +12,7 @@ from phyloformula.families.base import SECTION, Dpar, Family, Given, mu, positiv
 from phyloformula.families.binomial import link_variance, log_outcome
 from phyloformula.families.categorical import Categories
 from phyloformula.families.links import CDF_LINKS, LINKS, Link
-from phyloformula.ops import Array, Floats, Values
+from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.parameter import Element, Naming, Parameter, scalar
 from phyloformula.rlang.values import Vector, as_factor, as_numeric, is_factor, is_text
 
@@ -65,6 +65,15 @@ class Ordinal(Categories):
         learned = replace(self, labels=labels)
         counts = np.bincount(learned.encode(response).astype(int), minlength=len(labels) + self.first_code)[1:]
         return replace(learned, counts=tuple(counts + 0.5))
+
+    @property
+    def is_softmax(self) -> bool:
+        """Whether it is a categorical model, in which a category's predictor is minus the sum of the margins below."""
+        return False
+
+    def depends_on_threshold(self, distance: Indices) -> np.ndarray:
+        """Tell which thresholds enter a category's probability. The one just above it is at `distance` 0."""
+        return np.ones(distance.shape, bool)
 
     def _guess_thresholds(self) -> Floats:
         return np.zeros(self.threshold_count)
@@ -142,6 +151,9 @@ class Cumulative(Ordinal):
     has_ordered_thresholds = True
     latent_variance_source = "the variance of the link's distribution, as in McKelvey & Zavoina (1975)"
 
+    def depends_on_threshold(self, distance: Indices) -> np.ndarray:
+        return np.isin(distance, (-1, 0))
+
     def _guess_thresholds(self) -> Floats:
         return LINKS[self.link()].forward(np.cumsum(self.counts)[:-1] / sum(self.counts))
 
@@ -200,6 +212,9 @@ class StoppingRatio(Ordinal):
 
     name = "sratio"
 
+    def depends_on_threshold(self, distance: Indices) -> np.ndarray:
+        return distance <= 0
+
     def log_density(self, y: Array, given: Given) -> Array:
         steps, y = np.arange(1.0, self.threshold_count + 1), y[..., None]
         is_event = (y <= steps if self.threshold_sign > 0 else y > steps) * np.float64(1)
@@ -224,6 +239,10 @@ class AdjacentCategory(Ordinal):
 
     name = "acat"
     threshold_sign = -1.0
+
+    @property
+    def is_softmax(self) -> bool:
+        return self.link() == "logit"
 
     def _log_weights(self, given: Given) -> list[Array]:
         link, margins = LINKS[given.link("mu")], self._margins(given)

@@ -157,6 +157,6 @@ class Columns(NamedTuple):
         return self._by_column(means), self._by_column(variances)
 
 
-def load_kernels(sizes: set[int]) -> list[int]:
-    """Have `moments` ready for these numbers of effects, so that compiling it is not timed as sampling."""
-    return [(scalar_kernels.moments if k == 1 else block_kernels.variances(k)).address for k in sizes]
+def load_moments(k: int) -> int:
+    """Compile or load the kernel that `moments` needs for `k` effects, and return its address."""
+    return (scalar_kernels.moments if k == 1 else block_kernels.variances(k)).address

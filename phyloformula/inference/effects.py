@@ -13,7 +13,6 @@ from phyloformula.inference.settings import Settings
 from phyloformula.latent.error_effects import with_error_effects
 from phyloformula.latent.field import Effects, Field
 from phyloformula.latent.planning import integrated_fields, prior_fields
-from phyloformula.latent.tree_field import TreeField
 from phyloformula.ops import Array, Floats, Values
 from phyloformula.priors.simulate import draw_prior, require_proper
 from phyloformula.terms.groups import Block
@@ -36,7 +35,7 @@ def deferred_effects(design: Design, stored: dict[str, Floats], settings: Settin
         rng = np.random.Generator(np.random.SFC64([settings.seed or 0, draws.start, 1]))
         count = draws.stop - draws.start
         # A dense basis is applied to many draws at once many times faster than to one after another.
-        if any(isinstance(field, TreeField) and field.basis is not None for field in planned()):
+        if any(field.has_dense_basis for field in planned()):
             noises = [rng.standard_normal((count, *field.shape)) for field in planned()]
             drawn = _draw(planned(), {key: array[draws] for key, array in stored.items()}, noises, sees_data)
             return {key: drawn[key] for key in shapes}

@@ -13,7 +13,6 @@ import numpy as np
 
 from phyloformula import ops
 from phyloformula.columns.matrix import INTERCEPT
-from phyloformula.covariance.independent import Independent
 from phyloformula.design.design import Design
 from phyloformula.ops import Array, Floats, Indices, Values
 from phyloformula.priors.distributions import CONSTANT
@@ -76,7 +75,7 @@ def linked_intercepts(design: Design) -> list[LinkedIntercepts]:
         if prior.name != CONSTANT and np.isinf([prior.lb, prior.ub]).all()
     }
     found = []
-    for block in sorted(design.blocks, key=lambda own: (isinstance(own.covariance, Independent), len(own.levels))):
+    for block in sorted(design.blocks, key=lambda own: (not own.covariance.is_related, len(own.levels))):
         keys = {i: naming.name(coef) for i, (naming, coef) in enumerate(block.columns) if coef == INTERCEPT}
         keys = {i: key for i, key in keys.items() if key in free}
         if block.cor is not None and block.has_one_factor and len(keys) > 1:

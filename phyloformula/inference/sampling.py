@@ -11,7 +11,6 @@ from phyloformula.design.design import Design
 from phyloformula.design.gaps import integrating_gaps
 from phyloformula.errors import PhyloformulaError
 from phyloformula.executors import ONE_BLAS_THREAD
-from phyloformula.gaussian import passes
 from phyloformula.inference.attempts import sample_target
 from phyloformula.inference.chain import callbacks
 from phyloformula.inference.draws import Draws
@@ -25,7 +24,6 @@ from phyloformula.inference.target import Target
 from phyloformula.latent.field import Field
 from phyloformula.latent.sampling_plan import plan_sampling
 from phyloformula.latent.site_fitting import SiteFitter
-from phyloformula.latent.tree_field import TreeField
 from phyloformula.native.program import building_graphs
 from phyloformula.priors.simulate import draw_proper_priors
 
@@ -76,7 +74,8 @@ def prepare(design: Design, method: str) -> tuple[Target, list[Field], SiteFitte
     callbacks()
     if not built.sites:
         return target, fields, None
-    passes.load_kernels({field.shape[1] for field in fields if isinstance(field, TreeField)})
+    for field in fields:
+        field.load_kernels()
     return target, fields, SiteFitter(design, fields)
 
 

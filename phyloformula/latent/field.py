@@ -9,6 +9,7 @@ import numpy as np
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.design.normal_form import Pair
+from phyloformula.gaussian.process import TreeProcess
 from phyloformula.latent.categories import CategorySites, category_sites
 from phyloformula.latent.pseudo_observations import Sites, from_origin
 from phyloformula.ops import Array, Floats, Values
@@ -96,6 +97,11 @@ class Field:
         return True
 
     @property
+    def has_dense_basis(self) -> bool:
+        """Whether a dense matrix turns its nodes into the levels' effects."""
+        return False
+
+    @property
     def nanoseconds(self) -> float:
         """The rough time of the factorisation that each evaluation needs, if it needs one."""
         return 0.0
@@ -104,6 +110,17 @@ class Field:
     def integrated_part(self) -> "Field | None":
         """The field, or a part of it, that is exactly Gaussian given everything else."""
         return self if self.role == "integrated" else None
+
+    def rotated(self, weights: Mapping[Naming, Floats]) -> "Field":
+        """Turn any dense basis so that rows with these precisions inform its nodes independently."""
+        return self
+
+    def load_kernels(self) -> None:
+        """Have `moments` ready, so that compiling it is not timed as sampling."""
+
+    def along_tree(self, values: Values) -> tuple[TreeProcess, Floats] | None:
+        """If it is one effect on a tree, return its steps to each row's node, and what the rows multiply it by."""
+        return None
 
     def no_sites(self) -> Sites:
         return Sites(np.zeros(0), np.zeros(0), {})

@@ -10,7 +10,6 @@ from functools import cached_property
 
 import numpy as np
 
-from phyloformula.covariance.independent import Independent
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import State
 from phyloformula.gaussian.sparse import require_room
@@ -59,7 +58,7 @@ class Choice:
 
     def _steps(self, apart: Sequence[Block]) -> float:
         """The gradients for an effective draw, with these blocks transported one by one."""
-        related = [block for block in self.blocks if not isinstance(block.covariance, Independent)]
+        related = [block for block in self.blocks if block.covariance.is_related]
         awkward = [block for block in apart if not (block.is_tree_shaped and block.covariance.is_stepwise)]
         # With about one level a row, effects that are not integrated out trade places with the residuals.
         if self.is_gaussian and any(2 * len(block.levels) > self._rows for block in awkward):
@@ -104,7 +103,7 @@ class Choice:
             layer = ()
         least = self._spectral(layer) if layer else least
 
-        related = [block for block in self.blocks if not isinstance(block.covariance, Independent)]
+        related = [block for block in self.blocks if block.covariance.is_related]
         required = [block for block in related if block.covariance.is_sparse and block.covariance.root is None]
         found = tried = None
         for blocks in dict.fromkeys(map(tuple, [self.blocks] if must_integrate else [self.blocks, related, required])):

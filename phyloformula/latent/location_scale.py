@@ -21,7 +21,6 @@ from phyloformula import ops
 from phyloformula.design.design import add_effects
 from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.gaussian import passes
-from phyloformula.latent.factor_field import FactorField
 from phyloformula.latent.field import Effects, Field, FieldMoments, RowInformation
 from phyloformula.latent.pseudo_observations import Sites
 from phyloformula.latent.tree_field import TreeField, slots_of
@@ -171,9 +170,8 @@ class LocationScaleField(Field):
 
 def with_exact_means(field: Field, guess: State) -> Field:
     """Return a field that treats Gaussian means exactly, if this one approximates them for the sake of their sigmas."""
-    if not (isinstance(field, TreeField) and field.role == "leading" and field.basis is None):
-        return field
-    if isinstance(field, FactorField):
+    is_exact_on_a_tree = field.role == "leading" and field.can_integrate and not field.has_dense_basis
+    if not (is_exact_on_a_tree and isinstance(field, TreeField)):
         return field
     normal = [
         (likelihood, set(form.target) & set(field.approximated))

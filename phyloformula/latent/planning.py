@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from phyloformula.covariance.independent import Independent
 from phyloformula.design.design import Design
 from phyloformula.design.likelihood import State
 from phyloformula.latent.categories import category_sites
@@ -137,7 +136,7 @@ def _separate_fields(design: Design, blocks: Sequence[Block], guess: State) -> l
 def _claim_to_lead(field: Field) -> tuple[bool, int]:
     """Trees come before larger groups: their effects trade places with the intercept, which a leading field follows."""
     covariance = field.blocks[0].covariance
-    return covariance.is_stepwise and not isinstance(covariance, Independent), field.shape[0]
+    return covariance.is_stepwise and covariance.is_related, field.shape[0]
 
 
 def _go_by_factors(blocks: Sequence[Block], design: Design) -> bool:
@@ -181,11 +180,11 @@ def _longest_chain(layers: list[tuple[Block, ...]], design: Design, values: Valu
     """Return the layers with the most nodes in all, among those where each is nested in the one before."""
     sizes = {layer: len(process_of(layer[0], values).parent) for layer in layers}
     chains: list[list[tuple[Block, ...]]] = []
-    for layer in sorted(layers, key=lambda each: (isinstance(each[0].covariance, Independent), len(each[0].levels))):
+    for layer in sorted(layers, key=lambda own: (not own[0].covariance.is_related, len(own[0].levels))):
         options = [[layer]] + [
             [*chain, layer]
             for chain in chains
-            if isinstance(layer[0].covariance, Independent)
+            if not layer[0].covariance.is_related
             and process_of(chain[0][0], values).basis is None
             and {naming for naming, _ in slots_of(layer)} & {naming for naming, _ in slots_of(sum(chain, ()))}
             and _fit_one_field(sum(chain, layer))

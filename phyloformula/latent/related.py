@@ -6,7 +6,6 @@ import numpy as np
 
 from phyloformula.columns.matrix import INTERCEPT
 from phyloformula.covariance.base import Covariance
-from phyloformula.covariance.independent import Independent
 from phyloformula.covariance.matched import MatchedCovariance
 from phyloformula.design.design import Design
 from phyloformula.design.response import Response
@@ -63,7 +62,7 @@ def related_terms(design: Design) -> list[RelatedTerm]:
     """List the group terms first. Known sampling error relates no levels, and is left out."""
     found = []
     for block in design.blocks:
-        if isinstance(block.covariance, Independent) or is_sampling_error(design, block):
+        if not block.covariance.is_related or is_sampling_error(design, block):
             continue
         codes = {loading.naming: loading.codes for loading in reversed(design.rows.loadings[block.key])}
         found += [

@@ -12,7 +12,6 @@ from phyloformula.latent.location_scale import with_exact_means
 from phyloformula.latent.planning import plan_fields, starting_state
 from phyloformula.latent.scale_mixtures import ScaleMixture
 from phyloformula.latent.site_fitting import starting_precisions
-from phyloformula.latent.tree_field import TreeField
 
 
 def plan_sampling(design: Design) -> tuple[Design, list[Field]]:
@@ -20,10 +19,10 @@ def plan_sampling(design: Design) -> tuple[Design, list[Field]]:
     design = _with_gaussian_rows(with_error_effects(design))
     guess = starting_state(design)
     fields = [_keeping_effects(with_exact_means(field, guess)) for field in plan_fields(design)]
-    if not any(isinstance(field, TreeField) and field.basis is not None for field in fields):
+    if not any(field.has_dense_basis for field in fields):
         return design, fields
     weights = starting_precisions(design, fields)
-    return design, [field.rotated(weights[field.key]) if isinstance(field, TreeField) else field for field in fields]
+    return design, [field.rotated(weights[field.key]) for field in fields]
 
 
 def _with_gaussian_rows(design: Design) -> Design:

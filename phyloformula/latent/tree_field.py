@@ -60,8 +60,22 @@ class TreeField(Field):
     def can_integrate(self) -> bool:
         return self.basis is None
 
+    @property
+    def has_dense_basis(self) -> bool:
+        return self.basis is not None
+
+    def load_kernels(self) -> None:
+        passes.load_moments(self.shape[1])
+
     def process(self, values: Values) -> TreeProcess:
         return process_of(self.blocks[0], values)
+
+    def along_tree(self, values: Values) -> tuple[TreeProcess, Floats] | None:
+        if self.has_dense_basis or len(self.slots) > 1:
+            return None
+        ((places, _, matrix),) = self.attachments.values()
+        parent, scale, carry, *_ = self.prior(values).scalar()
+        return TreeProcess(parent, scale, carry, places), matrix[:, 0]
 
     def no_sites(self) -> Sites:
         return Sites(np.zeros((*self.shape, self.shape[1])), np.zeros(self.shape), {})
@@ -239,7 +253,6 @@ class TreeField(Field):
         )
 
     def rotated(self, weights: Mapping[Naming, Floats]) -> "TreeField":
-        """Turn a basis so that rows with these precisions inform its nodes independently."""
         if self.basis is None:
             return self
         if self.blocks[0].covariance.parameters:  # they scale each node by itself, so the basis must stay as it is

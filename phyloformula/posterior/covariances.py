@@ -6,14 +6,9 @@ from typing import TypeGuard
 import numpy as np
 
 from phyloformula.covariance.base import Covariance
-from phyloformula.covariance.independent import Independent
 from phyloformula.covariance.matched import MatchedCovariance
 from phyloformula.gaussian.process import TreeProcess
 from phyloformula.ops import Floats, Indices, Values
-
-
-def is_related(covariance: Covariance) -> bool:
-    return not isinstance(covariance, Independent)
 
 
 def has_tree(covariance: Covariance) -> TypeGuard[MatchedCovariance]:
@@ -53,7 +48,7 @@ def _below_stem(covariance: Covariance, levels: Indices) -> Callable[[Values], F
     process = covariance.process(covariance.guesses) if has_tree(covariance) else None
     if process is None:
         # What all entries of a given matrix share is its stem, even if no tree gives it, as for a mean over trees.
-        has_stem = is_related(covariance) and (covariance.has_own_variation or not covariance.parameters)
+        has_stem = covariance.is_related and (covariance.has_own_variation or not covariance.parameters)
         shared = max(0.0, covariance.dense(covariance.guesses)[np.ix_(levels, levels)].min()) if has_stem else 0.0
         return lambda values: covariance.variances(values)[..., levels] - shared
     if (stem := _stem(process, levels)) == [0]:

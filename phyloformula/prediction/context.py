@@ -63,10 +63,9 @@ class PredictionContext:
 
     @property
     def numbers_a_draw(self) -> int:
-        sizes = [len(block.levels) * len(block.columns) for block in self.design.blocks]
         return max(
             len(self.rows.frame) + (len(self.training.frame) if self.training else 0),
-            sum(sizes) if self.needs_fitted_effects else 0,
+            sum(block.effect_count for block in self.design.blocks) if self.needs_fitted_effects else 0,
         )
 
     def state(self, values: dict[str, Floats], draws: int, rng: np.random.Generator) -> State:

@@ -13,7 +13,6 @@ from phyloformula.design.design import Design
 from phyloformula.design.response import Response, subset_rows
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.formula.groups import GroupSpec
-from phyloformula.posterior.covariances import is_related
 from phyloformula.prediction.new_levels import Placement, are_alike, place_beside, place_by_covariance
 from phyloformula.rlang.nodes import Node, names_in
 from phyloformula.terms.groups import Block, group_variables
@@ -127,13 +126,13 @@ def rows_using(block: Block, design: Design, frame: Frame) -> Frame:
 def place_levels(block: Block, design: Design, frame: Frame, sources: Mapping[str, Source]) -> Placement:
     """Sort the labels in `frame` that the block was not fitted to into aliases, placed levels and strangers."""
     placement = place_by_covariance(block, frame, sources)
-    if is_related(block.covariance):
+    if block.covariance.is_related:
         return placement
     for other in design.blocks:
         nodes = group_variables(other.spec)
         if (
             placement.strangers
-            and is_related(other.covariance)
+            and other.covariance.is_related
             and not _absent(nodes, design.frame.scope.data, frame.scope.data)
             and not frame.missing(nodes)
             and are_alike(block, other, design.frame)

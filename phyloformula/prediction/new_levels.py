@@ -18,7 +18,6 @@ from phyloformula.gaussian.dense import dense_conditional
 from phyloformula.gaussian.observed_markov import ObservedMarkov
 from phyloformula.gaussian.observed_tree import condition_nodes
 from phyloformula.ops import Floats, Indices, Values
-from phyloformula.posterior.covariances import is_related
 from phyloformula.terms.groups import Block
 from phyloformula.trees.labels import match_labels
 
@@ -40,7 +39,7 @@ def _unseen(block: Block, frame: Frame) -> list[str]:
 
 def place_by_covariance(block: Block, frame: Frame, sources: Mapping[str, Source]) -> Placement:
     covariance, unseen = block.covariance, _unseen(block, frame)
-    if not is_related(covariance) or not unseen:
+    if not covariance.is_related or not unseen:
         return Placement({}, [], unseen)
     is_placed = covariance.can_place(block.grouping((*block.levels, *unseen), frame, sources))[len(block.levels) :]
     placed = [label for label, is_known in zip(unseen, is_placed, strict=True) if is_known]
@@ -109,7 +108,7 @@ class Levels:
 
     @property
     def _has_relatives(self) -> bool:
-        return len(self.covariance.levels) > len(self.fitted.levels) and is_related(self.covariance)
+        return len(self.covariance.levels) > len(self.fitted.levels) and self.covariance.is_related
 
     def effects(self, values: Values, draws: int, rng: np.random.Generator) -> Floats:
         """Return the effects of the encoder's levels, with shape (draws, levels, columns)."""

@@ -10,7 +10,6 @@ from phyloformula.design.design import Design
 from phyloformula.fit import Fit, assemble
 from phyloformula.inference.draws import Attempt, Draws
 from phyloformula.model import Model
-from phyloformula.posterior.covariances import is_related
 from phyloformula.posterior.selection import response_label
 from phyloformula.storage.files import inputs_digest
 from phyloformula.summaries.variables import Catalogue, reported_names
@@ -77,7 +76,7 @@ def contents(fit: Fit) -> dict[str, Any]:
         "adapt_delta": max((each.adapt_delta for each in attempts), default=None),
         "seconds": fit.timings.get("sample", 0.0),
         "priors": fit.model.priors.to_dict("list"),
-        "related": [block.name for block in design.blocks if is_related(block.covariance)],
+        "related": [block.name for block in design.blocks if block.covariance.is_related],
         "has_exact_gp": bool(hidden),
         "nugget": NUGGET,
     }

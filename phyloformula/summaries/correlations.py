@@ -12,7 +12,6 @@ from phyloformula.design.design import Design
 from phyloformula.errors import PhyloformulaError
 from phyloformula.ops import Floats
 from phyloformula.posterior.arguments import require_choice
-from phyloformula.posterior.covariances import is_related
 from phyloformula.posterior.estimates import PROBS, Estimator
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.priors.parameter import Parameter
@@ -39,7 +38,7 @@ class CorrelationMatrix(NamedTuple):
 def correlation_matrices(design: Design) -> dict[str, CorrelationMatrix]:
     """Return them by group: those of related levels first, and the residuals' last."""
     found = {}
-    for block in sorted(design.blocks, key=lambda own: not is_related(own.covariance)):
+    for block in sorted(design.blocks, key=lambda own: not own.covariance.is_related):
         labels = [
             naming.name(coef="" if coef == INTERCEPT and naming.prefix else coef) for naming, coef in block.columns
         ]

@@ -52,8 +52,7 @@ def _model(design: Design) -> Pieces:
         ]
         details = "; ".join(filter(None, [", ".join(links), family.coding]))
         formulas = _joined([Code(line)] for line in formula_lines(response))
-        name = str(family) if hasattr(family, "components") else family.name
-        clauses.append([*formulas, f", with the {name} family" + (f" ({details})" if details else "")])
+        clauses.append([*formulas, f", with the {family.title} family" + (f" ({details})" if details else "")])
     yield "We specified the Bayesian model "
     yield from _joined(clauses, "; ", "; and ")
     yield ". "

@@ -12,7 +12,6 @@ from phyloformula.errors import PhyloformulaError, listing, warn
 from phyloformula.formula.spec import MAIN
 from phyloformula.latent.related import has_known_residuals, is_sampling_error
 from phyloformula.ops import Floats
-from phyloformula.posterior.covariances import is_related
 from phyloformula.posterior.estimates import PROBS, Estimator
 from phyloformula.posterior.posterior import Posterior
 from phyloformula.priors.parameter import Naming
@@ -40,7 +39,7 @@ def _correlations(fit: Posterior, needs_tree: bool) -> dict[str, Floats]:
     found: dict[str, Floats] = {}
     shared = {response.name: shared_predictors(response) for response in fit.design.responses}
     for block in fit.design.blocks:
-        if needs_tree and not is_related(block.covariance):
+        if needs_tree and not block.covariance.is_related:
             continue
         responses = np.array(
             [

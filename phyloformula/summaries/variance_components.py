@@ -14,7 +14,6 @@ from phyloformula.latent.related import has_known_residuals, is_sampling_error
 from phyloformula.ops import Floats, Indices, Values
 from phyloformula.posterior.covariances import (
     has_tree,
-    is_related,
     related_variances,
     unrelated_variances,
 )
@@ -63,7 +62,7 @@ def _several_memberships(block: Block, loadings: list[Loading], shares: Floats) 
     """Return the moments under `mm()`, where a row's memberships covary as their levels do."""
     if block.covariance.parameters or not block.has_one_factor:
         raise Undefined(f"mm() is counted only under one fixed covariance, which {block.name} lacks")
-    matrix = block.covariance.dense({}) if is_related(block.covariance) else None
+    matrix = block.covariance.dense({}) if block.covariance.is_related else None
     stem, total = 0 if matrix is None else max(0.0, matrix.min()), np.zeros(())
     for one, other in itertools.product(loadings, repeat=2):
         shared = one.codes == other.codes if matrix is None else matrix[one.codes, other.codes] - stem
@@ -165,7 +164,7 @@ def _main_blocks(part: Posterior, response: Response, dpar: str) -> list[Block]:
         raise Undefined(f"the family {response.family.name} has no single predictor whose variance could be shared")
     blocks = [block for block, namings in loaded.items() if response.predictors[dpar].naming in namings]
     blocks = [block for block in blocks if not is_sampling_error(part.design, block)]
-    return sorted(blocks, key=lambda block: (not has_tree(block.covariance), not is_related(block.covariance)))
+    return sorted(blocks, key=lambda block: (not has_tree(block.covariance), not block.covariance.is_related))
 
 
 def variance_components(part: Posterior, response: Response, needs_tree: bool, dpar: str = MAIN) -> dict[str, Floats]:
@@ -175,7 +174,7 @@ def variance_components(part: Posterior, response: Response, needs_tree: bool, d
     """
     blocks, are_residuals_known = _main_blocks(part, response, dpar), has_known_residuals(part.design, response)
     term = None if are_residuals_known else part.design.likelihood_for(response).residual_term
-    if needs_tree and term is None and not any(is_related(block.covariance) for block in blocks):
+    if needs_tree and term is None and not any(block.covariance.is_related for block in blocks):
         raise Undefined(
             "its mean has no term with a tree, such as (1|gr(species, cov = A)). "
             "fit.variance_shares() gives the shares of ordinary groups"

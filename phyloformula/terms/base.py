@@ -68,6 +68,8 @@ class Term:
     has_effects: ClassVar[bool] = True
     # Whether it relates the residuals of different rows.
     relates_rows: ClassVar[bool] = False
+    # Whether its share of the predictor is known from the data alone.
+    is_known: ClassVar[bool] = False
 
     parameters: Sequence[Parameter] = ()
 

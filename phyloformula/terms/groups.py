@@ -15,7 +15,6 @@ from phyloformula.columns.matrix import Coding, ModelMatrix, variables_of
 from phyloformula.covariance.base import Covariance
 from phyloformula.covariance.choose import covariance_variables
 from phyloformula.covariance.grouping import Grouping
-from phyloformula.covariance.independent import Independent
 from phyloformula.covariance.source import Source
 from phyloformula.families.additions import one_column
 from phyloformula.formula.groups import GroupSpec
@@ -148,7 +147,7 @@ class Block:
         factors = replace(self, tails=None).factors_at(values, np.arange(len(self.levels)))
         if self.tails is None:
             return factors
-        if self.tails.key not in values and not isinstance(self.covariance, Independent):
+        if self.tails.key not in values and self.covariance.is_related:
             raise self.spec.node.error(
                 f"New levels need the draws {self.tails.key}[...], which are absent. Refit here."
             )
@@ -173,14 +172,14 @@ class Block:
         """Return the shape of the noise that `effects_from_steps` takes."""
         if self.covariance.root is not None:
             return self.covariance.root.size, len(self.columns)
-        process = None if isinstance(self.covariance, Independent) else self.covariance.process(values)
+        process = self.covariance.process(values) if self.covariance.is_related else None
         return len(self.levels) if process is None else len(process.parent), len(self.columns)
 
     def effects_from_steps(self, values: Values, noise: Array) -> Array:
         """Like `effects_from`, but with noise for each branch of a tree, so that the time is linear in its size."""
         if self.covariance.root is not None:
             return self.scaled(values, self.covariance.root.apply(noise))
-        process = None if isinstance(self.covariance, Independent) else self.covariance.process(values)
+        process = self.covariance.process(values) if self.covariance.is_related else None
         if process is None:
             return self.effects_from(values, noise)
         nothing = np.zeros((len(process.parent), 1))

@@ -15,7 +15,7 @@ from phyloformula.terms.base import Context, Term, register
 @dataclass(frozen=True)
 class Offset(Term):
     functions = ("offset",)
-    has_effects = False
+    has_effects, is_known = False, True
 
     nodes: Sequence[Node]
 
