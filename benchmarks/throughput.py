@@ -34,5 +34,8 @@ def measure(case, reuse_peers):
     result = {"ours": ours, "peers": {}}
     yield result
     for peer in case.peers:
-        result["peers"][peer.name] = run_any_peer(peer, case, reuse_peers)
+        if (record := run_any_peer(peer, case, reuse_peers)) is None:
+            print(peer.name, "was stopped before it finished", flush=True)
+            continue
+        result["peers"][peer.name] = record
         yield result

@@ -9,10 +9,13 @@ import os
 import subprocess
 from pathlib import Path
 
+import psutil
+
 from benchmarks.case import PEDIGREE, TREES
 from benchmarks.processes import ONE_THREAD, WORK
 
 HERE = Path(__file__).parent
+MOST_SECONDS = 900
 R_PREFIX = Path(os.environ.get("PHYLOFORMULA_R_PREFIX", WORK / "r"))
 R_PACKAGES = [
     *["r-brms", "r-cmdstanr", "cmdstan", "r-mcmcglmm", "r-metafor", "r-glmmtmb", "r-tmb", "r-ape", "r-jsonlite"],
@@ -47,8 +50,21 @@ def files_of(case):
     return files
 
 
+def finishes(command, **options):
+    """Run a command, and tell whether it ended in time. R runs under micromamba, so the whole family is stopped."""
+    process = psutil.Popen(command, **options)
+    try:
+        if process.wait(MOST_SECONDS):
+            raise subprocess.CalledProcessError(process.returncode, command)
+    except psutil.TimeoutExpired:
+        for member in [*process.children(recursive=True), process]:
+            member.kill()
+        return False
+    return True
+
+
 def run_peer(peer, case, seed, reuse=False):
-    """Return the peer's record. With `reuse`, an earlier one for the same job and data will do."""
+    """Return the peer's record, or None if it was stopped. With `reuse`, an earlier one for the same job will do."""
     files, job = files_of(case), {"call": case.call, "seed": seed, **peer.options}
     digest = hashlib.sha256(json.dumps([job, files]).encode()).hexdigest()[:12]
     folder = WORK / "peers" / f"{case.name}-{peer.name}-{digest}"
@@ -58,6 +74,6 @@ def run_peer(peer, case, seed, reuse=False):
         for name, text in (files | {"job.json": json.dumps(job | places)}).items():
             (folder / name).write_text(text)
         with open(folder / "log", "w") as log:
-            environment = os.environ | ONE_THREAD
-            subprocess.run(command_of(peer), cwd=folder, check=True, stdout=log, stderr=log, env=environment)
+            if not finishes(command_of(peer), cwd=folder, stdout=log, stderr=log, env=os.environ | ONE_THREAD):
+                return None
     return json.loads((folder / "record.json").read_text())
