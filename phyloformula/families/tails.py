@@ -20,6 +20,7 @@ STEP = 1e-5
 PRECISION = 1e-15
 MOST_TERMS = 1_000_000
 TINY = 1e-300
+NEARLY_ONE = 16.0  # on the logit scale
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(32)
 NEGLIGIBLE = 40.0  # a fall in log density
 
@@ -35,12 +36,17 @@ def _softplus(x: float) -> float:
 
 
 @helper
+def _log_rising(base: float, count: float) -> float:
+    """Return `lgamma(base + count) - lgamma(base)`, by Stirling's series where the two would cancel."""
+    top = base + count
+    if base < 1e4:
+        return math.lgamma(top) - math.lgamma(base)
+    return (top - 0.5) * math.log1p(count / base) + count * (math.log(base) - 1) - count / (12 * base * top)
+
+
+@helper
 def _log_beta(a: float, b: float) -> float:
-    small, large = min(a, b), max(a, b)
-    if large < 1e4:
-        return math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
-    rising = (a + b - 0.5) * math.log1p(small / large) + small * (math.log(large) - 1) - small / (12 * large * (a + b))
-    return math.lgamma(small) - rising
+    return math.lgamma(min(a, b)) - _log_rising(max(a, b), min(a, b))
 
 
 @helper
@@ -79,6 +85,9 @@ def _beta_tail(a: float, b: float, logit_x: float, upper: bool) -> float:
     """The continued fraction DLMF 8.17.22, on the side where it converges fast."""
     if logit_x > math.log((a + 1) / (b + 1)):
         a, b, logit_x, upper = b, a, -logit_x, not upper
+    if logit_x > NEARLY_ONE:
+        # The fraction would lose 1 - x to round-off. But `a` is then huge, and -log(x) is gamma (DLMF 8.18(ii)).
+        return _gamma_tail(b, math.log(a + (b - 1) / 2) - logit_x - math.exp(-logit_x) / 2, not upper)
     log_x = -_softplus(-logit_x)
     x, fraction, forward, backward = math.exp(log_x), 1.0, 1.0, 0.0
     for m in range(MOST_TERMS):
@@ -187,7 +196,7 @@ def _von_mises_mean(out: Floats, log_kappa: Floats, start: Floats, length: Float
 def _beta_binomial(out: Floats, log_a: Floats, log_b: Floats, last: Floats, trials: Floats) -> None:
     for i in range(len(out)):
         a, b, n = math.exp(log_a[i]), math.exp(log_b[i]), trials[i]
-        scale, term, total = _log_beta(a, b + n) - _log_beta(a, b), 1.0, 1.0
+        scale, term, total = _log_rising(b, n) - _log_rising(a + b, n), 1.0, 1.0
         for k in range(int(last[i])):
             term *= (n - k) * (a + k) / ((k + 1) * (b + (n - k - 1)))
             total += term

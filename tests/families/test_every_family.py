@@ -127,6 +127,31 @@ def test_tails_far_beyond_the_range_of_floats(name, changes, low, high):
         assert family.log_tail(np.array([y]), given, sign > 0)[0] == pytest.approx(expected, rel=1e-7)
 
 
+@pytest.mark.parametrize("size", [1e11, 1e14, 1e17, 1e40, 1e300])
+@pytest.mark.parametrize(
+    ("name", "dpar", "limit", "y"),
+    [
+        ("student", "nu", stats.norm(0.6, 1.3), [-9, -1, 0.6, 0.7, 3, 12]),
+        ("negbinomial", "shape", stats.poisson(3.4), [0, 1, 3, 4, 30]),
+        ("beta_binomial", "phi", stats.binom(12, 0.35), [0, 1, 4, 9, 11]),
+    ],
+)
+def test_tails_reach_their_limit_as_the_dispersion_vanishes(name, dpar, limit, y, size):
+    family, given, y = as_family(name), given_at(NUMERIC[name][0] | {dpar: size}), np.array(y, float)
+    np.testing.assert_allclose(family.log_tail(y, given, False), limit.logcdf(y), atol=1e-7)
+    np.testing.assert_allclose(family.log_tail(y, given, True), limit.logsf(y), atol=1e-7)
+
+
+@pytest.mark.parametrize("shape", np.geomspace(1e5, 1e10, 11))
+def test_tails_are_right_on_the_way_to_that_limit(shape):
+    family, given = as_family("negbinomial"), given_at({"mu": 3.4, "shape": shape})
+    counts = np.arange(200.0)
+    ratios = (shape + counts) / (counts + 1) * (3.4 / (shape + 3.4))  # of each count's probability to the last's
+    chances = np.exp(-shape * np.log1p(3.4 / shape)) * np.cumprod([1, *ratios[:-1]])
+    expected = np.log([chances[y + 1 :].sum() for y in range(40)])
+    np.testing.assert_allclose(family.log_tail(counts[:40], given, True), expected, atol=1e-7)
+
+
 @pytest.mark.long
 @pytest.mark.parametrize(("name", "changes", "low", "high"), FAR)
 def test_truncated_means_agree_with_those_that_any_family_inherits(name, changes, low, high):
