@@ -59,7 +59,15 @@ python_criterion <- function(fit, criterion, given) {
   )
   result <- as_loo_result(found, criterion, ndraws(fit))
   if (isTRUE(given[["save_psis"]])) result$psis_object <- suppressWarnings(loo::psis(fit, resp = given[["resp"]]))
-  structure(result, yhash = from_brms("hash_response")(fit, resp = given[["resp"]]))
+  structure(result, yhash = response_hash(fit, given[["resp"]]))
+}
+
+# By this, loo_compare() tells that models share their response. brms cannot hash responses with different rows at once.
+response_hash <- function(fit, resp) {
+  hash <- function(resp) from_brms("hash_response")(fit, resp = resp)
+  has_subset <- function(terms) !is.null(terms$adforms$subset)
+  if (length(resp) == 1 || !any(vapply(brmsterms(fit$formula)$terms, has_subset, NA))) return(hash(resp))
+  paste(vapply(resp %||% fit$formula$responses, hash, ""), collapse = "")
 }
 
 # brms deals the folds with R's random numbers, so that set.seed() gives two models the same ones.

@@ -53,6 +53,16 @@ test_that("prior_summary() shows the priors that were used", {
   expect_equal(sd(prior_draws(fit)$b_x), 0.001, tolerance = 0.2)
 })
 
+test_that("responses with different rows are cross-validated together, and compared", {
+  scored <- function(first, ...) {
+    suppressWarnings(loo(quick(bf(first) + bf(y2 | subset(sub) ~ x) + set_rescor(FALSE)), ...))
+  }
+  elpd <- function(...) scored(y ~ x, ...)$pointwise[, "elpd_loo"]
+  expect_equal(elpd(), elpd(resp = "y") + replace(0 * d$x, d$sub, elpd(resp = "y2")), tolerance = 0.01)
+  expect_no_warning(loo_compare(scored(y ~ x), scored(y ~ 1)))
+  expect_warning(loo_compare(scored(y ~ x), scored(yskew ~ x)), "same y variable")
+})
+
 test_that("draws from the prior alone have a summary", {
   fit <- quick(cnt ~ x, family = poisson(), prior = prior(normal(3, 0.1), b), sample_prior = "only")
   expect_equal(summary(fit)$fixed["x", "Estimate"], 3, tolerance = 0.02)
