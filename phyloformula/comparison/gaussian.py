@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from phyloformula.comparison import small_matrices as small
+from phyloformula.comparison.downdating import Downdating
 from phyloformula.comparison.held_out import holding_out, to_frame_rows
-from phyloformula.design.design import Design, add_effects
+from phyloformula.design.design import Design
 from phyloformula.design.likelihood import Likelihood, NormalForm, State
 from phyloformula.gaussian.observed_tree import leave_one_out
 from phyloformula.gaussian.process import TreeProcess
@@ -14,7 +15,6 @@ from phyloformula.latent.error_effects import with_error_effects
 from phyloformula.latent.field import Field
 from phyloformula.latent.planning import plan_fields
 from phyloformula.ops import Array, Floats
-from phyloformula.priors.parameter import Naming
 from phyloformula.terms.groups import Block
 
 
@@ -44,7 +44,8 @@ class ExactIntegral:
         ]
         if len(forms[0].target) == 1 and (tree := self.field.along_tree(state.values)):
             return small.total(peaks) + self._along_tree(*tree, state, forms[0])
-        return small.total(peaks) + self._from_moments(state, forms)
+        downdating = Downdating(self.field, state, self.size, is_held_out=self.training is not None)
+        return small.total(peaks) + downdating.log_density(forms)
 
     def _spread(self, array: Array, response: str, state: State) -> Array:
         return to_frame_rows(array, state.observed[response].positions, self.size)
@@ -57,32 +58,6 @@ class ExactIntegral:
         widening = 1 + weight * loading**2 * variance
         density = np.log(widening) + weight * (residual - loading * mean) ** 2 / widening
         return self._spread(-density / 2, naming.resp, state)
-
-    def _from_moments(self, state: State, forms: list[NormalForm]) -> Floats:
-        """Leave each row out by a downdate: with its precision `L L'` and its predictors' covariance `S`, that leaves
-        `I - L' S L`.
-        """
-        namings = [naming for form in forms for naming in form.target]
-        means, covariance = self._predictor_moments(state, namings)
-        targets = {naming: target for form in forms for naming, target in form.target.items()}
-        precisions = {pair: weight for form in forms for pair, weight in form.precision.items()}
-        root = small.cholesky(
-            [[self._spread(precisions.get((one, other), 0.0), one.resp, state) for other in namings] for one in namings]
-        )
-        gaps = [self._spread(targets[naming] - state.linear[naming], naming.resp, state) for naming in namings]
-        errors = small.times_transposed(root, [gap - mean for gap, mean in zip(gaps, means, strict=True)])
-        half = [small.times_transposed(root, row) for row in covariance]
-        seen = [small.times_transposed(root, list(column)) for column in zip(*half, strict=True)]
-        sign = -1 if self.training is None else 1
-        left = small.cholesky([[(i == j) + sign * entry for j, entry in enumerate(row)] for i, row in enumerate(seen)])
-        return -sign * small.log_determinant(left) - small.total([entry**2 for entry in small.solve(left, errors)]) / 2
-
-    def _predictor_moments(self, state: State, namings: list[Naming]) -> tuple[small.Vector, small.Matrix]:
-        """Return the moments of the field's share of each predictor, given all the rows that were fitted."""
-        effects, covariances = self.field.moments(state, self.field.no_sites())
-        shares = add_effects(state._replace(linear=dict.fromkeys(state.linear, 0.0)), self.field.design.rows, effects)
-        means = [self._spread(shares.linear[naming], naming.resp, state) for naming in namings]
-        return means, [[covariances.get((one, other), 0.0) for other in namings] for one in namings]
 
 
 def _form(likelihood: Likelihood, state: State) -> NormalForm:

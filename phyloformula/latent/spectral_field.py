@@ -50,6 +50,10 @@ class SpectralField(TreeField):
     def gather_precision(self, rows: Mapping[Pair, Array]) -> Array:
         return self.eigenvalues[:, None, None] * self._common_factors(rows)
 
+    def representable(self, weights: Mapping[Naming, Floats]) -> Mapping[Naming, Floats]:
+        top = self.shares.argmax(keepdims=True)
+        return {naming: own[..., top] * self.shares for naming, own in weights.items()}
+
     @cached_property
     def _inverse_eigenvalues(self) -> Floats:
         is_seen = self.eigenvalues > len(self.eigenvalues) * np.finfo(float).eps * self.eigenvalues.max()

@@ -173,7 +173,7 @@ class TreeField(Field):
 
     def moments(self, state: State, sites: Sites) -> FieldMoments:
         means, variances = passes.moments(field := self.conditioned(state, sites))
-        if self.basis is not None:
+        if not self.can_integrate:
             precisions = self.row_information(state, sites).precision
             means = exact_means(field, partial(self._information_from, precisions), means)
         return FieldMoments(self.effects(means), self._row_covariances(variances))

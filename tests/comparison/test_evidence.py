@@ -18,7 +18,7 @@ from phyloformula.priors.distributions import Distribution
 from phyloformula.priors.normalising import _log_chance_of_order
 from tests.reports.fits import with_draws
 from tests.structures.simulated import everything
-from tests.structures.test_solvers import use_solver
+from tests.structures.solvers import use_solver
 from tests.support import conformance_objects
 
 long = pytest.mark.long

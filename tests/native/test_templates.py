@@ -11,7 +11,8 @@ from phyloformula.inference.sampling import prepare
 from phyloformula.native import templates
 from phyloformula.native.program import Machine, Program
 from tests.many.cases import PHYLOGENETIC, random_tree, simulated
-from tests.structures.test_solvers import CASES, DATA2, model_for, use_solver
+from tests.structures.solvers import use_solver
+from tests.structures.test_solvers import CASES, DATA2, model_for
 from tests.support import conformance_cases, conformance_objects
 
 

@@ -10,10 +10,13 @@ from phyloformula.comparison.densities import log_mean_density, plan_integration
 from phyloformula.comparison.other_levels import GivenOtherLevels
 from phyloformula.inference.sampling import prepare
 from phyloformula.latent.error_effects import with_error_effects
+from phyloformula.latent.sparse_field import SparseField
+from phyloformula.latent.spectral_field import SpectralField
 from phyloformula.posterior.posterior import Posterior
 from tests.exactness import assert_gradient_is_right
 from tests.structures.dense import at_rows, conditional, fit_at, given_others, same
 from tests.structures.simulated import everything
+from tests.structures.solvers import use_solver
 
 pytestmark = pytest.mark.filterwarnings("ignore::phyloformula.PhyloformulaWarning")
 DATA, DATA2 = everything()
@@ -63,8 +66,12 @@ def scores(fit, training=None):
     return log_mean_density(part, plan_integration(part, [""], training), rows)
 
 
-@pytest.mark.parametrize("name", STRUCTURES)
-def test_left_out_rows_and_effects(name):
+@pytest.mark.parametrize(
+    ("name", "solver"),
+    [*((name, SparseField) for name in STRUCTURES), *((name, SpectralField) for name in ("genomic", "two trees"))],
+)
+def test_left_out_rows_and_effects(name, solver, monkeypatch):
+    use_solver(monkeypatch, solver)
     (fit, signal, noise), residual = covariance_of(name), (DATA.y - DATA.x / 2).to_numpy()
     np.testing.assert_allclose(scores(fit), given_others(residual, signal + noise), atol=1e-6)
     training = DATA.animal.isin(DATA.animal[:8]).to_numpy()

@@ -6,7 +6,6 @@ import pytest
 import phyloformula as pf
 from phyloformula.covariance import matern
 from phyloformula.latent import planning
-from phyloformula.latent.joint import Choice
 from phyloformula.latent.neighbour_field import NeighbourField
 from phyloformula.latent.root_field import RootField
 from phyloformula.latent.sparse_field import SparseField
@@ -14,6 +13,7 @@ from phyloformula.latent.spectral_field import SpectralField
 from phyloformula.latent.tree_field import TreeField
 from tests.exactness import assert_gradient_is_right, assert_same_density, integrate_effects, piloted, random_position
 from tests.structures.simulated import everything
+from tests.structures.solvers import use_solver
 
 pytestmark = pytest.mark.filterwarnings("ignore::phyloformula.PhyloformulaWarning")
 DATA, DATA2 = everything()
@@ -52,16 +52,6 @@ CASES = [
     long(SpectralField, "y | se(s) ~ x + (0 + x|gr(animal, cov=Q))"),
     long(TreeField, "k ~ x + (1|gr(animal, cov=G)) + (1|site)"),
 ]
-
-
-def use_solver(monkeypatch, solver):
-    """Make the planner prefer one solver wherever it applies."""
-    if solver is not SpectralField:
-        monkeypatch.setattr(Choice, "_spectral", lambda self, layer: np.inf)
-    else:
-        monkeypatch.setattr(Choice, "_spectral", lambda self, layer: 0.0)
-    slowness = 0.0 if solver is SparseField else 1e30
-    monkeypatch.setattr(Choice, "_with_factor", lambda self, blocks, time: slowness)
 
 
 def model_for(formula):
