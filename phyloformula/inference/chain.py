@@ -127,8 +127,10 @@ class Chain:
                 sampler.wait(0.1)
             except TimeoutError:
                 continue
-            except RuntimeError:
-                # nutpie's text is a Rust stack trace.
+            except BaseException as error:
+                # nutpie's text is a Rust stack trace. A panic's class cannot be imported.
+                if not isinstance(error, RuntimeError) and type(error).__name__ != "PanicException":
+                    raise
                 raise ChainError(f"The sampler broke off, or could not move from its start. {CURE}") from None
             (counts,), (statistics,) = sampler.take_results().get_arrow_trace()
             if counts.num_rows != self.iterations_done or counts.num_rows != tuning.warmup + tuning.draws:

@@ -35,6 +35,7 @@ WEIGHING = Tuning(warmup=100, draws=100, nuts={"maxdepth": 6})
 MOST_MODES = 8  # each costs a gradient at every step
 MOST_SCOUTS = 6
 NEGLIGIBLE = 8.0  # how far a mode's log mass may lie below the best: it would have about one of 4,000 draws
+HOPELESS = -1e15  # a log density at which round-off decides where a chain goes
 NOTICEABLE = 0.02  # a share of the posterior
 
 
@@ -207,7 +208,9 @@ class ModeFinder:
         planned = starts.planned()[: MOST_SCOUTS if starts.has_conflict else 2]
         for start in planned + starts.scattered(MOST_SCOUTS * ruggedness.is_rugged, rng):
             with suppress(np.linalg.LinAlgError):
-                self._add_if_new(found, self._adapted(search, start), np.zeros(len(self.target.guess)))
+                adapted = self._adapted(search, start)
+                if adapted.target.density(adapted.whitening.centre)[0] > HOPELESS:
+                    self._add_if_new(found, adapted, np.zeros(len(self.target.guess)))
         return found
 
     def _adapted(self, home: Search, start: Start) -> Mode:

@@ -1,5 +1,7 @@
 """Posteriors with several modes, on simulated data, against quadrature."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,6 +17,7 @@ from phyloformula.inference.pilot.whitening import Mode, Whitening
 from phyloformula.inference.sampling import prepare
 from phyloformula.inference.warped import Partition, WarpedTarget
 from tests.exactness import differences
+from tests.sweep.cases import generate
 
 pytestmark = pytest.mark.filterwarnings("error::phyloformula.PhyloformulaWarning")
 TREE = "(1|gr(sp, cov=A))"
@@ -174,3 +177,13 @@ def test_a_failed_start_is_tried_afresh_and_then_told_in_plain_words(monkeypatch
         monkeypatch.setattr(ModeFinder, "_at_guess", nowhere)
         with pytest.raises(ChainError, match=r"^No starting values"):
             model.fit(seed=1)
+
+
+def test_a_scout_that_makes_the_sampler_panic_is_given_up(monkeypatch):
+    def fit():
+        with warnings.catch_warnings(action="ignore"):  # of the short chain
+            return generate(1399).model().fit(chains=1, iter=300, seed=1)
+
+    expected = fit().fixef()
+    monkeypatch.setattr("phyloformula.inference.modes.HOPELESS", -np.inf)
+    assert ((fit().fixef() - expected)["Estimate"].abs() < expected["Est.Error"] / 2).all()
