@@ -15,6 +15,8 @@ from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.formula.groups import GroupSpec
 from phyloformula.prediction.new_levels import Placement, are_alike, place_beside, place_by_covariance
 from phyloformula.rlang.nodes import Node, names_in
+from phyloformula.rlang.values import as_text
+from phyloformula.terms.group_scales import strata_variables
 from phyloformula.terms.groups import Block, group_variables
 
 UNNAMED_LEVEL = "(new level)"
@@ -71,7 +73,13 @@ def _with_groups(design: Design, data: pd.DataFrame, needs: Needs, allow_new_lev
     if names := [name for name in absent(needs) if not (allow_new_levels and name in groups)]:
         hint = ', or leave out group effects with re_formula="NA"' if groups.intersection(names) else ""
         raise PhyloformulaError(f"`newdata` lacks the columns {listing(names)}. Add them{hint}.")
-    return data.assign(**dict.fromkeys(groups, UNNAMED_LEVEL))
+    frame, labels = Frame.whole(data, dict(design.frame.scope.memory)), dict.fromkeys(groups, UNNAMED_LEVEL)
+    # Under `by`, a level belongs to one stratum, so each stratum has a new level of its own.
+    for block in needs.blocks:
+        for member, stratum in zip(block.spec.members, strata_variables(block.spec), strict=False):
+            for name in groups.intersection(names_in(*member)) if groups.isdisjoint(names_in(stratum)) else ():
+                labels[name] = labels[name] + " " + pd.Series(as_text(frame[stratum]), data.index).astype(str)
+    return data.assign(**labels)
 
 
 def _variables(design: Design, response: Response, needs: Needs) -> list[Node]:

@@ -36,7 +36,7 @@ def _step(response: Response, given: Given, y: Floats) -> tuple[Floats, Floats]:
     """Return the distribution function just below and at each row's value, or at the ends of its censored range."""
     family = response.family
     if family.kind in ("binary", "category"):
-        codes = range(0 if family.kind == "binary" else family.first_code, int(y.max()) + 1)
+        codes = range(0 if family.kind == "binary" else family.first_code, int(np.nanmax(y)) + 1)
         lower = upper = np.zeros(len(y))
         for code in codes:
             chance = np.exp(family.log_density(np.full(len(y), float(code)), given))

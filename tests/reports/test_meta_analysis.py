@@ -80,6 +80,16 @@ def test_a_tree_sample_and_a_named_species():
     assert_normal_interval(pagel.prediction_interval().iloc[0], 0.4, 0.2)
 
 
+def test_each_stratum_of_studies_has_its_own_interval():
+    data = effects().assign(kind=np.where(effects()["study"] < "p", "lab", "wild"))
+    model = pf.Model("y | se(s) ~ kind + (1|gr(study, by = kind))", data)
+    sds = {"sd_study__Intercept:kindlab": 0.1, "sd_study__Intercept:kindwild": 0.7}
+    fit = repeated_draw(model, {"b_Intercept": 0.4, "Intercept": 0.9, "b_kindwild": 1} | sds, 8000)[0]
+    table = fit.prediction_interval("kind")
+    assert_normal_interval(table.loc["lab"], 0.4, 0.1)
+    assert_normal_interval(table.loc["wild"], 1.4, 0.7)
+
+
 def test_moderators_have_their_own_means_and_spreads_in_the_table_and_the_orchard():
     values = VALUES | {"b_fv": 1, "b_x": 0.5, "b_sigma_fu": np.log(0.1), "b_sigma_fv": np.log(0.8)}
     fit = fit_with("bf(y | se(s, sigma = TRUE) ~ f + x + (1|study), sigma ~ 0 + f)", values)

@@ -134,6 +134,9 @@ def test_outliers_allow_for_each_rows_variance_and_for_censoring():
 def test_outliers_of_a_binary_response():
     fit = with_draws(pf.Model("y ~ 1", pd.DataFrame({"y": [0, 1]}), "bernoulli(probit)"), b_Intercept=1.0)
     np.testing.assert_allclose(fit.outliers()["Probability"], stats.norm.sf(2) / stats.norm.cdf([-1, 1]))
+    with_gap = pf.Model("y | mi() ~ 1", pd.DataFrame({"y": [0, np.nan, 1]}), "bernoulli(probit)")
+    found = with_gap.from_draws(pd.DataFrame({"b_Intercept": [1.0] * 4, "Ymi[2]": 1.0})).outliers()["Probability"]
+    np.testing.assert_allclose(found, stats.norm.sf(2) / stats.norm.cdf([-1, np.nan, 1]))
     with pytest.raises(pf.PhyloformulaError, match="no order"):
         with_draws(conformance_model("ycat ~ 1", "categorical")).outliers()
 
