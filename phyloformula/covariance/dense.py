@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from phyloformula.covariance.matched import MatchedCovariance
+from phyloformula.covariance.sparse import Sparse
 from phyloformula.gaussian.dense import groups_of, independent_sets, square_root
 from phyloformula.gaussian.markov import Markov, from_covariance
 from phyloformula.gaussian.process import TreeProcess, star
@@ -41,8 +42,15 @@ class Dense(MatchedCovariance):
     def _sets(self) -> list[Indices]:
         return independent_sets(self.dense({}))
 
+    @cached_property
+    def _sparse(self) -> Sparse | None:
+        source = self.source.as_precision
+        return None if source is None else Sparse(self.levels, source, self.members, self.group)
+
     @property
     def markov_entries(self) -> float:
+        if self._sparse is not None:
+            return self._sparse.markov_entries
         return sum(len(levels) ** 2 / 2 for levels in self._sets)
 
     @cached_property
@@ -51,4 +59,4 @@ class Dense(MatchedCovariance):
         return from_covariance(self._sets, [matrix[np.ix_(levels, levels)] for levels in self._sets])
 
     def markov(self, values: Values) -> Markov:
-        return self._markov
+        return self._markov if self._sparse is None else self._sparse.markov(values)

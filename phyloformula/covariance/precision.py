@@ -17,6 +17,10 @@ from phyloformula.rlang.values import label
 
 ROUND_OFF = 1e-6  # asymmetry, as a share of the diagonal
 MOST_INFLATION = 1e11  # of a variance over that given all other levels, beyond which the matrix is singular
+AT_ONCE = 128  # columns of an inverse
+MOST_IN_A_ROW = 30  # entries of a sparse inverse, on average; a pedigree's has at most seven
+NEGLIGIBLE = 1e-10  # an entry of the inverse of a matrix of correlations
+REBUILT = 1e-7  # how closely the other entries must give the variances back
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,6 +63,32 @@ class Precision:
 
     def dense(self, positions: Indices) -> Floats:
         return sparse.covariance(self._elimination, self.entries, positions)
+
+
+def recover_precision(matrix: Floats, labels: list[str]) -> Precision | None:
+    """Return a covariance as its inverse if that is sparse, as it is for the relationships of a whole pedigree."""
+    from scipy import linalg
+
+    if (matrix < 0).any():  # as in genomic matrices, which are thus spared a factorisation
+        return None
+    try:
+        factor = linalg.cho_factor(matrix, lower=True, check_finite=False)
+    except linalg.LinAlgError:
+        return None
+    scale, size = np.sqrt(np.diag(matrix)), len(matrix)
+    found = []
+    for start in range(0, size, AT_ONCE):
+        inverse = linalg.cho_solve(factor, np.eye(size, min(AT_ONCE, size - start), -start), check_finite=False)
+        rows, columns = np.nonzero(np.abs(inverse) * np.outer(scale, scale[start : start + AT_ONCE]) > NEGLIGIBLE)
+        found.append((rows, start + columns, inverse[rows, columns]))
+        if sum(len(rows) for rows, _, _ in found) > size * min(MOST_IN_A_ROW, size / 4):
+            return None
+    rows, columns, entries = map(np.concatenate, zip(*found, strict=True))
+    is_lower = rows >= columns
+    recovered = Precision(labels, rows[is_lower], columns[is_lower], entries[is_lower])
+    if np.isinf(SymbolicCholesky(size, recovered.rows, recovered.columns).nanoseconds):
+        return None
+    return recovered if np.allclose(recovered.diagonal, scale**2, rtol=REBUILT, atol=0) else None
 
 
 def precision(matrix: Any, labels: Any = None) -> Precision:

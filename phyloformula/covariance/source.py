@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from phyloformula.columns.frame import as_data_frame
 from phyloformula.covariance import adjacency
 from phyloformula.covariance.adjacency import Adjacency
 from phyloformula.covariance.pedigree import Pedigree
-from phyloformula.covariance.precision import Precision
+from phyloformula.covariance.precision import Precision, recover_precision
 from phyloformula.errors import PhyloformulaError, listing
 from phyloformula.ops import Floats, Indices
 from phyloformula.rlang.values import label
@@ -42,6 +43,12 @@ class Source:
         if self.graph is not None:
             return self.graph.diagonal
         return np.diag(self.matrix) if self.vcv is None else self.vcv.diagonal()  # type: ignore[arg-type]
+
+    @cached_property
+    def as_precision(self) -> "Source | None":
+        """The same source as a precision, if it is a matrix with a sparse inverse."""
+        graph = None if self.matrix is None else recover_precision(self.matrix, self.labels)
+        return None if graph is None else Source(self.name, self.labels, None, graph=graph)
 
     def dense(self, positions: Indices) -> Floats:
         if self.matrix is not None:
