@@ -49,6 +49,11 @@ class Addition:
         return [self.arguments[name] for name in self.columns if name in self.arguments]
 
     @property
+    def groupings(self) -> list[Node]:
+        """The variables that only tie rows together, which new data may lack as they may a group's."""
+        return []
+
+    @property
     def fixed(self) -> dict[str, float]:
         """Distributional parameters that this addition holds at a value."""
         return {}
@@ -127,6 +132,10 @@ class Trials(Addition):
 class StandardError(Addition):
     name, signature, order = "se", ("x", "sigma", "cluster", "rho", "cov", "gr"), 1
     required, columns = 0, ("x", "cluster", "gr")
+
+    @property
+    def groupings(self) -> list[Node]:
+        return [self.arguments["cluster"]] if "cluster" in self.arguments else []
 
     @property
     def is_correlated(self) -> bool:

@@ -1,5 +1,6 @@
 """Checks `newdata`, and finds each block's levels in it."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -59,18 +60,19 @@ def new_frame(design: Design, newdata: Any, needs: Needs, allow_new_levels: bool
 def _with_groups(design: Design, data: pd.DataFrame, needs: Needs, allow_new_levels: bool) -> pd.DataFrame:
     """Refuse absent columns. As in brms, an absent grouping may stand for one new level."""
 
-    def absent(needs: Needs) -> list[str]:
-        nodes = [
-            node
-            for response in design.responses
-            for node in (response.plan.subset, *_variables(design, response, needs))
-            if node
-        ]
-        return _absent(nodes, design.frame.scope.data, data)
+    def absent(nodes: Iterable[Node | None]) -> list[str]:
+        return _absent(filter(None, nodes), design.frame.scope.data, data)
+
+    def needed(needs: Needs) -> list[Node | None]:
+        return [node for own in design.responses for node in (own.plan.subset, *_variables(design, own, needs))]
 
     members = [node for block in needs.blocks for member in block.spec.members for node in member]
-    groups = set(_absent(members, design.frame.scope.data, data)) - set(absent(needs._replace(blocks=())))
-    if names := [name for name in absent(needs) if not (allow_new_levels and name in groups)]:
+    predicted = [response for response in design.responses if response.name not in needs.outcomes]
+    clusters = [node for response in predicted for addition in response.additions for node in addition.groupings]
+    others = Counter(needed(needs._replace(blocks=()))) - Counter(clusters)
+    groups = set(absent([*members, *clusters])) - set(absent(others))
+    optional = groups if allow_new_levels else groups - set(absent(members))
+    if names := [name for name in absent(needed(needs)) if name not in optional]:
         hint = ', or leave out group effects with re_formula="NA"' if groups.intersection(names) else ""
         raise PhyloformulaError(f"`newdata` lacks the columns {listing(names)}. Add them{hint}.")
     frame, labels = Frame.whole(data, dict(design.frame.scope.memory)), dict.fromkeys(groups, UNNAMED_LEVEL)

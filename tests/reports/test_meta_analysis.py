@@ -80,6 +80,17 @@ def test_a_tree_sample_and_a_named_species():
     assert_normal_interval(pagel.prediction_interval().iloc[0], 0.4, 0.2)
 
 
+def test_new_data_need_no_cluster_that_they_need_no_group_for():
+    fit = fit_with("y | se(s, sigma = TRUE, cluster = study, rho = 0.5) ~ (1|study)", VALUES)
+    new = pd.DataFrame({"s": [0.5], "y": 0.0})
+    assert fit.fitted(new, re_formula="NA")["Estimate"].item() == pytest.approx(0.4)
+    spread = fit.predict(new, allow_new_levels=True, seed=1)["Est.Error"].item()
+    assert spread == pytest.approx(np.sqrt(0.3**2 + 0.2**2 + 0.5**2), rel=0.03)
+    for call in (lambda: fit.fitted(new), lambda: fit.log_lik(new, re_formula="NA")):
+        with pytest.raises(pf.PhyloformulaError, match="lacks the columns 'study'"):
+            call()
+
+
 def test_each_stratum_of_studies_has_its_own_interval():
     data = effects().assign(kind=np.where(effects()["study"] < "p", "lab", "wild"))
     model = pf.Model("y | se(s) ~ kind + (1|gr(study, by = kind))", data)

@@ -101,6 +101,12 @@ test_that("heterogeneity() is the share of variance beyond the sampling errors",
   expect_equal(heterogeneity(fit)["total", "Estimate"], mean(variance / (variance + typical)), tolerance = 1e-6)
 })
 
+test_that("a moderator's effect is shown where the clusters are also a group", {
+  fit <- quick(y | se(sei, sigma = TRUE, cluster = g, rho = 0.5) ~ x + (1 | g))
+  shown <- conditional_effects(fit, robust = FALSE)$x
+  expect_equal(shown$estimate__, fixef(fit)["Intercept", 1] + fixef(fit)["x", 1] * shown$x)
+})
+
 test_that("marginal means are emmeans's", {
   fit <- through_rds(phylo_fit)
   means <- emmeans::emmeans(fit, ~f, at = list(x = 1))
