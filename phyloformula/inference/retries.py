@@ -121,8 +121,8 @@ class Plan:
             return None
         divergences, most = outcome.divergences, self._most_stretch
         may_shorten, is_first = "adapt_delta" not in self.settings.control, self.number == 1
-        # At first, many divergences are enough to explain slow mixing.
-        is_explained = may_shorten and is_first and divergences >= MANY
+        # At first, many divergences are enough to explain slow mixing, and so are a few where a chain stuck.
+        is_explained = may_shorten and is_first and divergences >= (1 if outcome.has_stuck else MANY)
         longer = _lengthening(outcome) if self.stretch < most and not is_explained else 1
         plan, step = self, float(np.median(outcome.statistics["step_size"]))
         if may_shorten and divergences:
