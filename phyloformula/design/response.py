@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from phyloformula import ops
 from phyloformula.columns.frame import Frame
 from phyloformula.design.nonlinear import Nonlinear
 from phyloformula.design.plan import PredictorPlan, ResponsePlan
@@ -23,6 +24,8 @@ from phyloformula.terms.autoregression import Autoregression, Series
 from phyloformula.terms.base import Context, Term
 from phyloformula.terms.imputation import Imputation
 from phyloformula.terms.population import Population
+
+LEAST_LOG_SIGMA = -150.0  # below which a precision's square would overflow
 
 
 @dataclass(frozen=True)
@@ -118,6 +121,8 @@ class Response:
         """Return what the distribution needs, from the linear predictors and the other parameters."""
         formulas = self.link_scale(observed, linear)
         predicted = {dpar.name: formulas[dpar.name] for dpar in self.family.dpars if dpar.name in formulas}
+        if "sigma" in predicted and self.family.link("sigma") == "log":
+            predicted["sigma"] = ops.maximum(predicted["sigma"], LEAST_LOG_SIGMA)
         own = {name: values[parameter.key] for name, parameter in self.own.items() if parameter.is_needed}
         fixed = {name: np.array([value]) for name, value in self.fixed.items()}
         given = Given(

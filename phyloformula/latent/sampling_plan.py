@@ -1,5 +1,6 @@
 """Plans the fields to sample: those of `planning`, with what only the sampler needs."""
 
+import operator
 from dataclasses import replace
 
 from phyloformula.design.design import Design
@@ -11,12 +12,13 @@ from phyloformula.latent.field import Field
 from phyloformula.latent.location_scale import with_exact_means
 from phyloformula.latent.planning import plan_fields, starting_state
 from phyloformula.latent.scale_mixtures import ScaleMixture
+from phyloformula.latent.sigma_floor import SigmaFloor
 from phyloformula.latent.site_fitting import starting_precisions
 
 
 def plan_sampling(design: Design) -> tuple[Design, list[Field]]:
     """Return the design to sample, which may have more effects and parameters, and its fields."""
-    design = _with_gaussian_rows(with_error_effects(design))
+    design = _with_sampled_forms(with_error_effects(design))
     guess = starting_state(design)
     fields = [_keeping_effects(with_exact_means(field, guess)) for field in plan_fields(design)]
     if not any(field.has_dense_basis for field in fields):
@@ -25,22 +27,24 @@ def plan_sampling(design: Design) -> tuple[Design, list[Field]]:
     return design, [field.rotated(weights[field.key]) for field in fields]
 
 
-def _with_gaussian_rows(design: Design) -> Design:
-    """Add latent values that make rows Gaussian. The design's own parameters keep their posterior."""
-    likelihoods = tuple(_augmented(likelihood, design) or likelihood for likelihood in design.likelihoods)
-    added = [parameter for own in likelihoods if own.is_augmented for parameter in own.parameters]
-    if not added:
+def _with_sampled_forms(design: Design) -> Design:
+    """Put in the forms that sample better, and their latent values. The design's parameters keep their posterior."""
+    likelihoods = tuple(_sampled_form(likelihood, design) or likelihood for likelihood in design.likelihoods)
+    if all(map(operator.is_, likelihoods, design.likelihoods)):
         return design
+    added = [parameter for own in likelihoods if own.is_augmented for parameter in own.parameters]
     priors = replace(design.priors, by_key=design.priors.by_key | {parameter.key: () for parameter in added})
     return replace(design, likelihoods=likelihoods, parameters=(*design.parameters, *added), priors=priors)
 
 
-def _augmented(likelihood: Likelihood, design: Design) -> Likelihood | None:
+def _sampled_form(likelihood: Likelihood, design: Design) -> Likelihood | None:
     response = likelihood.responses[0]
-    if type(likelihood) is not Likelihood or response.imputation is not None or set(response.predictors) != {MAIN}:
+    if type(likelihood) is not Likelihood or response.imputation is not None:
         return None
     blocks = [block for block in design.blocks if block.parts[0].naming.resp == response.name]
     observed = design.rows.observed[response.name]
+    if set(response.predictors) != {MAIN}:
+        return SigmaFloor.of(response, observed, blocks)
     return Completed.of(response, observed, blocks) or ScaleMixture.of(response, observed, blocks)
 
 
