@@ -153,6 +153,12 @@ STRUCTURES = [
         peers=mcmcglmm_and_tmb(mixed("bwt ~ sex", "animal=K", "byear", "mother"), 30, 10),
     ),
     Case(
+        "gryphons_matrix",
+        "The same from the pedigree's matrix",
+        partial(data.gryphons_with_matrix, "bwt"),
+        "bwt ~ sex + (1|gr(animal, cov = G)) + (1|byear) + (1|mother)",
+    ),
+    Case(
         "pedigree_100k",
         "Pedigree of 100,000, Gaussian",
         simulated(simulate.animals, 10, 10_000, structure="K"),
@@ -253,6 +259,13 @@ MANY_TRAITS = [
         partial(data.gryphons, "bwt", "tarsus"),
         responses(["bwt", "tarsus"], missing=True, group="animal", structure="K"),
         peers=mcmcglmm_responses(["bwt", "tarsus"], "animal=K", 20, 25),
+    ),
+    Case(
+        "gryphons_two_traits",
+        "Gryphons, two traits with year and mother",
+        data.complete_gryphons,
+        "bf(mvbind(bwt, tarsus) ~ 1 + (1|p|gr(animal, cov = K)) + (1|q|byear) + (1|r|mother)) + set_rescor(TRUE)",
+        peers=(mcmcglmm(mixed("cbind(bwt, tarsus) ~ trait - 1", "animal=K", "byear", "mother"), seconds=60),),
     ),
     Case(
         "parrots",

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+import phyloformula as pf
 from benchmarks.case import ROOT
 
 FOLDER = Path(os.environ.get("PHYLOFORMULA_DATA", ROOT.parent / "shared" / "data"))
@@ -52,6 +53,19 @@ def gryphons(*traits):
     table = read("gryphons").dropna(subset=list(traits), how="all")
     pedigree = read("gryphons", "pedigree.csv")[["id", "mother", "father"]].astype("Int64")
     return table.assign(sex=table["sex"].map({1: "female", 2: "male"})), {"K": pedigree}
+
+
+def gryphons_with_matrix(*traits):
+    """As brms needs them: with the relationships among all animals of the pedigree."""
+    table, structures = gryphons(*traits)
+    pedigree = pf.pedigree(structures["K"])
+    matrix = pedigree.dense(np.arange(len(pedigree.labels)))
+    return table, {"G": pd.DataFrame(matrix, pedigree.labels, pedigree.labels)}
+
+
+def complete_gryphons():
+    table, structures = gryphons("bwt", "tarsus")
+    return table.dropna(subset=["bwt", "tarsus"]), structures
 
 
 def fleas():
