@@ -60,8 +60,8 @@ class Choice:
         """The gradients for an effective draw, with these blocks transported one by one."""
         related = [block for block in self.blocks if block.covariance.is_related]
         awkward = [block for block in apart if not (block.is_tree_shaped and block.covariance.is_stepwise)]
-        # With about one effect a row, effects that are not integrated out trade places with the residuals.
-        if self.is_gaussian and any(2 * block.effect_count > self._rows for block in awkward):
+        # With about one level a row, effects that are not integrated out trade places with the residuals.
+        if self.is_gaussian and any(2 * len(block.levels) * len(block.parts) > self._rows for block in awkward):
             return 400
         is_competing = len(related) > 1 and any(block in related for block in apart)
         return 60 if is_competing or any(block.covariance.is_sparse for block in awkward) else 15
