@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-import phyloformula as pf
 from benchmarks.case import ROOT
 
 FOLDER = Path(os.environ.get("PHYLOFORMULA_DATA", ROOT.parent / "shared" / "data"))
@@ -57,6 +56,8 @@ def gryphons(*traits):
 
 def gryphons_with_matrix(*traits):
     """As brms needs them: with the relationships among all animals of the pedigree."""
+    import phyloformula as pf  # not at the top, since the latency part times this import
+
     table, structures = gryphons(*traits)
     pedigree = pf.pedigree(structures["K"])
     matrix = pedigree.dense(np.arange(len(pedigree.labels)))

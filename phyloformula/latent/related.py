@@ -87,7 +87,7 @@ def is_sampling_error(design: Design, block: Block) -> bool:
     for loading in design.rows.loadings[block.key]:
         response = next(response for response in design.responses if response.name == loading.naming.resp)
         is_on_mean = MAIN in response.predictors and response.predictors[MAIN].naming == loading.naming
-        if not (is_on_mean and response.family.has_residuals and _has_level_for_each_row(loading.codes)):
+        if not (is_on_mean and response.family.has_residuals and has_level_for_each_row(loading.codes)):
             return False
     if block.covariance.parameters:
         return False
@@ -98,7 +98,7 @@ def has_known_residuals(design: Design, response: Response) -> bool:
     """Tell whether `fcor()` spells out known sampling errors: a matrix of variances, and a fixed sigma."""
     term = design.likelihood_for(response).residual_term
     is_fixed = "sigma" in response.fixed or ("sigma" in response.own and _is_constant(design, response.own["sigma"]))
-    return term is not None and is_fixed and _has_level_for_each_row(term.codes) and _holds_variances(term.covariance)
+    return term is not None and is_fixed and has_level_for_each_row(term.codes) and _holds_variances(term.covariance)
 
 
 def _is_constant(design: Design, parameter: Parameter) -> bool:
@@ -106,7 +106,7 @@ def _is_constant(design: Design, parameter: Parameter) -> bool:
     return bool(priors) and all(prior.name == CONSTANT for prior in priors)
 
 
-def _has_level_for_each_row(codes: Indices) -> bool:
+def has_level_for_each_row(codes: Indices) -> bool:
     return len(np.unique(codes)) == len(codes)
 
 

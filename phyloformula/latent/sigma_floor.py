@@ -17,6 +17,7 @@ from phyloformula.design.likelihood import Likelihood, State
 from phyloformula.design.normal_form import NormalForm
 from phyloformula.design.response import Observed, Response
 from phyloformula.formula.spec import MAIN
+from phyloformula.latent.related import has_level_for_each_row
 from phyloformula.ops import Array
 from phyloformula.terms.groups import Block
 
@@ -36,7 +37,7 @@ class SigmaFloor(Likelihood):
         (block,) = blocks
         if block.columns != [(predictors[MAIN].naming, INTERCEPT)] or not block.is_tree_shaped:
             return None
-        return cls((response,), block) if len(np.unique(block.codes(observed.frame))) == len(observed.frame) else None
+        return cls((response,), block) if has_level_for_each_row(block.codes(observed.frame)) else None
 
     def _floored(self, state: State) -> State:
         sigma = self.responses[0].predictors["sigma"].naming

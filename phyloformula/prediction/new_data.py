@@ -75,9 +75,13 @@ def _with_groups(design: Design, data: pd.DataFrame, needs: Needs, allow_new_lev
     if names := [name for name in absent(needed(needs)) if name not in optional]:
         hint = ', or leave out group effects with re_formula="NA"' if groups.intersection(names) else ""
         raise PhyloformulaError(f"`newdata` lacks the columns {listing(names)}. Add them{hint}.")
+    return _with_unnamed_levels(design, data, needs.blocks, groups)
+
+
+def _with_unnamed_levels(design: Design, data: pd.DataFrame, blocks: Sequence[Block], groups: set[str]) -> pd.DataFrame:
+    """Add these groupings, each with one new level. Under `by`, each stratum has one of its own."""
     frame, labels = Frame.whole(data, dict(design.frame.scope.memory)), dict.fromkeys(groups, UNNAMED_LEVEL)
-    # Under `by`, a level belongs to one stratum, so each stratum has a new level of its own.
-    for block in needs.blocks:
+    for block in blocks:
         for member, stratum in zip(block.spec.members, strata_variables(block.spec), strict=False):
             for name in groups.intersection(names_in(*member)) if groups.isdisjoint(names_in(stratum)) else ():
                 labels[name] = labels[name] + " " + pd.Series(as_text(frame[stratum]), data.index).astype(str)

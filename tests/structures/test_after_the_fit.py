@@ -68,10 +68,14 @@ def scores(fit, training=None):
 
 @pytest.mark.parametrize(
     ("name", "solver"),
-    [*((name, SparseField) for name in STRUCTURES), *((name, SpectralField) for name in ("genomic", "two trees"))],
+    [
+        *((name, solver) for name in STRUCTURES for solver in (None, SparseField)),
+        *((name, SpectralField) for name in ("genomic", "two trees")),
+    ],
 )
 def test_left_out_rows_and_effects(name, solver, monkeypatch):
-    use_solver(monkeypatch, solver)
+    if solver:
+        use_solver(monkeypatch, solver)
     (fit, signal, noise), residual = covariance_of(name), (DATA.y - DATA.x / 2).to_numpy()
     np.testing.assert_allclose(scores(fit), given_others(residual, signal + noise), atol=1e-6)
     training = DATA.animal.isin(DATA.animal[:8]).to_numpy()
